@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tsfuser {
+
+constexpr int64_t kWarpSize = 32;
+
+// What the schedulers need to know about a GPU. The defaults are an H100's.
+struct DeviceProperties {
+  int64_t multiprocessors = 132;
+  int64_t max_threads_per_block = 1024;
+  int64_t max_threads_per_multiprocessor = 2048;
+  int64_t registers_per_multiprocessor = 65536;
+  int64_t max_shared_bytes_per_block = 232448;
+  int64_t max_cluster_size = 8;  // 1 on GPUs without clusters
+  int64_t max_parameter_bytes = 32764;
+};
+
+}  // namespace tsfuser

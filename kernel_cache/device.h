@@ -1,0 +1,72 @@
+#pragma once
+
+#include <ATen/core/TensorBase.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "fuser/schedule/device_properties.h"
+
+namespace tsfuser {
+
+struct LaunchShape {
+  std::array<uint32_t, 3> grid{1, 1, 1};
+  std::array<uint32_t, 3> block{1, 1, 1};
+  std::array<uint32_t, 3> cluster{1, 1, 1};
+  uint32_t shared_bytes = 0;  // dynamic shared memory
+};
+
+// A kernel's parameters, one 8-byte slot each. A narrower parameter sits in its slot's low bytes.
+struct KernelArguments {
+  c10::ArrayRef<uint64_t> slots;
+  // For each slot that is a pointer, how many bytes from it the kernel may touch. Only the emulator reads these.
+  c10::ArrayRef<int64_t> reach;
+};
+
+// Machine code that is loaded on one device. Any number of threads may launch it at once.
+class CompiledKernel {
+ public:
+  virtual ~CompiledKernel() = default;
+  // Queues the kernel on the device's current stream.
+  virtual void launch(const LaunchShape& shape, const KernelArguments& arguments) const = 0;
+  // Registers per thread and bytes of local memory per thread; 0 where the device cannot tell.
+  virtual int registers() const = 0;
+  virtual int localBytes() const = 0;
+};
+
+// Philox's key and counter. Under CUDA graph capture they are read from device memory at each replay.
+struct RandomState {
+  int64_t seed = 0;
+  int64_t offset = 0;              // when `seed_pointer` is set, this is added to `*offset_pointer`
+  const int64_t* seed_pointer = nullptr;
+  const int64_t* offset_pointer = nullptr;
+};
+
+// Compiles CUDA source and runs it: a GPU, or the emulator. Devices live until the process ends.
+class Device {
+ public:
+  virtual ~Device() = default;
+  virtual const DeviceProperties& properties() const = 0;
+  virtual c10::Device torchDevice() const = 0;
+
+  // The kernel called `name` in `source`, from memory, from disk or newly compiled. Each source is compiled once,
+  // and a compile blocks only the threads that want the same source. Throws with the compiler's log on failure.
+  virtual std::shared_ptr<const CompiledKernel> kernel(const std::string& name, const std::string& source) = 0;
+
+  // Uninitialised memory from PyTorch's allocator, without a trip through the dispatcher.
+  virtual at::TensorBase allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype) = 0;
+
+  // At least `count` int32 counters that are zero when the next kernel on the current stream starts. That kernel must
+  // leave them zero. Keep the tensor until the kernel is queued.
+  virtual at::TensorBase tickets(int64_t count) = 0;
+
+  // Takes the default generator's state and advances its offset by `increment`, a multiple of 4.
+  virtual RandomState drawRandomState(int64_t increment) = 0;
+};
+
+// The device that runs kernels over tensors on `where`, or null if those tensors are left to PyTorch.
+Device* deviceFor(c10::Device where);
+
+}  // namespace tsfuser
