@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+namespace torch::jit {
+struct Node;
+}
+
+namespace tsfuser {
+
+enum class OpKind {
+  Compute,  // makes fresh tensors; factories too
+  View,     // may return an alias of its first input
+  InPlace,  // writes an argument
+  Random,   // draws numbers, and may alias or write as its schema says
+  Host,     // sizes, dtypes, devices, numbers and list plumbing
+};
+
+// nullopt if the builder cannot take this node. Decided by schema and constant arguments only, never by profiled types.
+// A prim::If is judged by the graph pass, not here.
+std::optional<OpKind> fusibleKind(const torch::jit::Node* node);
+
+}  // namespace tsfuser
