@@ -1,0 +1,90 @@
+#pragma once
+
+#include <deque>
+#include <limits>
+#include <unordered_set>
+
+#include "fuser/index/index.h"
+
+namespace tsfuser {
+
+class IndexContext;
+
+enum class IndexKind : uint8_t {
+  Symbol,    // known to the host at each call
+  Variable,  // a coordinate from 0 to below operands[0]
+  Sum,       // constant + coefficients . operands; no operand is a Sum
+  Product,   // no operand is a Sum or a Product
+  Divide,
+  Remainder,
+  Min,
+  Max,
+  IsNegative,
+  IsZero,
+  All,
+};
+
+constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
+
+struct IndexNode {
+  IndexKind kind = IndexKind::Sum;
+  Indices operands;
+  std::vector<int64_t> coefficients;
+  int64_t constant = 0;
+
+  IndexContext* context = nullptr;
+  int64_t id = 0;  // the order of creation, which orders terms and factors
+  int64_t lowest = -kUnbounded;
+  int64_t highest = kUnbounded;
+  bool is_host = true;
+  int64_t hint = 0;
+  std::string name;  // of a symbol or variable
+};
+
+// The value of a node other than a leaf, given its operands' values.
+int64_t evaluateNode(IndexKind kind, int64_t constant, const int64_t* coefficients, const int64_t* operands,
+                     size_t count);
+
+// Owns index expressions, and the guards recorded while they were inspected.
+class IndexContext {
+ public:
+  IndexContext() = default;
+  IndexContext(const IndexContext&) = delete;
+  IndexContext& operator=(const IndexContext&) = delete;
+
+  // A host integer that is `hint` now, and never below `lowest`.
+  Index symbol(int64_t hint, int64_t lowest = -kUnbounded);
+  // A coordinate along an axis of `extent`; the constant 0 if that is 1.
+  Index variable(const Index& extent);
+
+  // Conditions that were true for the hints, and that later inputs must meet.
+  const Indices& guards() const { return guards_; }
+  void addGuard(const Index& condition);
+  bool isGuarded(const Index& condition) const { return guarded_.count(condition) != 0; }
+
+  // The one node equal to `node`. The simplifying operators are its only callers.
+  Index intern(IndexNode node);
+
+ private:
+  struct Hash {
+    size_t operator()(const IndexNode* node) const;
+  };
+  struct Equal {
+    bool operator()(const IndexNode* a, const IndexNode* b) const;
+  };
+
+  IndexNode& add(IndexNode node);
+
+  std::deque<IndexNode> nodes_;
+  std::unordered_set<const IndexNode*, Hash, Equal> interned_;
+  Indices guards_;
+  std::unordered_set<Index> guarded_;
+  int64_t symbols_ = 0;
+  int64_t variables_ = 0;
+};
+
+inline bool isKind(const Index& index, IndexKind kind) {
+  return !index.isConstant() && index.node()->kind == kind;
+}
+
+}  // namespace tsfuser

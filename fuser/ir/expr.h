@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+
+#include "fuser/index/index_map.h"
+#include "fuser/ir/data_type.h"
+#include "fuser/ir/op.h"
+
+namespace tsfuser {
+
+class TensorView;
+
+// What an expression computes. An operand that is "aligned" has the output's rank, or rank 0, and is read at the
+// output's own coordinates, with 0 along its broadcast axes.
+enum class ExprKind : uint8_t {
+  Constant,     // `number`, at rank 0
+  Iota,         // the one coordinate that `map` gives
+  Elementwise,  // `op` of aligned operands
+  Broadcast,    // operand 0 with a new broadcast axis wherever `new_axes` is true
+  Reduce,       // `op` over the output's reduction axes, starting from `number`
+  // Operand 0 at the coordinates that `map` gives, or 0 where it gives none. The other operands are aligned, and are
+  // the map's looked-up values.
+  Read,
+  // Operand 0 with each element of operand 1 added where `map` sends it. The other operands are aligned with operand 1,
+  // and are the map's looked-up values.
+  Accumulate,
+  // Stores (`op` is Copy) or atomically adds (Add) each element of operand 1 where `map` sends it in operand 0, which is
+  // an input. The other operands are as for Accumulate. Its output has operand 1's axes and no value.
+  Write,
+  // Operand 0, an index, after asserting that it is from 0 to below the coordinate that `map` gives. Out of range it
+  // gives 0, so that no later access leaves its tensor. Nothing is asserted where the map's guard is 0.
+  CheckIndex,
+};
+
+// The definition of one tensor.
+struct Expr {
+  ExprKind kind = ExprKind::Elementwise;
+  Op op = Op::Copy;
+  std::vector<TensorView*> operands;
+  TensorView* output = nullptr;
+
+  Number number;
+  std::vector<bool> new_axes;
+  IndexMap map;
+  // Of a Read that takes no element twice: the map from operand 0's coordinates to the output's.
+  std::optional<IndexMap> inverse;
+  // Eager rounds this result to 16 bits, so a hardware approximation is accurate enough.
+  bool approximate = false;
+
+  // Whether operand `k` is read at the output's own coordinates, and not through `map`.
+  bool isAligned(size_t k) const {
+    return kind != ExprKind::Accumulate && (k > 0 || (kind != ExprKind::Read && kind != ExprKind::Write));
+  }
+};
+
+}  // namespace tsfuser

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "kernel_cache/definition.h"
+
+namespace tsfuser {
+
+enum class Outcome : uint8_t {
+  Done,
+  Refused,  // the build threw for these arguments, or compiling failed; nothing has changed
+  Overlap,  // an argument that is written may overlap another, or itself; nothing has changed
+};
+
+using BuildFunction = std::function<void(Definition&)>;
+
+// A computation over tensors, compiled for each kind of arguments that it meets. Any number of threads may run it.
+class Program {
+ public:
+  struct Options {
+    // Whether what `build` throws reaches the caller. Otherwise the call is refused.
+    bool rethrow = false;
+    // Whether arguments that need gradients are taken. The caller then sees to the gradients.
+    bool takes_gradients = false;
+  };
+
+  Program(BuildFunction build, Options options);
+  ~Program();
+
+  // `arguments` hold no lists of tensors. On Outcome::Done the results are appended to `results`.
+  Outcome run(c10::ArrayRef<c10::IValue> arguments, c10::SmallVectorImpl<c10::IValue>& results);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tsfuser
