@@ -64,6 +64,9 @@ class Device {
 
   // Takes the default generator's state and advances its offset by `increment`, a multiple of 4.
   virtual RandomState drawRandomState(int64_t increment) = 0;
+
+  // Waits for the work that is queued on the current stream.
+  virtual void synchronize() = 0;
 };
 
 // The device that runs kernels over tensors on `where`, or null if those tensors are left to PyTorch.

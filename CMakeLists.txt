@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.22)
+project(tsfuser VERSION 0.1.0 LANGUAGES CXX)
+
+option(TSFUSER_BUILD_PYTHON "Build the Python package" ON)
+option(TSFUSER_BUILD_TESTS "Build the GoogleTest executables and the examples" ON)
+option(TSFUSER_WERROR "Treat compiler warnings as errors" OFF)
+set(TSFUSER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/Torch.cmake)
+include(cmake/Toolchain.cmake)
+include(cmake/Embed.cmake)
+
+# The build folder holds an importable package with the wheel's layout.
+set(TSFUSER_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/tsfuser)
+
+# A layer is every .cpp file in the folder of its name.
+function(tsfuser_add_layer folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT TORCH_CUDA_VERSION)
+    list(FILTER sources EXCLUDE REGEX "/kernel_cache/cuda/[^/]*$")
+  endif()
+  file(CONFIGURE OUTPUT generated/empty.cpp CONTENT "")
+  add_library(tsfuser_${folder} OBJECT ${sources} ${PROJECT_BINARY_DIR}/generated/empty.cpp)
+  target_link_libraries(tsfuser_${folder} PUBLIC tsfuser_headers)
+endfunction()
+
+add_library(tsfuser_headers INTERFACE)
+target_include_directories(tsfuser_headers INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(tsfuser_headers INTERFACE torch::headers)
+
+tsfuser_add_layer(fuser)
+tsfuser_embed(tsfuser_fuser deviceHeaders fuser/device/*.cuh)
+
+tsfuser_add_layer(kernel_cache)
+tsfuser_embed(tsfuser_kernel_cache emulatorHeaders kernel_cache/emulator/include/*.h)
+if(TORCH_CUDA_VERSION)
+  target_include_directories(tsfuser_kernel_cache SYSTEM PRIVATE ${CUDA_DRIVER_INCLUDE_DIR} ${NVRTC_INCLUDE_DIR})
+  target_compile_definitions(tsfuser_kernel_cache PRIVATE TSFUSER_WITH_CUDA)
+endif()
+
+tsfuser_add_layer(jit_pass)
+
+add_library(tsfuser SHARED
+  $<TARGET_OBJECTS:tsfuser_fuser> $<TARGET_OBJECTS:tsfuser_kernel_cache> $<TARGET_OBJECTS:tsfuser_jit_pass>)
+add_library(tsfuser::tsfuser ALIAS tsfuser)
+target_link_libraries(tsfuser PUBLIC $<BUILD_INTERFACE:tsfuser_headers> $<BUILD_INTERFACE:torch::libraries>
+                              PRIVATE ${CMAKE_DL_LIBS})
+# The library registers itself when it loads, so a program that calls nothing in it must keep it too.
+target_link_options(tsfuser INTERFACE LINKER:--no-as-needed PRIVATE LINKER:-Bsymbolic-functions)
+set_target_properties(tsfuser PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TSFUSER_PACKAGE_DIR}/lib)
+
+if(TSFUSER_BUILD_PYTHON)
+  include(cmake/PythonPackage.cmake)
+endif()
+if(TSFUSER_BUILD_TESTS)
+  include(cmake/Tests.cmake)
+endif()

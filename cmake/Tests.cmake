@@ -1,0 +1,35 @@
+enable_testing()
+find_package(GTest REQUIRED)
+
+# Each test/<folder>/<name>.cpp is the executable <folder>_<name>, built with test/<folder>/support/*.cpp.
+function(tsfuser_add_tests folder library)
+  file(GLOB support CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/test/${folder}/support/*.cpp)
+  add_library(${folder}_support OBJECT ${support} ${PROJECT_BINARY_DIR}/generated/empty.cpp)
+  target_link_libraries(${folder}_support PUBLIC tsfuser_headers GTest::gmock GTest::gtest_main)
+  # Test code is compiled far more often than it is hot.
+  target_compile_options(${folder}_support PUBLIC -O0)
+  add_custom_target(${folder}_tests)
+
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/test/${folder}/*.cpp)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source STEM name)
+    set(target ${folder}_${name})
+    add_executable(${target} ${source})
+    target_link_libraries(${target} PRIVATE ${library} ${folder}_support)
+    set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+    add_dependencies(${folder}_tests ${target})
+    add_test(NAME ${target} COMMAND ${target})
+  endforeach()
+endfunction()
+
+tsfuser_add_tests(fuser tsfuser_fuser)
+tsfuser_add_tests(cpp tsfuser)
+
+file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cpp)
+foreach(source IN LISTS examples)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE tsfuser::tsfuser)
+  set_target_properties(example_${name} PROPERTIES
+    OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+endforeach()

@@ -1,0 +1,28 @@
+set(CMAKE_CXX_STANDARD ${TORCH_CXX_STANDARD})
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Debug information is slow to make for files with TorchScript headers, so it is left to build types.
+if(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O2 -DNDEBUG)
+endif()
+add_compile_options(-Wall -Wextra -fno-semantic-interposition $<$<BOOL:${TSFUSER_WERROR}>:-Werror>)
+if(TSFUSER_SANITIZE)
+  add_compile_options(-fsanitize=${TSFUSER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TSFUSER_SANITIZE})
+endif()
+
+# With paths taken relative to the checkout, several checkouts share one cache.
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE_PROGRAM})
+endif()
+
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=mold TSFUSER_USE_MOLD)
+if(TSFUSER_USE_MOLD)
+  add_link_options(-fuse-ld=mold)
+endif()

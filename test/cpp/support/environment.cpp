@@ -1,0 +1,23 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "kernel_cache/options.h"
+
+namespace tsfuser {
+namespace {
+
+// Tests run strictly, with the emulator on and checked by NVRTC, unless the environment says otherwise.
+class TestEnvironment : public testing::Environment {
+  void SetUp() override {
+    setenv("TSFUSER_STRICT", "1", /*replace=*/0);
+    setenv("TSFUSER_EMULATE", "1", /*replace=*/0);
+    setenv("TSFUSER_EMULATOR", "nvrtc", /*replace=*/0);
+    reloadOptions();
+  }
+};
+
+const testing::Environment* const environment = testing::AddGlobalTestEnvironment(new TestEnvironment);
+
+}  // namespace
+}  // namespace tsfuser
