@@ -1,0 +1,51 @@
+#pragma once
+
+#include "jit_pass/builder/operand.h"
+#include "kernel_cache/definition.h"
+
+namespace tsfuser {
+
+// What a value of the TorchScript graph stands for while a group is built.
+class Value {
+ public:
+  Value(Operand tensor);  // NOLINT(google-explicit-constructor): a tensor is a value
+  // Anything that the host works out. A literal is the same at every call.
+  static Value onHost(Definition& definition, HostValue value, bool is_literal);
+  static Value literal(Definition& definition, c10::IValue value);
+  static Value integer(Definition& definition, const Index& value);
+  // A bool that is true where the host condition `value` is 1.
+  static Value condition(Definition& definition, const Index& value);
+  // A list whose length is fixed by the build.
+  static Value list(Definition& definition, std::vector<Value> elements, c10::TypePtr element_type);
+
+  // None, or an undefined tensor.
+  bool isNone() const;
+  // A device tensor or a host tensor.
+  bool isTensor() const;
+  bool isList() const;
+  bool isLiteral() const;
+  // An int, and not a bool or a float.
+  bool isInteger() const;
+  // Whether a device tensor is in it.
+  bool usesDevice() const;
+
+  // A tensor or a number.
+  Operand operand() const;
+  // An int or a bool as an expression. One that the host got from a float is pinned.
+  Index index() const;
+  // Whether `index` needs no pin.
+  bool hasIndex() const;
+  std::vector<Value> elements() const;
+  // Throws Unsupported if it uses the device.
+  HostValue host() const;
+  // The value now. The build is reused only while it stays so.
+  c10::IValue pin() const;
+
+ private:
+  struct State;
+  explicit Value(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace tsfuser
