@@ -9,6 +9,9 @@ namespace tsfuser {
 // The op's name in the printed IR and in kernel names.
 const char* opName(Op op);
 
+// Whether the op is defined where its first operand has `dtype`.
+bool takesType(Op op, DataType dtype);
+
 struct Spelling {
   std::string text;    // a CUDA expression that is safe to assign to a variable of the result's type
   const char* header;  // the device header that it needs besides base.cuh ("math.cuh"), or null
