@@ -65,6 +65,8 @@ class Definition {
   const c10::IValue& pin(HostValue value);
   // An int as an expression: a symbol for an argument, what was given to `hostInteger`, and otherwise pinned.
   Index integer(HostValue value);
+  // The same for each element of a list of ints. Prefer it to `pin` for sizes: a list that is an argument gives symbols.
+  Indices integers(HostValue list);
   // A number or host tensor as a rank-0 tensor of `dtype`, converted by a C cast: a constant if it is one, and
   // otherwise a kernel parameter. `dtype` is not a 16-bit float.
   TensorView* scalar(HostValue value, DataType dtype);
@@ -85,8 +87,9 @@ class Definition {
 
   // The call's results, in order.
   void returnTensor(Memory memory);
-  // `offset` counts elements from the first of `memory`.
-  void returnView(Memory memory, const Indices& sizes, const Indices& strides, const Index& offset);
+  // `offset` counts elements from the first of `memory`. No gradient passes a view that is `detached`.
+  void returnView(Memory memory, const Indices& sizes, const Indices& strides, const Index& offset,
+                  bool detached = false);
   void returnHost(HostValue value);
 
  private:

@@ -33,4 +33,7 @@ class Program {
   std::unique_ptr<State> state_;
 };
 
+// Why this thread's latest refused call was refused.
+const std::string& lastRefusal();
+
 }  // namespace tsfuser
