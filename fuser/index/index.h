@@ -79,6 +79,8 @@ Index dot(const Indices& a, const Indices& b);
 
 // Rebuilds `index` with each symbol and variable passed through `replace`.
 Index substitute(const Index& index, const std::function<Index(const Index&)>& replace);
+// Calls `visit` once on each distinct subexpression that is not a constant, operands first.
+void forEachPart(const Index& index, const std::function<void(const Index&)>& visit);
 // Whether a variable or symbol enters `index`.
 bool dependsOn(const Index& index, const Index& leaf);
 

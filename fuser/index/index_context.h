@@ -61,6 +61,8 @@ class IndexContext {
   const Indices& guards() const { return guards_; }
   void addGuard(const Index& condition);
   bool isGuarded(const Index& condition) const { return guarded_.count(condition) != 0; }
+  // Guards that the host expression `value` is positive, as it is now, and lets the simplifier rely on that.
+  void notePositive(const Index& value);
 
   // The one node equal to `node`. The simplifying operators are its only callers.
   Index intern(IndexNode node);

@@ -26,7 +26,10 @@ class Fusion {
   const Tensors& outputs() const { return outputs_; }
   bool isOutput(const TensorView* tensor) const;
 
-  // Every tensor that an output needs, each after its operands.
+  // Has `check`, a CheckIndex, computed even if no output needs it.
+  void keep(TensorView* check) { kept_.push_back(check); }
+
+  // Every tensor that is kept or that an output needs, each after its operands.
   Tensors liveTensors() const;
 
   // Declares that the input `stored` already holds the value of `tensor`, so that kernels read it and do not compute
@@ -54,6 +57,7 @@ class Fusion {
   std::deque<Expr> exprs_;
   Tensors inputs_;
   Tensors outputs_;
+  Tensors kept_;
   std::unordered_map<const TensorView*, TensorView*> stored_;
 };
 

@@ -43,6 +43,8 @@ class IterDomain {
   void parallelize(ParallelType type) { parallel_type_ = type; }
 
  private:
+  friend class ScheduleEditor;
+
   int64_t id_;
   IterType type_;
   Index size_;

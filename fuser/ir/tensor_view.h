@@ -30,15 +30,17 @@ struct Layout {
 
 // A tensor of a Fusion, with its schedule. Axis numbers may be negative, to count from the end.
 //
-// It has three lists of axes: root (as its definition sees it), logical (as its consumers see it; differs after rFactor)
-// and loop (as scheduled). Splits and merges lead from the first through the second to the third.
+// It has three lists of axes: root (as its definition sees it), logical (as its consumers see it; differs after
+// rFactor) and loop (as scheduled). Splits and merges lead from the first through the second to the third.
 class TensorView {
  public:
   TensorView(Fusion* fusion, int64_t id, DataType dtype, const Domain& root);
 
   Fusion* fusion() const { return fusion_; }
   int64_t id() const { return id_; }
+  // For messages, the printed IR and generated source: `t` and the id, unless it is a copy of another Fusion's tensor.
   std::string name() const;
+  void setName(std::string name) { name_ = std::move(name); }
   DataType dtype() const { return dtype_; }
   // Null for an input.
   Expr* definition() const { return definition_; }
@@ -70,8 +72,13 @@ class TensorView {
   TensorView* merge(int outer) { return merge(outer, outer + 1); }
   // Moves each axis named by a key to the place named by its value. The others keep their order.
   TensorView* reorder(const std::map<int, int>& old_to_new);
-  // Computes this tensor, and those between it and `consumer`, inside the first `position` loops of `consumer`.
+  // Computes this tensor, and those between it and `consumer`, inside the first `position` loops of `consumer`. Each
+  // stops short of inner loops along axes that it lacks, and so do the tensors that it is made from.
   TensorView* computeAt(TensorView* consumer, int position);
+  // Shares this tensor's own first `position` loops with all its consumers.
+  TensorView* inlineAt(int position);
+  // Takes the loops of `neighbour`, a producer or consumer, with their parallel types.
+  TensorView* replayAs(const TensorView* neighbour);
   // Moves the reduction over `axes` into a new producer, which is returned. This tensor reduces what is left.
   TensorView* rFactor(const std::vector<int>& axes);
   // A copy in registers between this tensor and its definition; the copy takes over the definition.
@@ -84,13 +91,10 @@ class TensorView {
   // The most leading loops that any producer shares with it.
   int producerPosition() const;
 
-  // A broadcast axis that only the loop domain has. It stands for `of`, an axis of a tensor downstream that this one
-  // is computed inside and does not vary along.
-  struct BorrowedAxis {
-    IterDomain* axis;
-    const IterDomain* of;
-  };
-  const std::vector<BorrowedAxis>& borrowedAxes() const { return borrowed_; }
+  // Broadcast axes that the root lacks. They stand for loops that this tensor is computed in and does not vary along.
+  const Domain& borrowedAxes() const { return borrowed_; }
+  // How many of the transforms lead from root to logical.
+  size_t rfactorTransforms() const { return rfactor_transforms_; }
 
  private:
   friend class Fusion;
@@ -101,6 +105,7 @@ class TensorView {
 
   Fusion* fusion_;
   int64_t id_;
+  std::string name_;
   DataType dtype_;
   Expr* definition_ = nullptr;
   std::vector<Expr*> uses_;
@@ -110,12 +115,15 @@ class TensorView {
   Domain root_;
   Domain logical_;
   Domain loop_;
-  std::vector<BorrowedAxis> borrowed_;
+  Domain borrowed_;
   std::vector<Transform> transforms_;
-  size_t rfactor_transforms_ = 0;  // how many of them lead from root to logical
+  size_t rfactor_transforms_ = 0;
   int compute_at_ = 0;
 };
 
 using Tensors = std::vector<TensorView*>;
+
+// Replays the loops of `reference` on every computed tensor that is connected to it.
+void propagateSchedule(const TensorView* reference);
 
 }  // namespace tsfuser

@@ -1,0 +1,194 @@
+#include "fuser/index/index.h"
+
+#include <fmt/ranges.h>
+
+#include <unordered_map>
+
+#include "fuser/error.h"
+#include "fuser/index/polynomial.h"
+
+namespace tsfuser {
+namespace {
+
+bool isLeaf(const Index& index) {
+  return isKind(index, IndexKind::Symbol) || isKind(index, IndexKind::Variable);
+}
+
+void visitParts(const Index& index, const std::function<void(const Index&)>& visit, std::unordered_set<Index>& seen) {
+  if (index.isConstant() || !seen.insert(index).second) {
+    return;
+  }
+  if (!isLeaf(index)) {
+    for (const Index& operand : index.node()->operands) {
+      visitParts(operand, visit, seen);
+    }
+  }
+  visit(index);
+}
+
+std::string sumText(const Index& sum) {
+  std::vector<std::string> terms;
+  for (const Term& term : termsOf(sum)) {
+    std::vector<std::string> factors;
+    if (term.coefficient != 1 || term.factors.empty()) {
+      factors.push_back(std::to_string(term.coefficient));
+    }
+    for (const Index& factor : term.factors) {
+      factors.push_back(toString(factor));
+    }
+    terms.push_back(fmt::format("{}", fmt::join(factors, " * ")));
+  }
+  return fmt::format("({})", fmt::join(terms, " + "));
+}
+
+}  // namespace
+
+int64_t Index::constant() const {
+  TSFUSER_ASSERT(isConstant(), "{} is not a constant", toString(*this));
+  return constant_;
+}
+
+bool Index::isHost() const {
+  return isConstant() || node_->is_host;
+}
+
+int64_t Index::hint() const {
+  TSFUSER_ASSERT(isHost(), "{} depends on a coordinate", toString(*this));
+  return isConstant() ? constant_ : node_->hint;
+}
+
+int64_t Index::lowest() const {
+  return isConstant() ? constant_ : node_->lowest;
+}
+
+int64_t Index::highest() const {
+  return isConstant() ? constant_ : node_->highest;
+}
+
+size_t Index::hash() const {
+  return isConstant() ? static_cast<size_t>(constant_) * 2 : static_cast<size_t>(node_->id) * 2 + 1;
+}
+
+Index product(const Indices& factors) {
+  Index result = 1;
+  for (const Index& factor : factors) {
+    result = result * factor;
+  }
+  return result;
+}
+
+bool holds(const Index& condition) {
+  const bool answer = condition.hint() != 0;
+  if (!condition.isConstant()) {
+    condition.node()->context->addGuard(answer ? condition : negation(condition));
+  }
+  return answer;
+}
+
+int64_t specialize(const Index& value) {
+  holds(equal(value, value.hint()));
+  return value.hint();
+}
+
+Indices denseStrides(const Indices& sizes) {
+  Indices strides(sizes.size(), 1);
+  for (size_t k = sizes.size(); k > 1; --k) {
+    strides[k - 2] = strides[k - 1] * sizes[k - 1];
+  }
+  return strides;
+}
+
+Index dot(const Indices& a, const Indices& b) {
+  TSFUSER_ASSERT(a.size() == b.size(), "{} coordinates for {} strides", a.size(), b.size());
+  std::vector<Term> terms;
+  for (size_t k = 0; k < a.size(); ++k) {
+    for (Term& term : termsOf(a[k] * b[k])) {
+      terms.push_back(std::move(term));
+    }
+  }
+  return sumOf(terms);
+}
+
+Index flattenCoordinates(const Indices& coordinates, const Indices& sizes) {
+  return dot(coordinates, denseStrides(sizes));
+}
+
+Indices unflattenPosition(const Index& position, const Indices& sizes) {
+  Indices coordinates(sizes.size(), 0);
+  // The outermost axis that has more than one element takes what is left, with no remainder.
+  size_t outermost = 0;
+  while (outermost + 1 < sizes.size() && sizes[outermost] == 1) {
+    ++outermost;
+  }
+  Index rest = position;
+  for (size_t k = sizes.size(); k-- > outermost;) {
+    coordinates[k] = k == outermost && sizes[k] != 1 ? rest : rest % sizes[k];
+    rest = k == outermost ? rest : rest / sizes[k];
+  }
+  return coordinates;
+}
+
+void forEachPart(const Index& index, const std::function<void(const Index&)>& visit) {
+  std::unordered_set<Index> seen;
+  visitParts(index, visit, seen);
+}
+
+Index substitute(const Index& index, const std::function<Index(const Index&)>& replace) {
+  if (index.isConstant() || isLeaf(index)) {
+    return index.isConstant() ? index : replace(index);
+  }
+  std::unordered_map<Index, Index> replaced;
+  forEachPart(index, [&](const Index& part) {
+    if (isLeaf(part)) {
+      replaced.emplace(part, replace(part));
+      return;
+    }
+    Indices operands;
+    for (const Index& operand : part.node()->operands) {
+      operands.push_back(operand.isConstant() ? operand : replaced.at(operand));
+    }
+    replaced.emplace(part, operands == part.node()->operands ? part : rebuild(*part.node(), operands));
+  });
+  return replaced.at(index);
+}
+
+bool dependsOn(const Index& index, const Index& leaf) {
+  bool found = false;
+  forEachPart(index, [&](const Index& part) { found = found || part == leaf; });
+  return found;
+}
+
+std::string toString(const Index& index) {
+  if (index.isConstant()) {
+    return std::to_string(index.constant());
+  }
+  const IndexNode& node = *index.node();
+  if (isLeaf(index)) {
+    return node.name;
+  }
+  if (node.kind == IndexKind::Sum || node.kind == IndexKind::Product) {
+    return sumText(index);
+  }
+  std::vector<std::string> operands;
+  for (const Index& operand : node.operands) {
+    operands.push_back(toString(operand));
+  }
+  switch (node.kind) {
+    case IndexKind::Divide:
+      return fmt::format("({})", fmt::join(operands, " / "));
+    case IndexKind::Remainder:
+      return fmt::format("({})", fmt::join(operands, " % "));
+    case IndexKind::Min:
+      return fmt::format("min({})", fmt::join(operands, ", "));
+    case IndexKind::Max:
+      return fmt::format("max({})", fmt::join(operands, ", "));
+    case IndexKind::IsNegative:
+      return fmt::format("({} < 0)", operands[0]);
+    case IndexKind::IsZero:
+      return fmt::format("({} == 0)", operands[0]);
+    default:
+      return fmt::format("({})", fmt::join(operands, " && "));
+  }
+}
+
+}  // namespace tsfuser

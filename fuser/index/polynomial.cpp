@@ -1,0 +1,290 @@
+#include "fuser/index/polynomial.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "fuser/error.h"
+
+namespace tsfuser {
+namespace {
+
+bool isOlder(const Index& a, const Index& b) {
+  return a.node()->id < b.node()->id;
+}
+
+int64_t checkedProduct(int64_t a, int64_t b) {
+  int64_t result = 0;
+  TSFUSER_SUPPORT(!__builtin_mul_overflow(a, b, &result), "a size or index overflows 64 bits");
+  return result;
+}
+
+int64_t checkedSum(int64_t a, int64_t b) {
+  int64_t result = 0;
+  TSFUSER_SUPPORT(!__builtin_add_overflow(a, b, &result), "a size or index overflows 64 bits");
+  return result;
+}
+
+Indices factorsOf(const Index& monomial) {
+  return isKind(monomial, IndexKind::Product) ? monomial.node()->operands : Indices{monomial};
+}
+
+Index monomialOf(const Indices& factors) {
+  if (factors.size() == 1) {
+    return factors[0];
+  }
+  IndexNode node;
+  node.kind = IndexKind::Product;
+  node.operands = factors;
+  return factors[0].node()->context->intern(std::move(node));
+}
+
+Term times(const Term& a, const Term& b) {
+  Term result{checkedProduct(a.coefficient, b.coefficient), {}};
+  std::merge(a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(), std::back_inserter(result.factors),
+             isOlder);
+  return result;
+}
+
+std::vector<Term> times(const std::vector<Term>& a, const std::vector<Term>& b) {
+  std::vector<Term> result;
+  for (const Term& left : a) {
+    for (const Term& right : b) {
+      result.push_back(times(left, right));
+    }
+  }
+  return result;
+}
+
+// Adds like terms, and drops those that cancel.
+std::vector<Term> collect(std::vector<Term> terms) {
+  std::sort(terms.begin(), terms.end(), [](const Term& a, const Term& b) {
+    return std::lexicographical_compare(a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(),
+                                        isOlder);
+  });
+  std::vector<Term> result;
+  for (Term& term : terms) {
+    if (!result.empty() && result.back().factors == term.factors) {
+      result.back().coefficient = checkedSum(result.back().coefficient, term.coefficient);
+    } else {
+      result.push_back(std::move(term));
+    }
+  }
+  result.erase(std::remove_if(result.begin(), result.end(), [](const Term& term) { return term.coefficient == 0; }),
+               result.end());
+  return result;
+}
+
+bool contains(const std::vector<Term>& terms, const Term& wanted) {
+  return std::any_of(terms.begin(), terms.end(), [&](const Term& term) {
+    return term.coefficient == wanted.coefficient && term.factors == wanted.factors;
+  });
+}
+
+bool containsAll(const std::vector<Term>& terms, const std::vector<Term>& wanted) {
+  return std::all_of(wanted.begin(), wanted.end(), [&](const Term& term) { return contains(terms, term); });
+}
+
+void add(std::vector<Term>& terms, const std::vector<Term>& more, int64_t sign) {
+  for (const Term& term : more) {
+    terms.push_back({checkedProduct(term.coefficient, sign), term.factors});
+  }
+}
+
+bool hasDivision(const Term& term) {
+  return std::any_of(term.factors.begin(), term.factors.end(), [](const Index& factor) {
+    return isKind(factor, IndexKind::Divide) || isKind(factor, IndexKind::Remainder);
+  });
+}
+
+// Replaces scale * (remainder + n * high) by scale * whole, if the divisions of scale * n * high stand in `terms`.
+bool joinDigit(std::vector<Term>& terms, const Term& scale, const Index& remainder, const Index& high,
+               const std::function<Index()>& whole) {
+  const std::vector<Term> partner =
+      collect(times(times({scale}, termsOf(remainder.node()->operands[1])), termsOf(high)));
+  std::vector<Term> divisions;
+  std::copy_if(partner.begin(), partner.end(), std::back_inserter(divisions), hasDivision);
+  if (divisions.empty() || !containsAll(terms, divisions)) {
+    return false;
+  }
+  add(terms, partner, -1);
+  add(terms, {times(scale, {1, {remainder}})}, -1);
+  add(terms, times({scale}, termsOf(whole())), 1);
+  terms = collect(std::move(terms));
+  return true;
+}
+
+// x % n + n * (x / n) is x, and x % n + n * (x / n % m) is x % (n * m). These two rules index a merge of contiguous
+// axes directly: a gap in the strides, a broadcast, an offset or another order leaves the digits apart.
+bool joinDigits(std::vector<Term>& terms) {
+  if (std::count_if(terms.begin(), terms.end(), hasDivision) < 2) {
+    return false;
+  }
+  std::vector<std::pair<Index, Term>> remainders;
+  for (const Term& term : terms) {
+    for (const Index& factor : term.factors) {
+      if (isKind(factor, IndexKind::Remainder) && factor.node()->operands[1].lowest() > 0) {
+        remainders.emplace_back(factor, *divideExactly(term, {1, {factor}}));
+      }
+    }
+  }
+  for (const auto& [remainder, scale] : remainders) {
+    const Index x = remainder.node()->operands[0];
+    const Index n = remainder.node()->operands[1];
+    const Index quotient = x / n;
+    if (joinDigit(terms, scale, remainder, quotient, [&] { return x; })) {
+      return true;
+    }
+    for (const auto& other : remainders) {
+      const Index m = other.first.node()->operands[1];
+      if (other.first != remainder && quotient % m == other.first &&
+          joinDigit(terms, scale, remainder, other.first, [&] { return x % (n * m); })) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+std::vector<Term> termsOf(const Index& index) {
+  if (index.isConstant()) {
+    return index.constant() == 0 ? std::vector<Term>{} : std::vector<Term>{{index.constant(), {}}};
+  }
+  if (!isKind(index, IndexKind::Sum)) {
+    return {{1, factorsOf(index)}};
+  }
+  const IndexNode& sum = *index.node();
+  std::vector<Term> terms = termsOf(sum.constant);
+  for (size_t k = 0; k < sum.operands.size(); ++k) {
+    terms.push_back({sum.coefficients[k], factorsOf(sum.operands[k])});
+  }
+  return terms;
+}
+
+Index sumOf(const std::vector<Term>& terms) {
+  // Joining stops by itself on all that has been seen; the bound makes sure of it.
+  constexpr int kMostJoins = 32;
+  std::vector<Term> collected = collect(terms);
+  for (int joins = 0; joins < kMostJoins && joinDigits(collected); ++joins) {
+  }
+  IndexNode sum;
+  for (const Term& term : collected) {
+    const Index monomial = term.factors.empty() ? Index(1) : monomialOf(term.factors);
+    if (monomial.isConstant()) {
+      sum.constant = checkedSum(sum.constant, checkedProduct(term.coefficient, monomial.constant()));
+    } else {
+      sum.operands.push_back(monomial);
+      sum.coefficients.push_back(term.coefficient);
+    }
+  }
+  if (sum.operands.empty()) {
+    return sum.constant;
+  }
+  if (sum.operands.size() == 1 && sum.coefficients[0] == 1 && sum.constant == 0) {
+    return sum.operands[0];
+  }
+  IndexContext* context = sum.operands[0].node()->context;
+  return context->intern(std::move(sum));
+}
+
+Term commonFactor(const Term& a, const Term& b) {
+  Term result{std::gcd(a.coefficient, b.coefficient), {}};
+  std::set_intersection(a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(),
+                        std::back_inserter(result.factors), isOlder);
+  return result;
+}
+
+std::optional<Term> divideExactly(const Term& dividend, const Term& divisor) {
+  const Indices& have = dividend.factors;
+  const Indices& need = divisor.factors;
+  if (dividend.coefficient % divisor.coefficient != 0 ||
+      !std::includes(have.begin(), have.end(), need.begin(), need.end(), isOlder)) {
+    return std::nullopt;
+  }
+  Term result{dividend.coefficient / divisor.coefficient, {}};
+  std::set_difference(have.begin(), have.end(), need.begin(), need.end(), std::back_inserter(result.factors), isOlder);
+  return result;
+}
+
+Multiples takeMultiples(const Index& index, const Index& divisor) {
+  const std::vector<Term> unit = termsOf(divisor);
+  std::vector<Term> rest = termsOf(index);
+  std::vector<Term> quotient;
+  for (const Term& term : termsOf(index)) {
+    std::optional<Term> scale = divideExactly(term, unit.back());
+    if (term.factors.empty() && divisor.isConstant()) {
+      scale = Term{(Index(term.coefficient) / divisor).constant(), {}};
+    } else if (!scale || !containsAll(rest, times({*scale}, unit))) {
+      continue;
+    }
+    add(rest, times({*scale}, unit), -1);
+    rest = collect(std::move(rest));
+    quotient.push_back(*scale);
+  }
+  return quotient.empty() ? Multiples{0, index} : Multiples{sumOf(quotient), sumOf(rest)};
+}
+
+Index operator+(const Index& a, const Index& b) {
+  if (a.isConstant() && b.isConstant()) {
+    return checkedSum(a.constant(), b.constant());
+  }
+  if (a == 0 || b == 0) {
+    return a == 0 ? b : a;
+  }
+  std::vector<Term> terms = termsOf(a);
+  add(terms, termsOf(b), 1);
+  return sumOf(terms);
+}
+
+Index operator*(const Index& a, const Index& b) {
+  if (a.isConstant() && b.isConstant()) {
+    return checkedProduct(a.constant(), b.constant());
+  }
+  if (a == 1 || b == 1) {
+    return a == 1 ? b : a;
+  }
+  return sumOf(times(termsOf(a), termsOf(b)));
+}
+
+Index operator-(const Index& a) {
+  return a * -1;
+}
+
+Index operator-(const Index& a, const Index& b) {
+  return a + -b;
+}
+
+Index rebuild(const IndexNode& node, const Indices& operands) {
+  switch (node.kind) {
+    case IndexKind::Sum: {
+      std::vector<Term> terms = termsOf(node.constant);
+      for (size_t k = 0; k < operands.size(); ++k) {
+        add(terms, termsOf(operands[k]), node.coefficients[k]);
+      }
+      return sumOf(terms);
+    }
+    case IndexKind::Product:
+      return product(operands);
+    case IndexKind::Divide:
+      return operands[0] / operands[1];
+    case IndexKind::Remainder:
+      return operands[0] % operands[1];
+    case IndexKind::Min:
+      return minOf(operands[0], operands[1]);
+    case IndexKind::Max:
+      return maxOf(operands[0], operands[1]);
+    case IndexKind::IsNegative:
+      return operands[0] < 0;
+    case IndexKind::IsZero:
+      return equal(operands[0], 0);
+    case IndexKind::All:
+      return allOf(operands);
+    case IndexKind::Symbol:
+    case IndexKind::Variable:
+      break;
+  }
+  return Index(&node);
+}
+
+}  // namespace tsfuser

@@ -1,0 +1,35 @@
+#pragma once
+
+// The sum-of-products form in which index expressions are simplified.
+
+#include <optional>
+
+#include "fuser/index/index_context.h"
+
+namespace tsfuser {
+
+// coefficient * factors. The factors are neither sums nor products, and are in order of creation.
+struct Term {
+  int64_t coefficient = 1;
+  Indices factors;
+};
+
+// The terms of `index`. A constant part other than 0 is a term with no factors.
+std::vector<Term> termsOf(const Index& index);
+Index sumOf(const std::vector<Term>& terms);
+
+// The greatest term that divides both.
+Term commonFactor(const Term& a, const Term& b);
+std::optional<Term> divideExactly(const Term& dividend, const Term& divisor);
+
+// index = quotient * divisor + rest, where the quotient takes every term that visibly is a multiple.
+struct Multiples {
+  Index quotient;
+  Index rest;
+};
+Multiples takeMultiples(const Index& index, const Index& divisor);
+
+// The expression that `node` is, over other operands.
+Index rebuild(const IndexNode& node, const Indices& operands);
+
+}  // namespace tsfuser

@@ -1,0 +1,113 @@
+#include "fuser/ir/data_type.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+namespace tsfuser {
+namespace {
+
+struct TypeFacts {
+  const char* name;
+  int64_t size;
+};
+
+constexpr std::array<TypeFacts, 10> kTypes{{{"bool", 1},
+                                            {"uint8_t", 1},
+                                            {"int8_t", 1},
+                                            {"int16_t", 2},
+                                            {"int32_t", 4},
+                                            {"int64_t", 8},
+                                            {"Half", 2},
+                                            {"BFloat16", 2},
+                                            {"float", 4},
+                                            {"double", 8}}};
+
+int64_t toInteger(const Number& number) {
+  if (const double* real = std::get_if<double>(&number)) {
+    // Out of range a C cast is undefined; a GPU saturates.
+    constexpr double kLimit = 9223372036854775808.0;
+    if (!(std::abs(*real) < kLimit)) {
+      return *real > 0 ? std::numeric_limits<int64_t>::max() : std::numeric_limits<int64_t>::min();
+    }
+  }
+  return std::visit([](auto value) { return static_cast<int64_t>(value); }, number);
+}
+
+}  // namespace
+
+int64_t sizeOf(DataType type) {
+  return kTypes.at(static_cast<size_t>(type)).size;
+}
+
+const char* typeName(DataType type) {
+  return kTypes.at(static_cast<size_t>(type)).name;
+}
+
+bool isFloating(DataType type) {
+  return type >= DataType::Half;
+}
+
+bool isIntegral(DataType type) {
+  return type != DataType::Bool && !isFloating(type);
+}
+
+bool is16BitFloat(DataType type) {
+  return type == DataType::Half || type == DataType::BFloat16;
+}
+
+DataType computeType(DataType type) {
+  return is16BitFloat(type) ? DataType::Float : type;
+}
+
+DataType promoteTypes(DataType a, DataType b) {
+  const auto [low, high] = std::minmax(a, b);
+  if (low == DataType::UInt8 && high == DataType::Int8) {
+    return DataType::Int16;
+  }
+  return low == DataType::Half && high == DataType::BFloat16 ? DataType::Float : high;
+}
+
+Number highestValue(DataType type) {
+  if (isFloating(type)) {
+    return std::numeric_limits<double>::infinity();
+  }
+  if (type == DataType::Bool) {
+    return true;
+  }
+  return type == DataType::UInt8 ? int64_t{255} : std::numeric_limits<int64_t>::max() >> (64 - 8 * sizeOf(type));
+}
+
+Number lowestValue(DataType type) {
+  if (isFloating(type)) {
+    return -std::numeric_limits<double>::infinity();
+  }
+  if (type == DataType::Bool) {
+    return false;
+  }
+  return type == DataType::UInt8 ? int64_t{0} : -std::get<int64_t>(highestValue(type)) - 1;
+}
+
+Number convertNumber(const Number& number, DataType type) {
+  switch (type) {
+    case DataType::Bool:
+      return std::visit([](auto value) { return value != 0; }, number);
+    case DataType::UInt8:
+      return int64_t{static_cast<uint8_t>(toInteger(number))};
+    case DataType::Int8:
+      return int64_t{static_cast<int8_t>(toInteger(number))};
+    case DataType::Int16:
+      return int64_t{static_cast<int16_t>(toInteger(number))};
+    case DataType::Int32:
+      return int64_t{static_cast<int32_t>(toInteger(number))};
+    case DataType::Int64:
+      return toInteger(number);
+    case DataType::Double:
+      return std::visit([](auto value) { return static_cast<double>(value); }, number);
+    default:
+      return std::visit([](auto value) { return double{static_cast<float>(value)}; }, number);
+  }
+}
+
+}  // namespace tsfuser
