@@ -1,0 +1,199 @@
+#include "fuser/ops/reductions.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "fuser/error.h"
+
+namespace tsfuser {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr int64_t kLowHalf = 0xffffffff;
+
+std::vector<bool> flagAxes(const Axes& axes, int rank) {
+  std::vector<bool> flags(rank, false);
+  for (const int axis : axes) {
+    TSFUSER_CHECK(axis >= -rank && axis < rank, "a tensor of rank {} has no axis {}", rank, axis);
+    flags[axis < 0 ? axis + rank : axis] = true;
+  }
+  return flags;
+}
+
+Indices pick(const Indices& values, const std::vector<bool>& flags) {
+  Indices picked;
+  for (size_t k = 0; k < values.size(); ++k) {
+    if (flags[k]) {
+      picked.push_back(values[k]);
+    }
+  }
+  return picked;
+}
+
+Term keepIf(bool keep, const Term& reduced, const Axes& axes) {
+  return keep ? restoreAxes(reduced, axes) : reduced;
+}
+
+Term reduceIn(DataType dtype, Op op, const Term& x, const Axes& axes, bool keep) {
+  const Term operand = convert(x, dtype);
+  return axes.empty() ? copy(operand) : keepIf(keep, reduce(op, axes, operand), axes);
+}
+
+DataType accumulatorType(const Term& x) {
+  return isFloating(x.dtype()) ? computeType(x.dtype()) : DataType::Int64;
+}
+
+Term widened(const Term& x) {
+  return convert(x, commonFloatingType({x}));
+}
+
+// Each element's row-major position among `axes`; a broadcast along the other axes.
+Term positions(const Term& x, const Axes& axes) {
+  const std::vector<bool> flags = flagAxes(axes, x->rank());
+  Indices sizes = x->sizes();
+  for (size_t k = 0; k < sizes.size(); ++k) {
+    sizes[k] = flags[k] ? sizes[k] : 1;
+  }
+  return iota(sizes, [&](const Indices& at) { return flattenCoordinates(at, sizes); });
+}
+
+// `base` to a power whose derivative at 0 is not finite. No gradient passes there.
+Term powAwayFromZero(const Term& base, double exponent) {
+  const Term is_zero = eq(base, 0);
+  return where(is_zero, exponent > 0 ? 0 : kInfinity, pow(where(is_zero, 1, base), exponent));
+}
+
+}  // namespace
+
+Axes axesFrom(const Term& x, int first) {
+  Axes axes(std::max(x->rank() - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Index reducedCount(const Term& x, const Axes& axes) {
+  return product(pick(x->sizes(), flagAxes(axes, x->rank())));
+}
+
+Term restoreAxes(const Term& reduced, const Axes& axes) {
+  if (axes.empty()) {
+    return reduced;
+  }
+  return broadcast(reduced, flagAxes(axes, reduced->rank() + static_cast<int>(axes.size())));
+}
+
+Term sum(const Term& x, const Axes& axes, bool keep) {
+  return reduceIn(accumulatorType(x), Op::Add, x, axes, keep);
+}
+
+Term prod(const Term& x, const Axes& axes, bool keep) {
+  return reduceIn(accumulatorType(x), Op::Mul, x, axes, keep);
+}
+
+Term max(const Term& x, const Axes& axes, bool keep) {
+  return reduceIn(computeType(x.dtype()), Op::Max, x, axes, keep);
+}
+
+Term min(const Term& x, const Axes& axes, bool keep) {
+  return reduceIn(computeType(x.dtype()), Op::Min, x, axes, keep);
+}
+
+Term any(const Term& x, const Axes& axes, bool keep) {
+  return reduceIn(DataType::Bool, Op::Or, x, axes, keep);
+}
+
+Term all(const Term& x, const Axes& axes, bool keep) {
+  return reduceIn(DataType::Bool, Op::And, x, axes, keep);
+}
+
+Term mean(const Term& x, const Axes& axes, bool keep) {
+  const Term total = sum(widened(x), axes, keep);
+  return total / indexValue(reducedCount(x, axes), total.dtype());
+}
+
+Term logSumExp(const Term& x, const Axes& axes, bool keep) {
+  const Term value = widened(x);
+  const Term largest = detach(max(value, axes));
+  const Term shift = where(isInf(largest), 0, largest);
+  return keepIf(keep, log(sum(exp(value - restoreAxes(shift, axes)), axes)) + shift, axes);
+}
+
+Term vectorNorm(const Term& x, double order, const Axes& axes, bool keep) {
+  const Term value = widened(x);
+  if (order == 0) {
+    return sum(convert(ne(value, 0), value.dtype()), axes, keep);
+  }
+  if (order == 1 || reducedCount(x, axes) == 1) {
+    return sum(abs(value), axes, keep);
+  }
+  if (order == 2) {
+    return deviation(sum(square(value), axes, keep));
+  }
+  if (std::isinf(order)) {
+    return order > 0 ? max(abs(value), axes, keep) : min(abs(value), axes, keep);
+  }
+  const Term powers = order > 1 ? pow(abs(value), order) : powAwayFromZero(abs(value), order);
+  return powAwayFromZero(sum(powers, axes, keep), 1 / order);
+}
+
+Term sumToSize(const Term& x, const Indices& sizes) {
+  const Indices own = x->sizes();
+  TSFUSER_CHECK(sizes.size() <= own.size(), "cannot sum {} of rank {} to rank {}", x->name(), own.size(), sizes.size());
+  const int leading = static_cast<int>(own.size() - sizes.size());
+  Axes axes;
+  std::vector<bool> new_axes;
+  for (int k = 0; k < static_cast<int>(own.size()); ++k) {
+    const bool is_summed = k < leading || (sizes[k - leading] == 1 && own[k] != 1);
+    if (is_summed) {
+      axes.push_back(k);
+    }
+    if (k >= leading) {
+      new_axes.push_back(is_summed);
+    }
+  }
+  const Term total = sum(x, axes);
+  return total->rank() == static_cast<int>(sizes.size()) ? total : Term(broadcast(total, new_axes));
+}
+
+Moments varianceMean(const Term& x, const Axes& axes, const Term& correction, bool keep) {
+  const Term value = widened(x);
+  const DataType dtype = value.dtype();
+  const Term count = indexValue(reducedCount(x, axes), dtype);
+  const Term centre = mean(value, axes);
+  // The squares are taken about a centre that no gradient passes, and corrected by a term whose value is zero. This is
+  // exact to every order, and the two sums of the backward pass then do not wait for each other.
+  const Term fixed = detach(centre);
+  const Term squares = sum(square(value - restoreAxes(fixed, axes)), axes) - count * square(centre - fixed);
+  const Term variance = squares / clampMin(count - convert(correction, dtype), 0);
+  return {keepIf(keep, variance, axes), keepIf(keep, centre, axes)};
+}
+
+Term deviation(const Term& variance) {
+  return applyFloating(Op::NormSqrt, {variance});
+}
+
+Term argMax(const Term& x, const Axes& axes, bool keep) {
+  const Term value = convert(x, computeType(x.dtype()));
+  const Term position = positions(x, axes);
+  const Index count = reducedCount(x, axes);
+  if (sizeOf(value.dtype()) <= sizeOf(DataType::Int32) && holds(count <= Index(kLowHalf))) {
+    // One pass: the value is the high half of a key whose low half favours the earlier position.
+    const Term order = isFloating(value.dtype()) ? applyBroadcasting(Op::OrderKey, {value}, DataType::Int32) : value;
+    const Term key = convert(order, DataType::Int64) * (kLowHalf + 1) + (kLowHalf - position);
+    return kLowHalf - (max(key, axes, keep) & kLowHalf);
+  }
+  const Term is_largest = eq(value, max(value, axes, true)) | isNan(value);
+  return min(where(is_largest, position, std::numeric_limits<int64_t>::max()), axes, keep);
+}
+
+Term argMin(const Term& x, const Axes& axes, bool keep) {
+  return argMax(isFloating(x.dtype()) ? -x : ~x, axes, keep);
+}
+
+Term elementAt(const Term& x, const Axes& axes, const Term& position, bool keep) {
+  return convert(sum(where(eq(positions(x, axes), position), x, 0), axes, keep), computeType(x.dtype()));
+}
+
+}  // namespace tsfuser
