@@ -28,10 +28,17 @@ add_library(tsfuser_headers INTERFACE)
 target_include_directories(tsfuser_headers INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tsfuser_headers INTERFACE torch::headers)
 
+# Precompiled headers cut the time for a file that includes TorchScript to a third.
+set(standard_headers <algorithm> <functional> <map> <memory> <optional> <unordered_map> <variant> <vector>
+                     <fmt/format.h> <fmt/ranges.h>)
+set(torchscript_headers ${standard_headers} <torch/csrc/jit/ir/ir.h> <torch/csrc/autograd/custom_function.h>)
+
 tsfuser_add_layer(fuser)
+target_precompile_headers(tsfuser_fuser PRIVATE ${standard_headers})
 tsfuser_embed(tsfuser_fuser deviceHeaders fuser/device/*.cuh)
 
 tsfuser_add_layer(kernel_cache)
+target_precompile_headers(tsfuser_kernel_cache PRIVATE ${standard_headers} <ATen/core/Tensor.h> <ATen/core/ivalue.h>)
 tsfuser_embed(tsfuser_kernel_cache emulatorHeaders kernel_cache/emulator/include/*.h)
 if(TORCH_CUDA_VERSION)
   target_include_directories(tsfuser_kernel_cache SYSTEM PRIVATE ${CUDA_DRIVER_INCLUDE_DIR} ${NVRTC_INCLUDE_DIR})
@@ -39,6 +46,12 @@ if(TORCH_CUDA_VERSION)
 endif()
 
 tsfuser_add_layer(jit_pass)
+target_precompile_headers(tsfuser_jit_pass PRIVATE ${torchscript_headers})
+
+if(NOT CMAKE_BUILD_TYPE)
+  target_compile_options(tsfuser_fuser PRIVATE -O1)
+  target_compile_options(tsfuser_kernel_cache PRIVATE -O1)
+endif()
 
 add_library(tsfuser SHARED
   $<TARGET_OBJECTS:tsfuser_fuser> $<TARGET_OBJECTS:tsfuser_kernel_cache> $<TARGET_OBJECTS:tsfuser_jit_pass>)

@@ -2,12 +2,14 @@ enable_testing()
 find_package(GTest REQUIRED)
 
 # Each test/<folder>/<name>.cpp is the executable <folder>_<name>, built with test/<folder>/support/*.cpp.
+# Further arguments are headers to precompile.
 function(tsfuser_add_tests folder library)
   file(GLOB support CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/test/${folder}/support/*.cpp)
   add_library(${folder}_support OBJECT ${support} ${PROJECT_BINARY_DIR}/generated/empty.cpp)
   target_link_libraries(${folder}_support PUBLIC tsfuser_headers GTest::gmock GTest::gtest_main)
   # Test code is compiled far more often than it is hot.
   target_compile_options(${folder}_support PUBLIC -O0)
+  target_precompile_headers(${folder}_support PRIVATE ${ARGN} <gmock/gmock.h>)
   add_custom_target(${folder}_tests)
 
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/test/${folder}/*.cpp)
@@ -16,14 +18,18 @@ function(tsfuser_add_tests folder library)
     set(target ${folder}_${name})
     add_executable(${target} ${source})
     target_link_libraries(${target} PRIVATE ${library} ${folder}_support)
-    set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+    target_precompile_headers(${target} REUSE_FROM ${folder}_support)
+    # The same code model as the precompiled header's.
+    target_compile_options(${target} PRIVATE -fPIC)
+    set_target_properties(${target} PROPERTIES
+      POSITION_INDEPENDENT_CODE OFF RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
     add_dependencies(${folder}_tests ${target})
     add_test(NAME ${target} COMMAND ${target})
   endforeach()
 endfunction()
 
-tsfuser_add_tests(fuser tsfuser_fuser)
-tsfuser_add_tests(cpp tsfuser)
+tsfuser_add_tests(fuser tsfuser_fuser ${standard_headers})
+tsfuser_add_tests(cpp tsfuser ${standard_headers} <ATen/ATen.h>)
 
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cpp)
 foreach(source IN LISTS examples)

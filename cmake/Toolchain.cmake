@@ -5,20 +5,24 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-# Debug information is slow to make for files with TorchScript headers, so it is left to build types.
+# With no build type the build is quick rather than the library: take timings from a Release build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 if(NOT CMAKE_BUILD_TYPE)
-  add_compile_options(-O2 -DNDEBUG)
+  add_compile_options(-DNDEBUG)
 endif()
-add_compile_options(-Wall -Wextra -fno-semantic-interposition $<$<BOOL:${TSFUSER_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -fno-semantic-interposition -fvisibility-inlines-hidden
+                    $<$<BOOL:${TSFUSER_WERROR}>:-Werror>)
 if(TSFUSER_SANITIZE)
   add_compile_options(-fsanitize=${TSFUSER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TSFUSER_SANITIZE})
 endif()
 
-# With paths taken relative to the checkout, several checkouts share one cache.
+# With paths taken relative to the checkout, several checkouts share one cache. The sloppiness is what ccache asks of
+# builds with precompiled headers.
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE_PROGRAM})
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 CCACHE_INODECACHE=1
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE_PROGRAM})
 endif()
 
 include(CheckLinkerFlag)

@@ -28,7 +28,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${TORCH_ROOT}/ver
 
 add_library(torch::headers INTERFACE IMPORTED)
 target_include_directories(torch::headers INTERFACE ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
-target_compile_definitions(torch::headers INTERFACE _GLIBCXX_USE_CXX11_ABI=${TORCH_CXX11_ABI} FMT_HEADER_ONLY=1)
+target_compile_definitions(torch::headers INTERFACE _GLIBCXX_USE_CXX11_ABI=${TORCH_CXX11_ABI})
 
 set(TORCH_LIBRARY_NAMES c10 torch_cpu torch)
 if(TORCH_CUDA_VERSION)
