@@ -28,7 +28,7 @@ void visitParts(const Index& index, const std::function<void(const Index&)>& vis
 
 std::string sumText(const Index& sum) {
   std::vector<std::string> terms;
-  for (const Term& term : termsOf(sum)) {
+  for (const Summand& term : termsOf(sum)) {
     std::vector<std::string> factors;
     if (term.coefficient != 1 || term.factors.empty()) {
       factors.push_back(std::to_string(term.coefficient));
@@ -100,9 +100,9 @@ Indices denseStrides(const Indices& sizes) {
 
 Index dot(const Indices& a, const Indices& b) {
   TSFUSER_ASSERT(a.size() == b.size(), "{} coordinates for {} strides", a.size(), b.size());
-  std::vector<Term> terms;
+  std::vector<Summand> terms;
   for (size_t k = 0; k < a.size(); ++k) {
-    for (Term& term : termsOf(a[k] * b[k])) {
+    for (Summand& term : termsOf(a[k] * b[k])) {
       terms.push_back(std::move(term));
     }
   }

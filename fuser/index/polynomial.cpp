@@ -38,17 +38,17 @@ Index monomialOf(const Indices& factors) {
   return factors[0].node()->context->intern(std::move(node));
 }
 
-Term times(const Term& a, const Term& b) {
-  Term result{checkedProduct(a.coefficient, b.coefficient), {}};
+Summand times(const Summand& a, const Summand& b) {
+  Summand result{checkedProduct(a.coefficient, b.coefficient), {}};
   std::merge(a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(), std::back_inserter(result.factors),
              isOlder);
   return result;
 }
 
-std::vector<Term> times(const std::vector<Term>& a, const std::vector<Term>& b) {
-  std::vector<Term> result;
-  for (const Term& left : a) {
-    for (const Term& right : b) {
+std::vector<Summand> times(const std::vector<Summand>& a, const std::vector<Summand>& b) {
+  std::vector<Summand> result;
+  for (const Summand& left : a) {
+    for (const Summand& right : b) {
       result.push_back(times(left, right));
     }
   }
@@ -56,52 +56,52 @@ std::vector<Term> times(const std::vector<Term>& a, const std::vector<Term>& b) 
 }
 
 // Adds like terms, and drops those that cancel.
-std::vector<Term> collect(std::vector<Term> terms) {
-  std::sort(terms.begin(), terms.end(), [](const Term& a, const Term& b) {
+std::vector<Summand> collect(std::vector<Summand> terms) {
+  std::sort(terms.begin(), terms.end(), [](const Summand& a, const Summand& b) {
     return std::lexicographical_compare(a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(),
                                         isOlder);
   });
-  std::vector<Term> result;
-  for (Term& term : terms) {
+  std::vector<Summand> result;
+  for (Summand& term : terms) {
     if (!result.empty() && result.back().factors == term.factors) {
       result.back().coefficient = checkedSum(result.back().coefficient, term.coefficient);
     } else {
       result.push_back(std::move(term));
     }
   }
-  result.erase(std::remove_if(result.begin(), result.end(), [](const Term& term) { return term.coefficient == 0; }),
+  result.erase(std::remove_if(result.begin(), result.end(), [](const Summand& term) { return term.coefficient == 0; }),
                result.end());
   return result;
 }
 
-bool contains(const std::vector<Term>& terms, const Term& wanted) {
-  return std::any_of(terms.begin(), terms.end(), [&](const Term& term) {
+bool contains(const std::vector<Summand>& terms, const Summand& wanted) {
+  return std::any_of(terms.begin(), terms.end(), [&](const Summand& term) {
     return term.coefficient == wanted.coefficient && term.factors == wanted.factors;
   });
 }
 
-bool containsAll(const std::vector<Term>& terms, const std::vector<Term>& wanted) {
-  return std::all_of(wanted.begin(), wanted.end(), [&](const Term& term) { return contains(terms, term); });
+bool containsAll(const std::vector<Summand>& terms, const std::vector<Summand>& wanted) {
+  return std::all_of(wanted.begin(), wanted.end(), [&](const Summand& term) { return contains(terms, term); });
 }
 
-void add(std::vector<Term>& terms, const std::vector<Term>& more, int64_t sign) {
-  for (const Term& term : more) {
+void add(std::vector<Summand>& terms, const std::vector<Summand>& more, int64_t sign) {
+  for (const Summand& term : more) {
     terms.push_back({checkedProduct(term.coefficient, sign), term.factors});
   }
 }
 
-bool hasDivision(const Term& term) {
+bool hasDivision(const Summand& term) {
   return std::any_of(term.factors.begin(), term.factors.end(), [](const Index& factor) {
     return isKind(factor, IndexKind::Divide) || isKind(factor, IndexKind::Remainder);
   });
 }
 
 // Replaces scale * (remainder + n * high) by scale * whole, if the divisions of scale * n * high stand in `terms`.
-bool joinDigit(std::vector<Term>& terms, const Term& scale, const Index& remainder, const Index& high,
+bool joinDigit(std::vector<Summand>& terms, const Summand& scale, const Index& remainder, const Index& high,
                const std::function<Index()>& whole) {
-  const std::vector<Term> partner =
+  const std::vector<Summand> partner =
       collect(times(times({scale}, termsOf(remainder.node()->operands[1])), termsOf(high)));
-  std::vector<Term> divisions;
+  std::vector<Summand> divisions;
   std::copy_if(partner.begin(), partner.end(), std::back_inserter(divisions), hasDivision);
   if (divisions.empty() || !containsAll(terms, divisions)) {
     return false;
@@ -115,12 +115,12 @@ bool joinDigit(std::vector<Term>& terms, const Term& scale, const Index& remaind
 
 // x % n + n * (x / n) is x, and x % n + n * (x / n % m) is x % (n * m). These two rules index a merge of contiguous
 // axes directly: a gap in the strides, a broadcast, an offset or another order leaves the digits apart.
-bool joinDigits(std::vector<Term>& terms) {
+bool joinDigits(std::vector<Summand>& terms) {
   if (std::count_if(terms.begin(), terms.end(), hasDivision) < 2) {
     return false;
   }
-  std::vector<std::pair<Index, Term>> remainders;
-  for (const Term& term : terms) {
+  std::vector<std::pair<Index, Summand>> remainders;
+  for (const Summand& term : terms) {
     for (const Index& factor : term.factors) {
       if (isKind(factor, IndexKind::Remainder) && factor.node()->operands[1].lowest() > 0) {
         remainders.emplace_back(factor, *divideExactly(term, {1, {factor}}));
@@ -147,29 +147,29 @@ bool joinDigits(std::vector<Term>& terms) {
 
 }  // namespace
 
-std::vector<Term> termsOf(const Index& index) {
+std::vector<Summand> termsOf(const Index& index) {
   if (index.isConstant()) {
-    return index.constant() == 0 ? std::vector<Term>{} : std::vector<Term>{{index.constant(), {}}};
+    return index.constant() == 0 ? std::vector<Summand>{} : std::vector<Summand>{{index.constant(), {}}};
   }
   if (!isKind(index, IndexKind::Sum)) {
     return {{1, factorsOf(index)}};
   }
   const IndexNode& sum = *index.node();
-  std::vector<Term> terms = termsOf(sum.constant);
+  std::vector<Summand> terms = termsOf(sum.constant);
   for (size_t k = 0; k < sum.operands.size(); ++k) {
     terms.push_back({sum.coefficients[k], factorsOf(sum.operands[k])});
   }
   return terms;
 }
 
-Index sumOf(const std::vector<Term>& terms) {
+Index sumOf(const std::vector<Summand>& terms) {
   // Joining stops by itself on all that has been seen; the bound makes sure of it.
   constexpr int kMostJoins = 32;
-  std::vector<Term> collected = collect(terms);
+  std::vector<Summand> collected = collect(terms);
   for (int joins = 0; joins < kMostJoins && joinDigits(collected); ++joins) {
   }
   IndexNode sum;
-  for (const Term& term : collected) {
+  for (const Summand& term : collected) {
     const Index monomial = term.factors.empty() ? Index(1) : monomialOf(term.factors);
     if (monomial.isConstant()) {
       sum.constant = checkedSum(sum.constant, checkedProduct(term.coefficient, monomial.constant()));
@@ -188,33 +188,33 @@ Index sumOf(const std::vector<Term>& terms) {
   return context->intern(std::move(sum));
 }
 
-Term commonFactor(const Term& a, const Term& b) {
-  Term result{std::gcd(a.coefficient, b.coefficient), {}};
+Summand commonFactor(const Summand& a, const Summand& b) {
+  Summand result{std::gcd(a.coefficient, b.coefficient), {}};
   std::set_intersection(a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(),
                         std::back_inserter(result.factors), isOlder);
   return result;
 }
 
-std::optional<Term> divideExactly(const Term& dividend, const Term& divisor) {
+std::optional<Summand> divideExactly(const Summand& dividend, const Summand& divisor) {
   const Indices& have = dividend.factors;
   const Indices& need = divisor.factors;
   if (dividend.coefficient % divisor.coefficient != 0 ||
       !std::includes(have.begin(), have.end(), need.begin(), need.end(), isOlder)) {
     return std::nullopt;
   }
-  Term result{dividend.coefficient / divisor.coefficient, {}};
+  Summand result{dividend.coefficient / divisor.coefficient, {}};
   std::set_difference(have.begin(), have.end(), need.begin(), need.end(), std::back_inserter(result.factors), isOlder);
   return result;
 }
 
 Multiples takeMultiples(const Index& index, const Index& divisor) {
-  const std::vector<Term> unit = termsOf(divisor);
-  std::vector<Term> rest = termsOf(index);
-  std::vector<Term> quotient;
-  for (const Term& term : termsOf(index)) {
-    std::optional<Term> scale = divideExactly(term, unit.back());
+  const std::vector<Summand> unit = termsOf(divisor);
+  std::vector<Summand> rest = termsOf(index);
+  std::vector<Summand> quotient;
+  for (const Summand& term : termsOf(index)) {
+    std::optional<Summand> scale = divideExactly(term, unit.back());
     if (term.factors.empty() && divisor.isConstant()) {
-      scale = Term{(Index(term.coefficient) / divisor).constant(), {}};
+      scale = Summand{(Index(term.coefficient) / divisor).constant(), {}};
     } else if (!scale || !containsAll(rest, times({*scale}, unit))) {
       continue;
     }
@@ -232,7 +232,7 @@ Index operator+(const Index& a, const Index& b) {
   if (a == 0 || b == 0) {
     return a == 0 ? b : a;
   }
-  std::vector<Term> terms = termsOf(a);
+  std::vector<Summand> terms = termsOf(a);
   add(terms, termsOf(b), 1);
   return sumOf(terms);
 }
@@ -258,7 +258,7 @@ Index operator-(const Index& a, const Index& b) {
 Index rebuild(const IndexNode& node, const Indices& operands) {
   switch (node.kind) {
     case IndexKind::Sum: {
-      std::vector<Term> terms = termsOf(node.constant);
+      std::vector<Summand> terms = termsOf(node.constant);
       for (size_t k = 0; k < operands.size(); ++k) {
         add(terms, termsOf(operands[k]), node.coefficients[k]);
       }

@@ -9,18 +9,18 @@
 namespace tsfuser {
 
 // coefficient * factors. The factors are neither sums nor products, and are in order of creation.
-struct Term {
+struct Summand {
   int64_t coefficient = 1;
   Indices factors;
 };
 
 // The terms of `index`. A constant part other than 0 is a term with no factors.
-std::vector<Term> termsOf(const Index& index);
-Index sumOf(const std::vector<Term>& terms);
+std::vector<Summand> termsOf(const Index& index);
+Index sumOf(const std::vector<Summand>& terms);
 
 // The greatest term that divides both.
-Term commonFactor(const Term& a, const Term& b);
-std::optional<Term> divideExactly(const Term& dividend, const Term& divisor);
+Summand commonFactor(const Summand& a, const Summand& b);
+std::optional<Summand> divideExactly(const Summand& dividend, const Summand& divisor);
 
 // index = quotient * divisor + rest, where the quotient takes every term that visibly is a multiple.
 struct Multiples {

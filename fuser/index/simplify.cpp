@@ -30,12 +30,12 @@ struct Digits {
 };
 
 std::optional<Digits> splitDigits(const Index& index, const Index& divisor) {
-  const std::vector<Term> divisor_terms = termsOf(divisor);
+  const std::vector<Summand> divisor_terms = termsOf(divisor);
   if (divisor_terms.size() != 1) {
     return std::nullopt;
   }
-  for (const Term& term : termsOf(index)) {
-    const Term common = commonFactor(term, divisor_terms[0]);
+  for (const Summand& term : termsOf(index)) {
+    const Summand common = commonFactor(term, divisor_terms[0]);
     const Index unit = sumOf({common});
     if (term.factors.empty() || unit == 1 || unit == divisor || unit.lowest() < 1) {
       continue;
@@ -59,10 +59,10 @@ std::optional<Index> wrapsAtMultiple(const Index& index, const Index& divisor) {
 
 // Drops the low digits, which cannot change the sign: 8 * i + lane - 64 is negative when i - 8 is.
 Index dropLowDigits(const Index& index) {
-  const std::vector<Term> terms = termsOf(index);
-  for (const Term& term : terms) {
-    Term unit{std::abs(term.coefficient), {}};
-    for (const Term& other : terms) {
+  const std::vector<Summand> terms = termsOf(index);
+  for (const Summand& term : terms) {
+    Summand unit{std::abs(term.coefficient), {}};
+    for (const Summand& other : terms) {
       if (!other.factors.empty() && std::abs(other.coefficient) >= std::abs(term.coefficient)) {
         unit = commonFactor(unit, other);
       }
