@@ -88,11 +88,6 @@ Term softShrink(const Term& x, const Term& lambda) {
   return where(abs(x) <= lambda, 0, where(x > 0, x - lambda, x + lambda));
 }
 
-Term siluSlope(const Term& x) {
-  const Term gate = sigmoid(x);
-  return gate * (1 + x * (1 - gate));
-}
-
 Term geluSlope(const Term& x) {
   return normalCdf(x) + x * (exp(square(x) * -0.5) * (M_2_SQRTPI * M_SQRT1_2 / 2));
 }

@@ -26,8 +26,7 @@ Term hardSwish(const Term& x);
 Term hardShrink(const Term& x, const Term& lambda);
 Term softShrink(const Term& x, const Term& lambda);
 
-// The derivatives that PyTorch has as ops of their own.
-Term siluSlope(const Term& x);
+// The derivatives of the two GELUs.
 Term geluSlope(const Term& x);
 Term geluTanhSlope(const Term& x);
 

@@ -21,7 +21,7 @@ Term wholePow(const Term& base, int64_t exponent) {
   return applyBroadcasting(Op::WholePow, {base, constant(exponent, DataType::Int32)}, base.dtype());
 }
 
-// The gradient is shared evenly at a tie, where the larger of the two has no derivative of its own.
+// Both terms follow one choice of the larger, so the gradient is right at a tie too.
 Term softMaximum(const Term& a, const Term& b, double nats_per_unit) {
   const Term a_is_larger = a >= b;
   const Term larger = where(a_is_larger, a, b);
@@ -77,24 +77,27 @@ Term truncDiv(const Term& a, const Term& b) {
   return isFloating(quotient.dtype()) ? trunc(quotient) : quotient;
 }
 
+bool hasShortForm(double exponent) {
+  const double size = std::abs(exponent);
+  return size == 0.5 || (size >= 1 && size <= kMaxWholeExponent && size == std::trunc(size));
+}
+
 Term pow(const Term& base, const Term& exponent) {
   const DataType dtype = commonType({base, exponent});
-  if (exponent.isNumber() && isFloating(dtype)) {
-    const Term x = convert(base, dtype);
-    const auto power = std::get<double>(convertNumber(exponent.number(), DataType::Double));
-    if (std::abs(power) == 0.5) {
-      return power > 0 ? sqrt(x) : rsqrt(x);
-    }
-    if (power != 0 && power == std::trunc(power) && std::abs(power) <= kMaxWholeExponent) {
-      const Term raised = wholePow(x, static_cast<int64_t>(std::abs(power)));
-      if (power > 0) {
-        return power == 1 ? copy(x) : raised;
-      }
-      // The gradient of 1 / x^n overflows long before its value does.
-      return power >= -2 ? reciprocal(raised) : wholePow(reciprocal(x), static_cast<int64_t>(-power));
-    }
+  const double power = exponent.isNumber() ? std::get<double>(convertNumber(exponent.number(), DataType::Double)) : 0;
+  if (!isFloating(dtype) || !hasShortForm(power)) {
+    return applyPromoted(Op::Pow, {base, exponent});
   }
-  return applyPromoted(Op::Pow, {base, exponent});
+  const Term x = convert(base, dtype);
+  if (std::abs(power) == 0.5) {
+    return power > 0 ? sqrt(x) : rsqrt(x);
+  }
+  const auto count = static_cast<int64_t>(std::abs(power));
+  if (power > 0) {
+    return count == 1 ? copy(x) : wholePow(x, count);
+  }
+  // The gradient of 1 / x^n overflows long before its value does.
+  return count <= 2 ? reciprocal(wholePow(x, count)) : wholePow(reciprocal(x), count);
 }
 
 Term frac(const Term& x) {

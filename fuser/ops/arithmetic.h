@@ -98,6 +98,7 @@ Term where(const Term& condition, const Term& a, const Term& b);
 Term truncDiv(const Term& a, const Term& b);
 // A number as the exponent takes the short forms: products, reciprocals and roots.
 Term pow(const Term& base, const Term& exponent);
+bool hasShortForm(double exponent);
 inline Term square(const Term& x) { return mul(x, x); }
 Term frac(const Term& x);
 // The upper bound wins where the two cross.

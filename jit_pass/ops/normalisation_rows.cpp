@@ -1,0 +1,174 @@
+#include <limits>
+
+#include "fuser/ops/normalisations.h"
+#include "jit_pass/ops/formula.h"
+#include "jit_pass/ops/norm_arguments.h"
+
+namespace tsfuser {
+namespace {
+
+using Softmax = Term (*)(const Term&, const Axes&);
+
+void giveSoftmax(Call& call, Softmax function, c10::ScalarType dtype) {
+  const Operand x = call.tensor(0);
+  call.giveContiguous(function(x.as(admit(dtype, Types::Floating)), softmaxAxes(call, 1, x)), dtype);
+}
+
+void addSoftmax(OpRows& rows, const char* schema, const char* kernel_schema, Softmax function) {
+  addRows(rows, {schema}, [=](Call& call) { giveSoftmax(call, function, call.dtypeOr(2, call.tensor(0).dtype())); });
+  addRows(rows, {kernel_schema}, [=](Call& call) {
+    const Operand x = call.tensor(0);
+    const bool widens = call.flag(2);
+    TSFUSER_CHECK(!widens || (isCuda(call, x) && x.dtype() == c10::kHalf), "only float16 on CUDA is widened");
+    giveSoftmax(call, function, widens ? c10::kFloat : x.dtype());
+  });
+}
+
+void giveLayerNorm(Call& call, bool gives_statistics) {
+  const Operand x = call.tensor(0);
+  const std::optional<Operand> weight = call.optionalTensor(2);
+  const std::optional<Operand> bias = call.optionalTensor(3);
+  const int rank = normalisedRank(x, call.indices(1), {weight, bias});
+  const c10::ScalarType parameters = parameterType(x, {weight, bias}, !isCuda(call, x));
+  const Normalised norm = layerNorm(x.value(), rank, valueOf(weight), valueOf(bias), call.operand(4).as(x.dtype()));
+  call.giveContiguous(norm.output, x.dtype());
+  if (gives_statistics) {
+    const c10::ScalarType dtype = statisticsType(call, x, parameters);
+    call.giveContiguous(detach(norm.mean), dtype);
+    call.giveContiguous(detach(norm.inverse_deviation), dtype);
+  }
+}
+
+void buildRmsNorm(Call& call) {
+  const Operand x = call.tensor(0);
+  const std::optional<Operand> weight = call.optionalTensor(2);
+  const c10::ScalarType dtype = admit(x.dtype(), Types::Floating);
+  const int rank = normalisedRank(x, call.indices(1), {weight});
+  const double spacing =
+      dtype == c10::kDouble ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
+  const Term epsilon = call.isNone(3) ? Term(spacing) : Term(call.operand(3).as(dtype));
+  const Term result = rmsNorm(x.value(), rank, valueOf(weight), epsilon);
+  if (suggestedFormat(x) == c10::MemoryFormat::Contiguous) {
+    call.giveContiguous(result, dtype);
+  } else {
+    call.giveLike(result, dtype, x);
+  }
+}
+
+// Arguments 0 to 7 of batch_norm and instance_norm.
+struct ChannelNorm {
+  explicit ChannelNorm(const Call& call)
+      : x(call.tensor(0)),
+        weight(call.optionalTensor(1)),
+        bias(call.optionalTensor(2)),
+        running_mean(call.optionalTensor(3)),
+        running_variance(call.optionalTensor(4)),
+        uses_batch(call.flag(5)),
+        momentum(call.operand(6).as(x.dtype())),
+        epsilon(call.operand(7).as(x.dtype())),
+        parameters(parameterType(x, {weight, bias, running_mean, running_variance}, true)) {
+    checkChannels(x, {weight, bias, running_mean, running_variance});
+    TSFUSER_CHECK(running_mean.has_value() == running_variance.has_value() && (uses_batch || running_mean),
+                  "a running statistic is missing");
+  }
+
+  Normalised withRunningStatistics() const {
+    return batchNormInference(x.value(), valueOf(weight), valueOf(bias), detach(running_mean->value()),
+                              detach(running_variance->value()), epsilon);
+  }
+
+  void update(const Normalised& batch, bool bumps_version) const {
+    if (running_mean) {
+      const RunningStatistics next =
+          updateRunning({running_mean->value(), running_variance->value()}, x.value(), batch, momentum);
+      running_mean->write(next.mean, bumps_version);
+      running_variance->write(next.variance, bumps_version);
+    }
+  }
+
+  Operand x;
+  std::optional<Operand> weight;
+  std::optional<Operand> bias;
+  std::optional<Operand> running_mean;
+  std::optional<Operand> running_variance;
+  bool uses_batch;
+  Term momentum;
+  Term epsilon;
+  c10::ScalarType parameters;
+};
+
+// Eager's own CUDA kernel keeps the input's strides. Its CPU kernel and cuDNN choose between two formats.
+c10::MemoryFormat batchNormFormat(const Call& call, const ChannelNorm& norm) {
+  const bool suits_cudnn = norm.weight && norm.bias && !is16Bit(norm.parameters) && norm.x.dtype() != c10::kBFloat16 &&
+                           norm.x.rank() >= 3 && call.size() > 8 && call.flag(8);
+  return isCuda(call, norm.x) && !suits_cudnn ? c10::MemoryFormat::Preserve : suggestedFormat(norm.x);
+}
+
+TensorView* noElements() {
+  return expand(constant(false, DataType::Bool), {0});
+}
+
+void giveBatchNorm(Call& call, bool gives_statistics) {
+  const ChannelNorm norm(call);
+  const Operand& x = norm.x;
+  const Term value = x.value();
+  const Normalised result = norm.uses_batch ? batchNorm(value, valueOf(norm.weight), valueOf(norm.bias), norm.epsilon)
+                                            : norm.withRunningStatistics();
+  if (norm.uses_batch) {
+    norm.update(result, false);
+  }
+  call.giveLike(result.output, x.dtype(), x, batchNormFormat(call, norm));
+  if (gives_statistics) {
+    for (const Term& statistic : {result.mean, result.inverse_deviation}) {
+      const bool is_saved = norm.uses_batch || isCuda(call, x);
+      call.giveContiguous(is_saved ? squeeze(detach(statistic), axesBesideChannels(value)) : noElements(),
+                          statisticsType(call, x, norm.parameters));
+    }
+  }
+}
+
+// TorchScript's derivative of batch_norm starts with this. Its results say that eager's own kernel ran.
+void buildBatchNormWithIndex(Call& call) {
+  giveBatchNorm(call, true);
+  call.giveContiguous(noElements(), c10::kByte);
+  call.giveLiteral(0);
+}
+
+void buildInstanceNorm(Call& call) {
+  const ChannelNorm norm(call);
+  TSFUSER_SUPPORT(norm.x.rank() > 2, "an instance has no axes");
+  const Normalised result = norm.uses_batch
+                                ? instanceNorm(norm.x.value(), valueOf(norm.weight), valueOf(norm.bias), norm.epsilon)
+                                : norm.withRunningStatistics();
+  if (norm.uses_batch) {
+    norm.update(result, true);
+  }
+  call.giveContiguous(result.output, norm.x.dtype());
+}
+
+void buildGroupNorm(Call& call) {
+  const Operand x = call.tensor(0);
+  const std::optional<Operand> weight = call.optionalTensor(2);
+  const std::optional<Operand> bias = call.optionalTensor(3);
+  checkChannels(x, {weight, bias});
+  parameterType(x, {weight, bias}, !isCuda(call, x));
+  const Term result =
+      groupNorm(x.value(), call.integer(1), valueOf(weight), valueOf(bias), call.operand(4).as(x.dtype()));
+  call.giveLike(result, x.dtype(), x, isCuda(call, x) ? c10::MemoryFormat::Contiguous : suggestedFormat(x));
+}
+
+}  // namespace
+
+void addNormalisationRows(OpRows& rows) {
+  addSoftmax(rows, "aten::softmax.int", "aten::_softmax", softmax);
+  addSoftmax(rows, "aten::log_softmax.int", "aten::_log_softmax", logSoftmax);
+  addRows(rows, {"aten::layer_norm"}, [](Call& call) { giveLayerNorm(call, false); });
+  addRows(rows, {"aten::native_layer_norm"}, [](Call& call) { giveLayerNorm(call, true); });
+  addRows(rows, {"aten::rms_norm"}, buildRmsNorm);
+  addRows(rows, {"aten::group_norm"}, buildGroupNorm);
+  addRows(rows, {"aten::batch_norm"}, [](Call& call) { giveBatchNorm(call, false); });
+  addRows(rows, {"aten::_batch_norm_impl_index"}, buildBatchNormWithIndex);
+  addRows(rows, {"aten::instance_norm"}, buildInstanceNorm);
+}
+
+}  // namespace tsfuser
