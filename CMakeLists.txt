@@ -42,8 +42,11 @@ target_precompile_headers(tsfuser_kernel_cache PRIVATE ${standard_headers} <ATen
 tsfuser_embed(tsfuser_kernel_cache emulatorHeaders kernel_cache/emulator/include/*.h)
 if(TORCH_CUDA_VERSION)
   target_include_directories(tsfuser_kernel_cache SYSTEM PRIVATE ${CUDA_DRIVER_INCLUDE_DIR} ${NVRTC_INCLUDE_DIR})
-  target_compile_definitions(tsfuser_kernel_cache PRIVATE TSFUSER_WITH_CUDA)
+  target_compile_definitions(tsfuser_kernel_cache PRIVATE TSFUSER_WITH_CUDA TSFUSER_CUDA_MAJOR=${TORCH_CUDA_MAJOR})
 endif()
+# AddressSanitizer cannot follow the emulator from stack to stack, and neither can a shadow stack.
+set_source_files_properties(kernel_cache/emulator/fiber.cpp kernel_cache/emulator/grid.cpp PROPERTIES
+  COMPILE_OPTIONS "-O2;-fno-sanitize=address;-fcf-protection=none" SKIP_PRECOMPILE_HEADERS ON)
 
 tsfuser_add_layer(jit_pass)
 target_precompile_headers(tsfuser_jit_pass PRIVATE ${torchscript_headers})

@@ -34,9 +34,9 @@ set(TORCH_LIBRARY_NAMES c10 torch_cpu torch)
 if(TORCH_CUDA_VERSION)
   list(APPEND TORCH_LIBRARY_NAMES c10_cuda torch_cuda)
   # The wheels that torch depends on carry both headers. A toolkit serves when torch came another way.
-  string(REGEX MATCH "^[0-9]+" cuda_major ${TORCH_CUDA_VERSION})
+  string(REGEX MATCH "^[0-9]+" TORCH_CUDA_MAJOR ${TORCH_CUDA_VERSION})
   cmake_path(REPLACE_FILENAME TORCH_ROOT nvidia OUTPUT_VARIABLE wheels)
-  set(where HINTS ${wheels}/cu${cuda_major} ${wheels}/cuda_runtime ${wheels}/cuda_nvrtc ENV CUDA_HOME
+  set(where HINTS ${wheels}/cu${TORCH_CUDA_MAJOR} ${wheels}/cuda_runtime ${wheels}/cuda_nvrtc ENV CUDA_HOME
             PATHS /usr/local/cuda PATH_SUFFIXES include)
   find_path(CUDA_DRIVER_INCLUDE_DIR cuda.h ${where} REQUIRED NO_CACHE)
   find_path(NVRTC_INCLUDE_DIR nvrtc.h ${where} REQUIRED NO_CACHE)

@@ -39,7 +39,7 @@ class CompiledKernel {
 // Philox's key and counter. Under CUDA graph capture they are read from device memory at each replay.
 struct RandomState {
   int64_t seed = 0;
-  int64_t offset = 0;              // when `seed_pointer` is set, this is added to `*offset_pointer`
+  int64_t offset = 0;  // when `seed_pointer` is set, this is added to `*offset_pointer`
   const int64_t* seed_pointer = nullptr;
   const int64_t* offset_pointer = nullptr;
 };

@@ -104,6 +104,7 @@ Options readOptions() {
   }
   result.cache_dir = cacheDirectory();
   result.cache_max_bytes = mebibytesFromEnvironment("TSFUSER_CACHE_MAX_MB").value_or(result.cache_max_bytes);
+  result.nvrtc_library = environment("TSFUSER_NVRTC");
   return result;
 }
 

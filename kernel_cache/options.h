@@ -31,6 +31,7 @@ struct Options {
 
   std::string cache_dir;                       // TSFUSER_CACHE_DIR; empty when there is no home folder either
   int64_t cache_max_bytes = int64_t{1} << 30;  // TSFUSER_CACHE_MAX_MB; 0 turns the disk cache off
+  std::string nvrtc_library;                   // TSFUSER_NVRTC; empty for the one that came with torch
 };
 
 // The options in force. They are read from the environment at the first call. The reference stays valid for ever.

@@ -97,7 +97,7 @@ template <class T>
 void* vectorAt(T* const& shared, int64_t index, int count) {
   const char* const first = reinterpret_cast<const char*>(shared + index);
   const int64_t bytes = count * sizeof(T);
-  if (!tsfuser_block.shared_of(first, -1) || !tsfuser_block.shared_of(first + bytes - 1, -1)) {
+  if (!tsfuser_block.shared_of(first, kAnyRank) || !tsfuser_block.shared_of(first + bytes - 1, kAnyRank)) {
     tsfuser_block.fail(Fault::SharedBounds, first, 0, bytes);
   }
   return aligned(first, bytes);

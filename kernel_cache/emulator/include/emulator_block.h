@@ -17,6 +17,9 @@ struct Argument {
 
 enum class Scope { Warp, Block, Cluster };
 
+// For `shared_of`: gives the address itself if any block of the cluster shares it, and otherwise null.
+constexpr int kAnyRank = -0x7fffffff;
+
 enum class Fault {
   Assertion,       // `address` is the message
   GlobalBounds,    // `count` elements from element `index` of the parameter whose value is `address`
