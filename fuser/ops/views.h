@@ -30,9 +30,15 @@ View sliceView(const Indices& source, int axis, const Index& start, const Index&
 View selectView(const Indices& source, int axis, const Index& position);
 // Axis k of the view is axis order[k] of the source.
 View permuteView(const Indices& source, const std::vector<int>& order);
+// `sizes` hold as many elements as the source. The view may spell them in the source's own terms.
 View reshapeView(const Indices& source, const Indices& sizes);
 View unsqueezeView(const Indices& source, int axis);
 View expandView(const Indices& source, const Indices& sizes);
+// The two axes give way to a last one, along which the second coordinate is the first plus `offset`.
+View diagonalView(const Indices& source, int first, int second, const Index& offset);
+
+// A Bool that is true where `test` of the coordinates is. It broadcasts to `sizes`.
+TensorView* positionMask(const Indices& sizes, const std::function<Index(const Indices&)>& test);
 
 TensorView* applyView(TensorView* source, const View& view);
 // `source` with `values` in place of the elements that `view` shows.
@@ -60,5 +66,8 @@ TensorView* repeat(TensorView* tensor, const Indices& counts);
 TensorView* pad(TensorView* tensor, const Indices& widths, TensorView* fill = nullptr);
 // The pieces have one type, and the same sizes but along `axis`.
 TensorView* cat(const Tensors& pieces, int axis);
+// Zeros above, or below, a diagonal of the last two axes.
+TensorView* tril(TensorView* tensor, const Index& diagonal = 0);
+TensorView* triu(TensorView* tensor, const Index& diagonal = 0);
 
 }  // namespace tsfuser

@@ -11,6 +11,7 @@
 namespace tsfuser {
 
 class Definition;
+class HostItem;
 struct HostValue;
 struct Storage;
 
@@ -25,8 +26,8 @@ class Operand {
   // A fresh tensor that holds `value`, converted to `dtype`'s compute type. `strides` are dense.
   static Operand fresh(TensorView* value, c10::ScalarType dtype, const Indices& strides);
   static Operand argument(Definition& definition, size_t k);
-  // A number or a host tensor. `index` is its value, where that is known as an expression.
-  static Operand onHost(Definition& definition, HostValue value, std::optional<Index> index, bool is_literal);
+  // A number or a host tensor.
+  static Operand onHost(std::shared_ptr<HostItem> item);
 
   bool isNumber() const;
   // A number or a host tensor.
@@ -60,7 +61,8 @@ class Operand {
   // The number that the host makes from a number or a host tensor at each call. Its type may not depend on the value.
   Operand mapped(std::function<c10::Scalar(const c10::Scalar&)> function) const;
   HostValue hostValue() const;
-  const std::optional<Index>& hostIndex() const;
+  // Null for a device tensor.
+  const std::shared_ptr<HostItem>& hostItem() const;
 
   // An alias of a device tensor. `offset` counts from the first element of the storage.
   Operand viewed(View view, Indices strides, const Index& offset) const;

@@ -14,10 +14,14 @@ Indices stridesInOrder(const Indices& sizes, const std::vector<int>& order);
 Indices formatStrides(const Indices& sizes, c10::MemoryFormat format = c10::MemoryFormat::Contiguous);
 // What TensorIterator gives a result of `sizes`: the first operand that tells two axes apart orders them.
 Indices elementwiseStrides(const Indices& sizes, const Operands& operands);
+// The same, from each operand's strides along the result's axes, with 0 where it is broadcast.
+Indices iteratorStrides(const Indices& sizes, const std::vector<Indices>& operand_strides);
 // What empty_like gives.
 Indices likeStrides(const Operand& tensor, c10::MemoryFormat format = c10::MemoryFormat::Preserve);
 
 bool isContiguous(const Operand& tensor, c10::MemoryFormat format = c10::MemoryFormat::Contiguous);
+// Whether its elements fill a stretch of memory, each once, in some order of the axes.
+bool isDense(const Operand& tensor);
 // As Tensor::suggest_memory_format.
 c10::MemoryFormat suggestedFormat(const Operand& tensor);
 // The strides with which `view` would give `tensor` the shape `sizes`, or nullopt where `reshape` must copy.

@@ -11,6 +11,7 @@ class Value {
   Value(Operand tensor);  // NOLINT(google-explicit-constructor): a tensor is a value
   // Anything that the host works out. A literal is the same at every call.
   static Value onHost(Definition& definition, HostValue value, bool is_literal);
+  static Value onHost(std::shared_ptr<HostItem> item);
   static Value literal(Definition& definition, c10::IValue value);
   static Value integer(Definition& definition, const Index& value);
   // A bool that is true where the host condition `value` is 1.
@@ -33,8 +34,8 @@ class Value {
   Operand operand() const;
   // An int or a bool as an expression. One that the host got from a float is pinned.
   Index index() const;
-  // Whether `index` needs no pin.
-  bool hasIndex() const;
+  // Null for a device tensor, and for a list that was made of its elements.
+  const std::shared_ptr<HostItem>& hostItem() const;
   std::vector<Value> elements() const;
   // Throws Unsupported if it uses the device.
   HostValue host() const;
