@@ -17,7 +17,7 @@ enum class OpKind {
 };
 
 // nullopt if the builder cannot take this node. Decided by schema and constant arguments only, never by profiled types.
-// A prim::If is judged by the graph pass, not here.
+// A prim::If is judged by the graph pass, not here, and so is the body of a prim::Loop.
 std::optional<OpKind> fusibleKind(const torch::jit::Node* node);
 
 }  // namespace tsfuser

@@ -19,6 +19,8 @@ class Group {
 
   // Pops the subgraph's inputs and pushes its outputs. Thread-safe.
   void run(torch::jit::Stack& stack);
+  // The same, in the interpreter.
+  void runUnfused(torch::jit::Stack& stack);
 
  private:
   struct State;

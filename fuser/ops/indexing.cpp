@@ -112,7 +112,8 @@ Selection selectElements(TensorView* tensor, int axis, TensorView* index) {
     at.pop_back();
     return Mapped{at};
   };
-  return {sizes, IndexMap(FusionGuard::current().indices(), sizes, map, {source[axis]}), {checked(index, source[axis])}};
+  return {
+      sizes, IndexMap(FusionGuard::current().indices(), sizes, map, {source[axis]}), {checked(index, source[axis])}};
 }
 
 TensorView* readSelection(TensorView* tensor, const Selection& selection) {

@@ -21,7 +21,8 @@ TensorView* scatterAdd(TensorView* base, int axis, TensorView* index, TensorView
 TensorView* take(TensorView* tensor, const Tensors& indices);
 // `base` with `values` added to the elements that `take` would take. They broadcast to the shape of those.
 TensorView* putAdd(TensorView* base, const Tensors& indices, TensorView* values);
-// Where the axes of the indices come in the result of `take`: in place if the indexed axes are neighbours, or else first.
+// Where the axes of the indices come in the result of `take`: in place if the indexed axes are neighbours, or else
+// first.
 int takenAxesPlace(const Tensors& indices);
 
 }  // namespace tsfuser

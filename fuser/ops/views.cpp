@@ -168,7 +168,9 @@ View selectView(const Indices& source, int axis, const Index& position) {
   const Index place = size == 1 ? 0 : (holds(position < 0) ? position + size : position);
   return makeView(
       source, erased(source, axis), [&](const Indices& at) { return Mapped{inserted(at, axis, place)}; },
-      [&](const Indices& at) { return Mapped{erased(at, axis), equal(at[axis], place)}; });
+      [&](const Indices& at) {
+        return Mapped{erased(at, axis), equal(at[axis], place)};
+      });
 }
 
 View permuteView(const Indices& source, const std::vector<int>& order) {

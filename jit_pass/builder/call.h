@@ -17,7 +17,9 @@ namespace tsfuser {
 // Arguments are numbered as in the schema, and those with defaults are there too. The Fusion is FusionGuard's.
 class Call {
  public:
-  Call(Definition& definition, const torch::jit::Node& node, std::vector<Value> arguments, bool in_place);
+  // `device` is the kernels' device, once one is known.
+  Call(Definition& definition, std::optional<c10::Device>& device, const torch::jit::Node& node,
+       std::vector<Value> arguments, bool in_place);
 
   Definition& definition() const { return *definition_; }
   const torch::jit::Node& node() const { return *node_; }
@@ -27,6 +29,7 @@ class Call {
   bool tracksGradients() const;
 
   size_t size() const { return arguments_.size(); }
+  const std::vector<Value>& arguments() const { return arguments_; }
   const Value& argument(size_t k) const { return arguments_.at(k); }
   // None, or an undefined tensor.
   bool isNone(size_t k) const { return argument(k).isNone(); }
@@ -87,6 +90,7 @@ class Call {
 
  private:
   Definition* definition_;
+  std::optional<c10::Device>* device_;
   const torch::jit::Node* node_;
   std::vector<Value> arguments_;
   bool in_place_;

@@ -13,7 +13,7 @@ namespace tsfuser {
 class Definition;
 class HostItem;
 struct HostValue;
-struct Storage;
+class Storage;
 
 // A tensor or a number of the program being built, as eager would have it. Copies name the same tensor.
 //
@@ -74,8 +74,6 @@ class Operand {
   // Whether it is the tensor that its storage was made for, and not an alias of that.
   bool isBase() const;
   bool isDetached() const;
-  // From its coordinates to those of its storage's base.
-  IndexMap mapToBase() const;
 
   // Replaces the elements of a device tensor with `value`, which is converted and expanded to fit. Every alias sees
   // the change. Some ops, such as batch_norm for its running statistics, leave the version counter alone.

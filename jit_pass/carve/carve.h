@@ -4,7 +4,8 @@
 
 namespace torch::jit {
 struct Graph;
-}
+struct Node;
+}  // namespace torch::jit
 
 namespace tsfuser {
 
@@ -13,6 +14,8 @@ struct CarveOptions {
   bool differentiable = false;
   // Whether ops that write to a tensor may join groups.
   bool fuse_writes = true;
+  // A node of the graph that joins no group.
+  const torch::jit::Node* left_out = nullptr;
 };
 
 // Replaces the fusible nodes of `graph`, in every block, with tsfuser::group nodes. The graph computes what it did.

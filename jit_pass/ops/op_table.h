@@ -46,10 +46,12 @@ void addNormalisationRows(OpRows& rows);
 void addRandomRows(OpRows& rows);
 void addBackwardRows(OpRows& rows);
 void addViewRows(OpRows& rows);
-void addMovementRows(OpRows& rows);  // copies, cats, pads and the like
+void addMovementRows(OpRows& rows);  // copies, pads and the like
 void addFactoryRows(OpRows& rows);
 void addIndexingRows(OpRows& rows);
 void addHostRows(OpRows& rows);
+void addListRows(OpRows& rows);
+void addJoiningRows(OpRows& rows);
 
 struct OpEntry {
   std::string name;  // with the overload; for a derived entry, that of the in-place schema
@@ -62,5 +64,6 @@ struct OpEntry {
 const std::vector<OpEntry>& opTable();
 // Null if the op does not fuse.
 const OpEntry* findOp(const std::string& name);
+const OpEntry* findOp(const torch::jit::Node& node);
 
 }  // namespace tsfuser

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "jit_pass/builder/value.h"
+
+namespace torch::jit {
+struct Node;
+}
+
+namespace tsfuser {
+
+// Casts the device tensors among `arguments` as autocast would before it ran `node`, if it is on for `device`.
+void applyAutocast(const torch::jit::Node& node, c10::DeviceType device, std::vector<Value>& arguments);
+
+}  // namespace tsfuser

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "fuser/error.h"
+
+namespace torch::jit {
+struct Graph;
+struct Node;
+}  // namespace torch::jit
+
+namespace tsfuser {
+
+class Definition;
+
+// One node of the graph's own block does not take the arguments at hand, though the others may.
+class UnsupportedNode : public Unsupported {
+ public:
+  UnsupportedNode(const torch::jit::Node& node, const std::string& reason) : Unsupported(reason), node_(&node) {}
+
+  const torch::jit::Node& node() const { return *node_; }
+
+ private:
+  const torch::jit::Node* node_;
+};
+
+// Fills in `definition` with what `graph` does to the definition's arguments. Throws wherever eager would raise.
+void buildGraph(const torch::jit::Graph& graph, Definition& definition);
+
+}  // namespace tsfuser

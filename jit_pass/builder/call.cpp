@@ -1,0 +1,147 @@
+#include "jit_pass/builder/call.h"
+
+#include <ATen/core/jit_type.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <algorithm>
+
+#include "jit_pass/builder/host_ops.h"
+
+namespace tsfuser {
+
+Call::Call(Definition& definition, std::optional<c10::Device>& device, const torch::jit::Node& node,
+           std::vector<Value> arguments, bool in_place)
+    : definition_(&definition), device_(&device), node_(&node), arguments_(std::move(arguments)), in_place_(in_place) {}
+
+bool Call::tracksGradients() const {
+  const c10::ArrayRef<c10::IValue> given = definition_->arguments();
+  return c10::GradMode::is_enabled() && std::any_of(given.begin(), given.end(), [](const c10::IValue& argument) {
+           return argument.isTensor() && argument.toTensor().defined() && argument.toTensor().requires_grad();
+         });
+}
+
+Operand Call::tensor(size_t k) const {
+  Operand tensor = operand(k);
+  TSFUSER_SUPPORT(!tensor.isHost(), "argument {} is a 0-dim CPU tensor", k);
+  return tensor;
+}
+
+std::optional<Operand> Call::optionalTensor(size_t k) const {
+  return isNone(k) ? std::nullopt : std::optional(tensor(k));
+}
+
+Operands Call::tensors(size_t k) const {
+  Operands tensors;
+  for (const Value& element : argument(k).elements()) {
+    TSFUSER_SUPPORT(element.usesDevice(), "argument {} holds a tensor that is not on the device", k);
+    tensors.push_back(element.operand());
+  }
+  return tensors;
+}
+
+std::optional<Operand> Call::optionalOperand(size_t k) const {
+  return isNone(k) ? std::nullopt : std::optional(operand(k));
+}
+
+Operand Call::number(const c10::Scalar& value) const {
+  return Value::literal(*definition_, value).operand();
+}
+
+Indices Call::indices(size_t k) const {
+  if (!argument(k).isList()) {
+    return {index(k)};
+  }
+  Indices values;
+  for (const Value& element : argument(k).elements()) {
+    values.push_back(element.index());
+  }
+  return values;
+}
+
+std::vector<int64_t> Call::integers(size_t k) const {
+  if (isNone(k)) {
+    return {};
+  }
+  const c10::IValue value = pinned(k);
+  return value.isInt() ? std::vector<int64_t>{value.toInt()} : value.toIntVector();
+}
+
+c10::ScalarType Call::dtypeOr(size_t k, c10::ScalarType otherwise) const {
+  if (isNone(k)) {
+    return otherwise;
+  }
+  const int64_t code = integer(k);
+  TSFUSER_CHECK(code >= 0 && code < c10::NumScalarTypes, "{} is not a dtype", code);
+  return static_cast<c10::ScalarType>(code);
+}
+
+c10::MemoryFormat Call::formatOr(size_t k, c10::MemoryFormat otherwise) const {
+  return isNone(k) ? otherwise : pinned(k).toMemoryFormat();
+}
+
+c10::Device Call::deviceOf(const Operand& tensor) const {
+  return tensor.isHost() ? c10::Device(c10::kCPU) : device_->value();
+}
+
+void Call::checkPlacement(size_t k, c10::Device otherwise) const {
+  TSFUSER_SUPPORT(isNone(k) || pinned(k).toLayout() == c10::kStrided, "the layout is not strided");
+  TSFUSER_SUPPORT(isNone(k + 2) || !flag(k + 2), "pinned memory is asked for");
+  useDevice(isNone(k + 1) ? otherwise : pinned(k + 1).toDevice());
+}
+
+void Call::useDevice(c10::Device device) const {
+  if (device.is_cuda() && !device.has_index()) {
+    const auto current = [](std::vector<c10::IValue>& stack) {
+      stack.emplace_back(c10::impl::VirtualGuardImpl(c10::kCUDA).getDevice());
+    };
+    device = definition_->pin(definition_->hostCall(current, {})).toDevice();
+  } else if (device.is_cpu()) {
+    device = c10::kCPU;
+  }
+  definition_->useDevice(device);
+  *device_ = device;
+}
+
+void Call::giveElementwise(TensorView* value, c10::ScalarType dtype, const Operands& operands) {
+  const Indices sizes = broadcastSizes(operands);
+  give(Operand::fresh(expand(value, sizes), dtype, elementwiseStrides(sizes, operands)));
+}
+
+void Call::giveContiguous(TensorView* value, c10::ScalarType dtype, c10::MemoryFormat format) {
+  give(Operand::fresh(value, dtype, formatStrides(value->sizes(), format)));
+}
+
+void Call::giveLike(TensorView* value, c10::ScalarType dtype, const Operand& like, c10::MemoryFormat format) {
+  give(Operand::fresh(expand(value, like.sizes()), dtype, likeStrides(like, format)));
+}
+
+void Call::giveTensors(const Operands& tensors) {
+  give(Value::list(*definition_, {tensors.begin(), tensors.end()}, c10::TensorType::get()));
+}
+
+void Call::giveUndefined() {
+  giveLiteral(at::Tensor());
+}
+
+void Call::giveLiteral(c10::IValue value) {
+  give(Value::literal(*definition_, std::move(value)));
+}
+
+void Call::giveInteger(const Index& value) {
+  give(Value::integer(*definition_, value));
+}
+
+void Call::giveIntegers(const Indices& values) {
+  std::vector<Value> elements;
+  for (const Index& value : values) {
+    elements.push_back(Value::integer(*definition_, value));
+  }
+  give(Value::list(*definition_, std::move(elements), c10::IntType::get()));
+}
+
+void Call::runOnHost() {
+  give(runHostOp(*definition_, *node_, arguments_));
+}
+
+}  // namespace tsfuser

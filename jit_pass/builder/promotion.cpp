@@ -1,0 +1,92 @@
+#include "jit_pass/builder/promotion.h"
+
+#include <ATen/native/TypeProperties.h>
+#include <c10/core/DefaultDtype.h>
+
+#include "fuser/error.h"
+#include "fuser/ops/primitives.h"
+
+namespace tsfuser {
+
+c10::ScalarType resultType(const Operands& operands) {
+  at::native::ResultTypeState state;
+  for (const Operand& operand : operands) {
+    c10::ScalarType dtype = operand.dtype();
+    if (operand.isWrapped() && c10::isFloatingType(dtype)) {
+      dtype = c10::get_default_dtype_as_scalartype();
+    }
+    c10::ScalarType& widest =
+        operand.isWrapped() ? state.wrappedResult : (operand.rank() == 0 ? state.zeroResult : state.dimResult);
+    widest = widest == c10::ScalarType::Undefined ? dtype : c10::promoteTypes(widest, dtype);
+  }
+  return at::native::result_type(state);
+}
+
+c10::ScalarType floatingType(c10::ScalarType dtype) {
+  return c10::isIntegralType(dtype, /*includeBool=*/true) ? c10::get_default_dtype_as_scalartype() : dtype;
+}
+
+Indices broadcastSizes(const Indices& a, const Indices& b) {
+  Indices sizes = a;
+  sizes.insert(sizes.begin(), std::max(a.size(), b.size()) - a.size(), 1);
+  for (size_t k = 0; k < b.size(); ++k) {
+    Index& size = sizes[sizes.size() - b.size() + k];
+    if (b[k] != 1) {
+      TSFUSER_CHECK(size == 1 || holds(equal(size, b[k])), "sizes {} and {} do not broadcast", size.hint(),
+                    b[k].hint());
+      size = size == 1 || b[k].isConstant() ? b[k] : size;
+    }
+  }
+  return sizes;
+}
+
+Indices broadcastSizes(const Operands& operands) {
+  Indices sizes;
+  for (const Operand& operand : operands) {
+    sizes = broadcastSizes(sizes, operand.sizes());
+  }
+  return sizes;
+}
+
+bool sameSizes(const Indices& a, const Indices& b) {
+  if (a.size() != b.size()) {
+    return false;
+  }
+  Indices same;
+  for (size_t k = 0; k < a.size(); ++k) {
+    same.push_back(equal(a[k], b[k]));
+  }
+  // Each equality is a guard of its own, which the simplifier can use.
+  return allOf(same).hint() != 0 ? std::all_of(same.begin(), same.end(), holds) : holds(allOf(same));
+}
+
+TensorView* alignRank(TensorView* value, int rank) {
+  if (value->rank() == 0 || value->rank() >= rank) {
+    return value;
+  }
+  std::vector<bool> new_axes(rank - value->rank(), true);
+  new_axes.resize(rank, false);
+  return broadcast(value, new_axes);
+}
+
+Tensors aligned(const Tensors& values) {
+  Indices sizes;
+  for (const TensorView* value : values) {
+    sizes = broadcastSizes(sizes, value->sizes());
+  }
+  Tensors result;
+  for (TensorView* value : values) {
+    result.push_back(alignRank(value, static_cast<int>(sizes.size())));
+  }
+  return result;
+}
+
+Tensors alignedAs(const Operands& operands, c10::ScalarType dtype) {
+  Tensors values;
+  for (const Operand& operand : operands) {
+    values.push_back(operand.as(dtype));
+  }
+  return aligned(values);
+}
+
+}  // namespace tsfuser

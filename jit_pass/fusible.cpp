@@ -1,0 +1,66 @@
+#include "jit_pass/fusible.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <algorithm>
+
+#include "jit_pass/ops/op_table.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+
+bool isTaken(const c10::Type& type) {
+  using c10::TypeKind;
+  switch (type.kind()) {
+    case TypeKind::ListType:
+    case TypeKind::OptionalType:
+      return isTaken(*type.containedType(0));
+    case TypeKind::TensorType:
+    case TypeKind::IntType:
+    case TypeKind::FloatType:
+    case TypeKind::BoolType:
+    case TypeKind::NumberType:
+    case TypeKind::NoneType:
+    case TypeKind::DeviceObjType:
+    case TypeKind::StringType:
+      return true;
+    default:
+      return false;
+  }
+}
+
+bool areTaken(c10::ArrayRef<const jit::Value*> values) {
+  return std::all_of(values.begin(), values.end(), [](const jit::Value* value) { return isTaken(*value->type()); });
+}
+
+bool isAccepted(const OpRow& row, const jit::Node& node) {
+  if (!row.accepts) {
+    return true;
+  }
+  std::vector<std::optional<c10::IValue>> constants;
+  constants.reserve(node.inputs().size());
+  ConstantArguments arguments;
+  for (const jit::Value* input : node.inputs()) {
+    const std::optional<c10::IValue>& constant = constants.emplace_back(jit::toIValue(input));
+    arguments.push_back(constant ? &*constant : nullptr);
+  }
+  return row.accepts(arguments);
+}
+
+}  // namespace
+
+std::optional<OpKind> fusibleKind(const jit::Node* node) {
+  if (node->kind() == jit::prim::Loop) {
+    return OpKind::Host;
+  }
+  const OpEntry* entry = findOp(*node);
+  if (entry == nullptr || !areTaken(node->inputs()) || !areTaken(node->outputs()) || !isAccepted(*entry->row, *node)) {
+    return std::nullopt;
+  }
+  return entry->kind;
+}
+
+}  // namespace tsfuser

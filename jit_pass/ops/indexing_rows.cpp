@@ -1,0 +1,228 @@
+#include <ATen/Context.h>
+
+#include <algorithm>
+
+#include "fuser/ops/arithmetic.h"
+#include "fuser/ops/indexing.h"
+#include "jit_pass/builder/call.h"
+#include "jit_pass/ops/aliases.h"
+#include "jit_pass/ops/op_table.h"
+
+namespace tsfuser {
+namespace {
+
+// Nullopt for an axis that is taken whole.
+using AxisIndices = std::vector<std::optional<Operand>>;
+
+bool isIndexType(c10::ScalarType dtype) {
+  return dtype == c10::kLong || dtype == c10::kInt;
+}
+
+Operand indexAt(const Call& call, size_t k) {
+  Operand index = call.tensor(k);
+  TSFUSER_CHECK(isIndexType(index.dtype()), "an index cannot have type {}", c10::toString(index.dtype()));
+  return index;
+}
+
+// The index of index_select and index_add, with rank 1.
+TensorView* vectorAt(const Call& call, size_t k) {
+  const Operand index = indexAt(call, k);
+  TSFUSER_CHECK(index.rank() <= 1, "the index must be a vector");
+  return reshape(index.value(), {index.numel()});
+}
+
+int indexedAxis(const Call& call, const Operand& x) {
+  TSFUSER_SUPPORT(x.rank() > 0, "a tensor of rank 0 is indexed");
+  return wrapAxis(call.integer(1), x.rank());
+}
+
+void checkSeparate(const Call& call, const Operand& other) {
+  TSFUSER_SUPPORT(!call.isInPlace() || other.storage() != call.tensor(0).storage(),
+                  "an argument shares memory with the tensor that is written");
+}
+
+void checkAccumulation(const Call& call, const Operand& x, const Operand& values) {
+  TSFUSER_CHECK(values.dtype() == x.dtype(), "values of type {} cannot be added into {}", c10::toString(values.dtype()),
+                c10::toString(x.dtype()));
+  TSFUSER_SUPPORT(!c10::isFloatingType(x.dtype()) || !at::globalContext().deterministicAlgorithms(),
+                  "float atomics are not deterministic");
+  checkSeparate(call, values);
+}
+
+void indexSelectOp(Call& call) {
+  const Operand x = call.tensor(0);
+  call.giveContiguous(indexSelect(x.value(), indexedAxis(call, x), vectorAt(call, 2)), x.dtype());
+}
+
+void gatherOp(Call& call) {
+  const Operand x = call.tensor(0);
+  TSFUSER_SUPPORT(!call.tracksGradients() || !call.flag(3), "the gradient is sparse");
+  call.giveContiguous(gather(x.value(), indexedAxis(call, x), indexAt(call, 2).value()), x.dtype());
+}
+
+void embeddingOp(Call& call) {
+  const Operand weight = call.tensor(0);
+  const Operand index = indexAt(call, 1);
+  TSFUSER_CHECK(weight.rank() == 2, "the weight of an embedding must be a matrix");
+  TensorView* rows = indexSelect(weight.value(), 0, index.value());
+  if (call.tracksGradients()) {
+    TSFUSER_SUPPORT(!call.flag(3) && !call.flag(4), "the gradient is sparse or scaled");
+    if (const int64_t padding = call.integer(2); padding >= 0) {
+      rows = where(eq(unsqueeze(index.value(), -1), padding), detach(rows), rows);
+    }
+  }
+  call.giveContiguous(rows, weight.dtype());
+}
+
+void indexAddOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const Operand source = call.tensor(3);
+  const int axis = indexedAxis(call, x);
+  TensorView* index = vectorAt(call, 2);
+  checkAccumulation(call, x, source);
+  checkSeparate(call, call.tensor(2));
+  Indices sizes = x.sizes();
+  sizes[axis] = index->sizes()[0];
+  TSFUSER_SUPPORT(sameSizes(source.sizes(), sizes), "the source does not have the shape of the indexed rows");
+  const Operand alpha = call.operand(4);
+  TensorView* values = source.value();
+  if (!alpha.literal() || alpha.literal()->toDouble() != 1) {
+    values = mul(values, alpha.checkedAs(x.dtype()));
+  }
+  call.giveContiguous(indexAdd(x.value(), axis, index, values), x.dtype());
+}
+
+void scatterAddOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const Operand index = indexAt(call, 2);
+  Operand source = call.tensor(3);
+  const int axis = indexedAxis(call, x);
+  checkAccumulation(call, x, source);
+  checkSeparate(call, index);
+  TSFUSER_SUPPORT(source.rank() == index.rank() && !index.isEmpty(), "the index is empty, or has another rank");
+  for (int k = 0; k < index.rank(); ++k) {
+    if (!holds(equal(index.sizes()[k], source.sizes()[k]))) {
+      TSFUSER_CHECK(holds(index.sizes()[k] < source.sizes()[k]), "axis {} of the index is longer than the source's", k);
+      source = narrowed(source, k, 0, index.sizes()[k]);
+    }
+  }
+  call.giveContiguous(scatterAdd(x.value(), axis, index.value(), source.value()), x.dtype());
+}
+
+AxisIndices axisIndicesAt(const Call& call, size_t k) {
+  AxisIndices indices;
+  for (const Value& element : call.argument(k).elements()) {
+    indices.push_back(element.isNone() ? std::nullopt : std::optional(element.operand()));
+  }
+  TSFUSER_CHECK(indices.size() <= call.tensor(0).sizes().size(), "there are more indices than axes");
+  TSFUSER_SUPPORT(std::any_of(indices.begin(), indices.end(), [](const auto& index) { return index.has_value(); }),
+                  "there is no index");
+  return indices;
+}
+
+Tensors integerIndices(const AxisIndices& indices) {
+  Tensors values;
+  for (const std::optional<Operand>& index : indices) {
+    TSFUSER_SUPPORT(!index || isIndexType(index->dtype()), "the shape of the result depends on a mask");
+    values.push_back(index ? index->value() : nullptr);
+  }
+  return values;
+}
+
+// Eager iterates over the result with the tensor, whose indexed axes stand still, and with each index.
+Indices takenStrides(const Call& call, AxisIndices indices, const Indices& sizes, int place) {
+  const Operand x = call.tensor(0);
+  indices.resize(x.rank());
+  Indices whole;
+  Operands given;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (indices[axis]) {
+      given.push_back(*indices[axis]);
+    } else {
+      whole.push_back(x.strides()[axis]);
+    }
+  }
+  const Indices shape = broadcastSizes(given);
+  whole.insert(whole.begin() + place, shape.size(), 0);
+  std::vector<Indices> operands = {whole};
+  for (const Operand& index : given) {
+    Indices& strides = operands.emplace_back(sizes.size(), 0);
+    if (!index.isHost()) {
+      std::copy_n(expanded(index, shape).strides().begin(), shape.size(), strides.begin() + place);
+    }
+  }
+  // CUDA first makes indices contiguous if their strides differ.
+  if (call.deviceOf(x).is_cuda() && !std::equal(operands.begin() + 2, operands.end(), operands.begin() + 1)) {
+    operands.resize(2);
+    std::copy_n(formatStrides(shape).begin(), shape.size(), operands[1].begin() + place);
+  }
+  return iteratorStrides(sizes, operands);
+}
+
+void indexOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const AxisIndices indices = axisIndicesAt(call, 1);
+  const Tensors lookups = integerIndices(indices);
+  TensorView* value = take(x.value(), lookups);
+  call.give(Operand::fresh(value, x.dtype(), takenStrides(call, indices, value->sizes(), takenAxesPlace(lookups))));
+}
+
+// x[mask] = values, where `mask` starts at `axis` and the values are the same for every element that it picks.
+TensorView* putMasked(const Operand& x, int axis, const Operand& mask, const Operand& values, bool accumulates) {
+  const int end = axis + mask.rank();
+  TSFUSER_SUPPORT(mask.rank() > 0, "the mask has rank 0");
+  TSFUSER_CHECK(end <= x.rank() && sameSizes(mask.sizes(), {x.sizes().begin() + axis, x.sizes().begin() + end}),
+                "the mask does not have the shape of the axes that it indexes");
+  Indices rest(x.sizes().begin() + end, x.sizes().end());
+  rest.insert(rest.begin(), 1);
+  TSFUSER_SUPPORT(values.sizes().size() <= rest.size() && values.dtype() == x.dtype() &&
+                      (values.sizes().size() < rest.size() || values.sizes()[0] == 1),
+                  "the values differ between the elements that the mask picks, or have another type");
+  TSFUSER_CHECK(sameSizes(broadcastSizes(rest, values.sizes()), rest), "the values do not fit");
+  Indices spread = mask.sizes();
+  spread.resize(x.rank() - axis, 1);
+  const Term old = x.value();
+  return where(reshape(mask.value(), spread), accumulates ? add(old, values.value()) : Term(values.value()), old);
+}
+
+void indexPutOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const AxisIndices indices = axisIndicesAt(call, 1);
+  const Operand values = call.operand(2);
+  const bool accumulates = call.flag(3);
+  std::vector<int> given;
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    if (indices[axis]) {
+      checkSeparate(call, *indices[axis]);
+      given.push_back(static_cast<int>(axis));
+    }
+  }
+  if (const Operand& mask = *indices[given[0]]; given.size() == 1 && mask.dtype() == c10::kBool) {
+    checkSeparate(call, values);
+    TSFUSER_CHECK(static_cast<int>(indices.size()) + mask.rank() - 1 <= x.rank(), "there are more indices than axes");
+    call.giveLike(putMasked(x, given[0], mask, values, accumulates), x.dtype(), x);
+    return;
+  }
+  TSFUSER_SUPPORT(accumulates, "only assignment through a mask, and accumulation, are fused");
+  checkAccumulation(call, x, values);
+  call.giveLike(putAdd(x.value(), integerIndices(indices), values.value()), x.dtype(), x);
+}
+
+}  // namespace
+
+void addIndexingRows(OpRows& rows) {
+  const OpRows own = {
+      {"aten::index_select", OpKind::Compute, indexSelectOp},
+      {"aten::gather", OpKind::Compute, gatherOp},
+      {"aten::embedding", OpKind::Compute, embeddingOp},
+      {"aten::index.Tensor", OpKind::Compute, indexOp},
+      {"aten::index.Tensor_hacked_twin", OpKind::Compute, indexOp},
+      {"aten::index_add", OpKind::Compute, indexAddOp},
+      {"aten::scatter_add", OpKind::Compute, scatterAddOp},
+      {"aten::index_put", OpKind::Compute, indexPutOp},
+      {"aten::index_put.hacked_twin", OpKind::Compute, indexPutOp},
+  };
+  rows.insert(rows.end(), own.begin(), own.end());
+}
+
+}  // namespace tsfuser

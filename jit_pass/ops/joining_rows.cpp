@@ -1,0 +1,110 @@
+#include <algorithm>
+
+#include "fuser/ops/arithmetic.h"
+#include "jit_pass/builder/call.h"
+#include "jit_pass/ops/aliases.h"
+#include "jit_pass/ops/op_table.h"
+
+namespace tsfuser {
+namespace {
+
+Operand joined(const Operands& pieces, int64_t dim) {
+  TSFUSER_CHECK(!pieces.empty(), "there is nothing to join");
+  const c10::ScalarType dtype = resultType(pieces);
+  // A 1-D tensor of no elements may stand beside tensors of any shape.
+  const auto is_placeholder = [](const Operand& piece) { return piece.sizes() == Indices{0}; };
+  const bool has_shape = !std::all_of(pieces.begin(), pieces.end(), is_placeholder);
+  c10::MemoryFormat format = suggestedFormat(pieces[0]);
+  Tensors values;
+  for (const Operand& piece : pieces) {
+    if (format != c10::MemoryFormat::Contiguous && suggestedFormat(piece) != format) {
+      format = c10::MemoryFormat::Contiguous;
+    }
+    if (!has_shape || !is_placeholder(piece)) {
+      values.push_back(piece.as(dtype));
+    }
+  }
+  TensorView* value = cat(values, wrapAxis(dim, values[0]->rank()));
+  return Operand::fresh(value, dtype, formatStrides(value->sizes(), format));
+}
+
+void catOp(Call& call) {
+  call.give(joined(call.tensors(0), call.integer(1)));
+}
+
+void stackOp(Call& call) {
+  const Operands pieces = call.tensors(0);
+  TSFUSER_CHECK(!pieces.empty(), "there is nothing to stack");
+  const int rank = pieces[0].rank();
+  const int axis = wrapAxis(call.integer(1), rank + 1);
+  Operands raised;
+  for (const Operand& piece : pieces) {
+    TSFUSER_CHECK(sameSizes(piece.sizes(), pieces[0].sizes()), "the tensors of a stack need one shape");
+    raised.push_back(unsqueezed(piece, axis));
+  }
+  Operand result = joined(raised, axis);
+  if (axis < rank) {
+    // Eager joins the pieces along the axis that they have, and splits that.
+    const Indices strides = viewedAs(joined(pieces, axis), result.sizes()).strides();
+    result = Operand::fresh(result.value(), result.dtype(), strides);
+  }
+  call.give(result);
+}
+
+// With leading axes up to `rank`.
+Operands atLeast(Operands pieces, int rank) {
+  for (Operand& piece : pieces) {
+    while (piece.rank() < rank) {
+      piece = unsqueezed(piece, 0);
+    }
+  }
+  return pieces;
+}
+
+void hstackOp(Call& call) {
+  const Operands pieces = atLeast(call.tensors(0), 1);
+  call.give(joined(pieces, !pieces.empty() && pieces[0].rank() == 1 ? 0 : 1));
+}
+
+void crossOp(Call& call) {
+  const Operand a = call.tensor(0);
+  const Operand b = call.tensor(1);
+  TSFUSER_CHECK(a.rank() == b.rank() && a.dtype() == b.dtype() && a.dtype() != c10::kBool,
+                "a cross product needs two tensors of one rank and one numeric type");
+  int axis = 0;
+  if (call.isNone(2)) {
+    while (axis + 1 < a.rank() && !holds(equal(a.sizes()[axis], 3))) {
+      ++axis;
+    }
+  }
+  axis = wrapAxis(call.isNone(2) ? axis : call.integer(2), a.rank());
+  TSFUSER_CHECK(holds(equal(a.sizes()[axis], 3)) && holds(equal(b.sizes()[axis], 3)), "axis {} must have size 3", axis);
+  broadcastSizes(a.sizes(), b.sizes());
+
+  Terms u;
+  Terms v;
+  for (int k = 0; k < 3; ++k) {
+    u.emplace_back(narrowed(a, axis, k, 1).value());
+    v.emplace_back(narrowed(b, axis, k, 1).value());
+  }
+  call.giveContiguous(cat({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, axis),
+                      a.dtype());
+}
+
+}  // namespace
+
+void addJoiningRows(OpRows& rows) {
+  const OpRows own = {
+      {"aten::cat", OpKind::Compute, catOp},
+      {"aten::concat", OpKind::Compute, catOp},
+      {"aten::concatenate", OpKind::Compute, catOp},
+      {"aten::stack", OpKind::Compute, stackOp},
+      {"aten::hstack", OpKind::Compute, hstackOp},
+      {"aten::vstack", OpKind::Compute, [](Call& call) { call.give(joined(atLeast(call.tensors(0), 2), 0)); }},
+      {"aten::cross", OpKind::Compute, crossOp},
+      {"aten::linalg_cross", OpKind::Compute, crossOp},
+  };
+  rows.insert(rows.end(), own.begin(), own.end());
+}
+
+}  // namespace tsfuser

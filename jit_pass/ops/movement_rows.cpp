@@ -1,0 +1,136 @@
+#include <algorithm>
+
+#include "jit_pass/builder/in_place.h"
+#include "jit_pass/ops/aliases.h"
+#include "jit_pass/ops/op_table.h"
+
+namespace tsfuser {
+namespace {
+
+void cloneOp(Call& call) {
+  const Operand x = call.tensor(0);
+  call.giveLike(x.value(), x.dtype(), x, call.formatOr(1, c10::MemoryFormat::Preserve));
+}
+
+void copyOp(Call& call) {
+  const Operand target = call.tensor(0);
+  const Operand source = call.operand(1);
+  const bool converts = source.isHost() || source.dtype() != target.dtype();
+  writeFirstArgument(call, converts ? source.roundedAs(target.dtype()) : source.value());
+  call.give(target);
+}
+
+void fillOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const Operand value = call.size() > 1 ? call.operand(1) : call.number(0);
+  TSFUSER_CHECK(value.rank() == 0, "a tensor is filled with a value of rank 0, not {}", value.rank());
+  call.giveLike(value.checkedAs(x.dtype()), x.dtype(), x);
+}
+
+void flipAxes(Call& call, const std::vector<int64_t>& dims) {
+  const Operand x = call.tensor(0);
+  std::vector<int> axes;
+  for (const int64_t dim : dims) {
+    axes.push_back(wrapAxis(dim, x.rank()));
+  }
+  call.giveLike(flip(x.value(), axes), x.dtype(), x);
+}
+
+void rollOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const Indices shifts = call.indices(1);
+  const std::vector<int64_t> dims = call.integers(2);
+  TSFUSER_CHECK(shifts.size() == std::max<size_t>(dims.size(), 1), "{} shifts for {} axes", shifts.size(), dims.size());
+  if (dims.empty()) {
+    call.giveContiguous(reshape(roll(reshape(x.value(), {x.numel()}), 0, shifts[0]), x.sizes()), x.dtype());
+    return;
+  }
+  TensorView* value = x.value();
+  for (size_t k = 0; k < dims.size(); ++k) {
+    value = roll(value, wrapAxis(dims[k], x.rank()), shifts[k]);
+  }
+  call.giveContiguous(value, x.dtype(), call.deviceOf(x).is_cpu() ? suggestedFormat(x) : c10::MemoryFormat::Contiguous);
+}
+
+void repeatOp(Call& call) {
+  const Operand x = call.tensor(0);
+  call.giveContiguous(repeat(x.value(), call.indices(1)), x.dtype());
+}
+
+void tileOp(Call& call) {
+  const Operand x = call.tensor(0);
+  Indices counts = call.indices(1);
+  counts.insert(counts.begin(), std::max(x.sizes().size(), counts.size()) - counts.size(), 1);
+  call.giveContiguous(repeat(x.value(), counts), x.dtype());
+}
+
+void repeatInterleaveOp(Call& call) {
+  const Operand x = call.isNone(2) ? reshaped(call.tensor(0), {call.tensor(0).numel()}) : call.tensor(0);
+  const int axis = call.isNone(2) ? 0 : wrapAxis(call.integer(2), x.rank());
+  const Index count = settleSize(call.index(1));
+  Indices spread = x.sizes();
+  spread.insert(spread.begin() + axis + 1, count);
+  Indices sizes = x.sizes();
+  sizes[axis] = sizes[axis] * count;
+  TSFUSER_CHECK(call.isNone(3) || holds(equal(call.index(3), sizes[axis])), "the output size is wrong");
+  call.giveContiguous(reshape(expand(unsqueeze(x.value(), axis + 1), spread), sizes), x.dtype());
+}
+
+void padWith(Call& call, const Operand& fill) {
+  Operand x = call.tensor(0);
+  const Indices widths = call.indices(1);
+  const std::optional<c10::Scalar> literal = fill.literal();
+  const bool is_zero = literal && literal->toDouble() == 0 && !std::signbit(literal->toDouble());
+  TensorView* value = pad(x.value(), widths, is_zero ? nullptr : fill.checkedAs(x.dtype()));
+  if (std::any_of(widths.begin(), widths.end(), [](const Index& width) { return holds(width > 0); })) {
+    TSFUSER_SUPPORT(product(value->sizes()) != 0, "the padded tensor is empty");
+    call.giveContiguous(value, x.dtype(), suggestedFormat(x));
+    return;
+  }
+  // Eager clones what is left.
+  for (int k = 0; 2 * k < static_cast<int>(widths.size()); ++k) {
+    x = narrowed(x, -1 - k, -widths[2 * k], value->sizes()[x.rank() - 1 - k]);
+  }
+  call.giveLike(x.value(), x.dtype(), x);
+}
+
+void padOp(Call& call) {
+  TSFUSER_SUPPORT(call.text(2) == "constant", "the padding is not constant");
+  padWith(call, call.isNone(3) ? call.number(0) : call.operand(3));
+}
+
+template <TensorView* (*Keep)(TensorView*, const Index&)>
+void triangleOp(Call& call) {
+  const Operand x = call.tensor(0);
+  call.giveContiguous(Keep(x.value(), call.index(1)), x.dtype());
+}
+
+}  // namespace
+
+void addMovementRows(OpRows& rows) {
+  const auto is_constant_mode = [](const ConstantArguments& given) {
+    return given[2] == nullptr || given[2]->toStringRef() == "constant";
+  };
+  const OpRows own = {
+      {"aten::clone", OpKind::Compute, cloneOp},
+      {"aten::copy_", OpKind::InPlace, copyOp},
+      {"aten::copy_.Tensor", OpKind::InPlace, copyOp},
+      {"aten::fill.Scalar", OpKind::Compute, fillOp},
+      {"aten::fill.Tensor", OpKind::Compute, fillOp},
+      {"aten::zero", OpKind::Compute, fillOp},
+      {"aten::flip", OpKind::Compute, [](Call& call) { flipAxes(call, call.integers(1)); }},
+      {"aten::flipud", OpKind::Compute, [](Call& call) { flipAxes(call, {0}); }},
+      {"aten::fliplr", OpKind::Compute, [](Call& call) { flipAxes(call, {1}); }},
+      {"aten::roll", OpKind::Compute, rollOp},
+      {"aten::repeat", OpKind::Compute, repeatOp},
+      {"aten::tile", OpKind::Compute, tileOp},
+      {"aten::repeat_interleave.self_int", OpKind::Compute, repeatInterleaveOp},
+      {"aten::constant_pad_nd", OpKind::Compute, [](Call& call) { padWith(call, call.operand(2)); }},
+      {"aten::pad", OpKind::Compute, padOp, is_constant_mode},
+      {"aten::tril", OpKind::Compute, triangleOp<tril>},
+      {"aten::triu", OpKind::Compute, triangleOp<triu>},
+  };
+  rows.insert(rows.end(), own.begin(), own.end());
+}
+
+}  // namespace tsfuser

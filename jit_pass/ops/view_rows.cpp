@@ -1,0 +1,294 @@
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <algorithm>
+
+#include "jit_pass/builder/call.h"
+#include "jit_pass/ops/aliases.h"
+#include "jit_pass/ops/op_table.h"
+
+namespace tsfuser {
+namespace {
+
+// More pieces than this are better left to a loop in the interpreter.
+constexpr int64_t kMostPieces = 4096;
+
+std::vector<int> axesAt(const Call& call, size_t k, int rank) {
+  std::vector<int> axes;
+  for (const int64_t given : call.integers(k)) {
+    const int axis = wrapAxis(given, std::max(rank, 1));
+    TSFUSER_CHECK(std::find(axes.begin(), axes.end(), axis) == axes.end(), "axis {} is named twice", axis);
+    axes.push_back(axis);
+  }
+  return axes;
+}
+
+Operand transposed(const Operand& tensor, int first, int second) {
+  std::vector<int> order = axesInOrder(tensor.rank());
+  if (first != second) {
+    std::swap(order[first], order[second]);
+  }
+  return permuted(tensor, order);
+}
+
+Operand contiguous(const Operand& tensor, c10::MemoryFormat format) {
+  if (isContiguous(tensor, format)) {
+    return tensor;
+  }
+  return Operand::fresh(tensor.value(), tensor.dtype(), formatStrides(tensor.sizes(), format));
+}
+
+Operand sliceOp(const Call& call) {
+  const Operand x = call.tensor(0);
+  const int axis = wrapAxis(call.integer(1), x.rank());
+  const Index& size = x.sizes()[axis];
+  const Index step = call.index(4);
+  const auto [start, length] =
+      sliceBounds(size, call.isNone(2) ? 0 : call.index(2), call.isNone(3) ? size : call.index(3), step);
+  return narrowed(x, axis, start, length, step);
+}
+
+Operand narrowOp(const Call& call) {
+  const Operand x = call.tensor(0);
+  const int axis = wrapAxis(call.integer(1), x.rank());
+  const Index& size = x.sizes()[axis];
+  const Index start = holds(call.index(2) < 0) ? call.index(2) + size : call.index(2);
+  const Index length = call.index(3);
+  TSFUSER_CHECK(holds(start >= 0) && holds(length >= 0) && holds(start <= size - length),
+                "the range does not lie inside the axis");
+  return narrowed(x, axis, start, length);
+}
+
+Operand moveAxesOp(const Call& call) {
+  const Operand x = call.tensor(0);
+  const std::vector<int> from = axesAt(call, 1, x.rank());
+  const std::vector<int> to = axesAt(call, 2, x.rank());
+  TSFUSER_CHECK(from.size() == to.size(), "{} axes cannot move to {} places", from.size(), to.size());
+  std::vector<int> order;
+  int next = 0;
+  for (int place = 0; place < x.rank(); ++place) {
+    const auto moved = std::find(to.begin(), to.end(), place);
+    while (moved == to.end() && std::find(from.begin(), from.end(), next) != from.end()) {
+      ++next;
+    }
+    order.push_back(moved != to.end() ? from[moved - to.begin()] : next++);
+  }
+  return permuted(x, order);
+}
+
+Operand flattenOp(const Call& call) {
+  Operand x = call.tensor(0);
+  const int first = call.axis(1, x.rank());
+  const int last = call.axis(2, x.rank());
+  TSFUSER_CHECK(first <= last, "axis {} comes after axis {}", first, last);
+  if (x.rank() == 0) {
+    return reshaped(x, {1});
+  }
+  if (first == last) {
+    return x;
+  }
+  Indices sizes = x.sizes();
+  sizes[first] = product({sizes.begin() + first, sizes.begin() + last + 1});
+  sizes.erase(sizes.begin() + first + 1, sizes.begin() + last + 1);
+  return reshaped(x, sizes);
+}
+
+Operand unflattenOp(const Call& call) {
+  const Operand x = call.tensor(0);
+  const int axis = wrapAxis(call.integer(1), x.rank());
+  const Indices parts = inferSizes(call.indices(2), x.sizes()[axis]);
+  TSFUSER_CHECK(!parts.empty(), "an axis cannot be split into no axes");
+  Indices sizes = x.sizes();
+  sizes.insert(sizes.erase(sizes.begin() + axis), parts.begin(), parts.end());
+  return viewedAs(x, sizes);
+}
+
+Operand diagonalOp(const Call& call) {
+  const Operand x = call.tensor(0);
+  const int first = wrapAxis(call.integer(2), x.rank());
+  const int second = wrapAxis(call.integer(3), x.rank());
+  const Index offset = call.index(1);
+  View view = diagonalView(x.sizes(), first, second, offset);
+  Indices strides = x.strides();
+  strides.push_back(strides[first] + strides[second]);
+  strides.erase(strides.begin() + std::max(first, second));
+  strides.erase(strides.begin() + std::min(first, second));
+  const Index skipped = holds(offset < 0) ? -offset * x.strides()[first] : offset * x.strides()[second];
+  const Index start = view.sizes.back() == 0 ? x.offset() : x.offset() + skipped;
+  return x.viewed(std::move(view), strides, start);
+}
+
+// `count` is the number of pieces, which the build fixes.
+int64_t pieceCount(const Index& count) {
+  const int64_t fixed = specialize(count);
+  TSFUSER_SUPPORT(fixed <= kMostPieces, "there are more than {} pieces", kMostPieces);
+  return fixed;
+}
+
+Operands splitInto(const Operand& x, int axis, const Indices& lengths) {
+  Index total = 0;
+  for (const Index& length : lengths) {
+    total = total + settleSize(length);
+  }
+  TSFUSER_CHECK(holds(equal(total, x.size(axis))), "the pieces do not add up to the axis");
+  Operands pieces;
+  Index start = 0;
+  for (const Index& length : lengths) {
+    pieces.push_back(narrowed(x, axis, start, length));
+    start = start + pieces.back().size(axis);
+  }
+  return pieces;
+}
+
+Operands splitEvery(const Operand& x, int axis, const Index& length) {
+  const Index& size = x.size(axis);
+  TSFUSER_CHECK(holds(length > 0) || (size == 0 && holds(equal(length, 0))), "the pieces need a positive length");
+  const int64_t count = holds(length >= size) ? 1 : pieceCount(ceilDiv(size, length));
+  Indices lengths(count, length);
+  lengths.back() = size - length * (count - 1);
+  return splitInto(x, axis, lengths);
+}
+
+Operands chunksOf(const Operand& x, int64_t chunks, int64_t dim) {
+  const int axis = wrapAxis(dim, x.rank());
+  const Index& size = x.sizes()[axis];
+  TSFUSER_CHECK(chunks > 0, "there cannot be {} chunks", chunks);
+  if (holds(equal(size % chunks, 0))) {
+    return splitInto(x, axis, Indices(pieceCount(chunks), size / chunks));
+  }
+  return splitEvery(x, axis, ceilDiv(size, chunks));
+}
+
+Operands chunkOp(const Call& call) {
+  return chunksOf(call.tensor(0), call.integer(1), call.integer(2));
+}
+
+Operands splitOp(const Call& call) {
+  const Operand x = call.tensor(0);
+  const int axis = wrapAxis(call.integer(2), x.rank());
+  return call.argument(1).isList() ? splitInto(x, axis, call.indices(1)) : splitEvery(x, axis, call.index(1));
+}
+
+Operands tensorSplitOp(const Call& call) {
+  const Operand x = call.tensor(0);
+  const int axis = wrapAxis(call.integer(2), x.rank());
+  const Index& size = x.sizes()[axis];
+  Indices ends;
+  if (call.argument(1).isList()) {
+    ends = call.indices(1);
+  } else {
+    const int64_t count = pieceCount(call.index(1));
+    TSFUSER_CHECK(count > 0, "there cannot be {} sections", count);
+    for (int64_t k = 1; k < count; ++k) {
+      ends.push_back(size / count * k + minOf(size % count, k));
+    }
+  }
+  ends.push_back(size);
+  Operands pieces;
+  for (size_t k = 0; k < ends.size(); ++k) {
+    const auto [start, length] = sliceBounds(size, k == 0 ? 0 : ends[k - 1], ends[k], 1);
+    pieces.push_back(narrowed(x, axis, start, length));
+  }
+  return pieces;
+}
+
+Operands unbindOp(const Call& call) {
+  const Operand x = call.tensor(0);
+  const int axis = wrapAxis(call.integer(1), x.rank());
+  Operands pieces;
+  for (int64_t k = 0, count = pieceCount(x.sizes()[axis]); k < count; ++k) {
+    pieces.push_back(selected(x, axis, k));
+  }
+  return pieces;
+}
+
+Operands broadcastOp(const Call& call) {
+  Operands tensors = call.tensors(0);
+  const Indices sizes = broadcastSizes(tensors);
+  for (Operand& tensor : tensors) {
+    tensor = sameSizes(tensor.sizes(), sizes) ? tensor : expanded(tensor, sizes);
+  }
+  return tensors;
+}
+
+void constantChunkOp(Call& call) {
+  const torch::jit::Node& node = call.node();
+  const Operands pieces = chunksOf(call.tensor(0), node.i(c10::attr::chunks), node.i(c10::attr::dim));
+  TSFUSER_CHECK(pieces.size() == node.outputs().size(), "there are only {} chunks", pieces.size());
+  for (const Operand& piece : pieces) {
+    call.give(piece);
+  }
+}
+
+}  // namespace
+
+void addViewRows(OpRows& rows) {
+  const auto one = [&](std::initializer_list<const char*> names, Operand (*view)(const Call&)) {
+    for (const std::string name : names) {
+      rows.push_back({"aten::" + name, OpKind::View, [view](Call& call) { call.give(view(call)); }});
+    }
+  };
+  const auto many = [&](std::initializer_list<const char*> names, Operands (*views)(const Call&)) {
+    for (const std::string name : names) {
+      rows.push_back({"aten::" + name, OpKind::View, [views](Call& call) { call.giveTensors(views(call)); }});
+    }
+  };
+
+  one({"alias"}, [](const Call& call) { return aliased(call.tensor(0)); });
+  one({"resolve_conj", "resolve_neg"}, [](const Call& call) { return call.tensor(0); });
+  one({"detach"}, [](const Call& call) { return call.tensor(0).detached(); });
+  one({"contiguous"},
+      [](const Call& call) { return contiguous(call.tensor(0), call.formatOr(1, c10::MemoryFormat::Contiguous)); });
+
+  one({"slice.Tensor"}, sliceOp);
+  one({"narrow"}, narrowOp);
+  one({"diagonal"}, diagonalOp);
+  one({"select.int"}, [](const Call& call) {
+    const Operand x = call.tensor(0);
+    return selected(x, wrapAxis(call.integer(1), x.rank()), call.index(2));
+  });
+  many({"chunk"}, chunkOp);
+  many({"split", "split.Tensor", "split.sizes", "split_with_sizes"}, splitOp);
+  many({"tensor_split.sections", "tensor_split.indices"}, tensorSplitOp);
+  many({"unbind.int"}, unbindOp);
+  rows.push_back({"prim::ConstantChunk", OpKind::View, constantChunkOp});
+
+  one({"unsqueeze"}, [](const Call& call) {
+    const Operand x = call.tensor(0);
+    return unsqueezed(x, wrapAxis(call.integer(1), x.rank() + 1));
+  });
+  one({"squeeze", "squeeze.dim", "squeeze.dims"}, [](const Call& call) {
+    const Operand x = call.tensor(0);
+    return squeezed(x, call.size() == 1 ? axesInOrder(x.rank()) : axesAt(call, 1, x.rank()));
+  });
+
+  one({"permute"}, [](const Call& call) { return permuted(call.tensor(0), axesAt(call, 1, call.tensor(0).rank())); });
+  one({"movedim.int", "movedim.intlist", "moveaxis.int", "moveaxis.intlist"}, moveAxesOp);
+  one({"transpose.int", "swapaxes", "swapdims"}, [](const Call& call) {
+    const Operand x = call.tensor(0);
+    return transposed(x, call.axis(1, x.rank()), call.axis(2, x.rank()));
+  });
+  one({"t", "numpy_T", "numpy_T.a"}, [](const Call& call) {
+    const Operand x = call.tensor(0);
+    TSFUSER_CHECK(x.rank() <= 2, "a tensor of rank {} is not a matrix", x.rank());
+    return transposed(x, 0, x.rank() == 2 ? 1 : 0);
+  });
+  one({"mT", "mT.a"}, [](const Call& call) {
+    const Operand x = call.tensor(0);
+    return transposed(x, wrapAxis(-2, x.rank()), x.rank() - 1);
+  });
+
+  one({"view"}, [](const Call& call) { return viewedAs(call.tensor(0), call.indices(1)); });
+  one({"view_as"}, [](const Call& call) { return viewedAs(call.tensor(0), call.operand(1).sizes()); });
+  one({"reshape"}, [](const Call& call) { return reshaped(call.tensor(0), call.indices(1)); });
+  one({"reshape_as"}, [](const Call& call) { return reshaped(call.tensor(0), call.operand(1).sizes()); });
+  one({"ravel"},
+      [](const Call& call) { return viewedAs(contiguous(call.tensor(0), c10::MemoryFormat::Contiguous), {-1}); });
+  one({"flatten.using_ints"}, flattenOp);
+  one({"unflatten.int"}, unflattenOp);
+
+  one({"expand", "broadcast_to"}, [](const Call& call) { return expanded(call.tensor(0), call.indices(1)); });
+  one({"expand_as"}, [](const Call& call) { return expanded(call.tensor(0), call.operand(1).sizes()); });
+  many({"broadcast_tensors"}, broadcastOp);
+}
+
+}  // namespace tsfuser
