@@ -33,7 +33,7 @@ __device__ __forceinline__ int clusterSize() {
 
 #else
 
-inline void clusterSync() { tsfuser_block.wait(emulator::Scope::Cluster, __builtin_return_address(0)); }
+inline void clusterSync() { tsfuser_block.wait(emulator::Scope::Cluster, nullptr); }
 template <class T>
 inline T* clusterShared(T* shared, int rank) { return (T*)tsfuser_block.shared_of(shared, rank); }
 inline int clusterRank() { return tsfuser_block.cluster_rank; }

@@ -1,7 +1,6 @@
 #include "kernel_cache/cuda/cuda_kernel.h"
 
 #include <c10/util/ScopeExit.h>
-#include <c10/util/SmallVector.h>
 #include <fmt/ranges.h>
 
 // c10's CUDA headers need the compiler's crt/ folder, which torch's packages do not bring. This C interface does not.
@@ -36,7 +35,8 @@ class CudaKernel final : public CompiledKernel {
 
   void launch(const LaunchShape& shape, const KernelArguments& arguments) const override {
     // The driver copies each parameter's own size from its address, which is the low bytes of its slot.
-    c10::SmallVector<void*, 64> parameters(arguments.slots.size());
+    thread_local std::vector<void*> parameters;
+    parameters.resize(arguments.slots.size());
     for (size_t k = 0; k < parameters.size(); ++k) {
       parameters[k] = const_cast<uint64_t*>(&arguments.slots[k]);
     }
