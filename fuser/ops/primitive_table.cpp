@@ -125,7 +125,7 @@ constexpr Primitive kPrimitives[] = {
     {Op::NotEqual, "ne", 1, always("{0} != {1}"), kNone},
     {Op::Less, "lt", 1, always("{0} < {1}"), kNone},
     {Op::LessEqual, "le", 1, always("{0} <= {1}"), kNone},
-    {Op::SignBit, "signbit", 1, {{"copysign{f}(1, {0}) < 0"}, {"(long long){0} < 0"}, {"false"}}, kNone},
+    {Op::SignBit, "signbit", 1, {{"copysign{f}(1.0{f}, {0}) < 0"}, {"(long long){0} < 0"}, {"false"}}, kNone},
     {Op::Xor, "xor", 1, {{}, {"{0} ^ {1}"}, {"{0} != {1}"}}, kNone},
     {Op::Not, "not", 1, {{}, {"({T})~{0}"}, {"!{0}"}}, kNone},
     {Op::ShiftLeft, "lshift", 2, {{}, integer("shiftLeft<{T}>({0}, {1})")}, kNone},

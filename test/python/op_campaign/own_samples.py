@@ -1,0 +1,87 @@
+"""Calls of the rows that no OpInfo reaches. Each function yields an op's name and all its arguments."""
+
+import torch
+
+aten = torch.ops.aten
+
+
+def scalar_overloads(make):
+    x, whole = make(3, 5), make(3, 5, dtype=torch.int32, low=0, high=9)
+    for name in ("remainder", "xlogy", "special_xlog1py", "pow"):
+        yield name, 2.5, make(3, 5, low=0.5)
+    for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"):
+        yield name, 5, whole
+        yield name, whole, 3
+    for name in ("clamp_min", "clamp_max"):
+        yield name, x, 0.25
+    for a, b in ((x, 0.5), (-2, x), (1, 2.5), (True, 3)):
+        yield "where", x > 0, a, b
+    yield "clamp", x, -0.5, None
+    yield "clamp", whole, 1.5, 6
+
+
+def older_reductions(make):
+    x = make(3, 4, 5)
+    for name in ("var", "std", "var_mean", "std_mean"):
+        yield name, x, False
+        yield name, x, [0, 2], True, True
+    yield "norm", x, 3
+    yield "norm", x, 1, [1], True
+    yield "norm", x, None, torch.float64
+    yield "norm", x, 2, [0, -1], False, torch.float64
+    yield "frobenius_norm", x, [1, 2], True
+    for name in ("_softmax", "_log_softmax"):
+        yield name, x, 1, False
+
+
+def conversions(make):
+    for x in (make(2, 3, 4, 5, low=0), make(2, 4, 5, 3, low=0).permute(0, 3, 1, 2), make(4, 6, low=0)[:, ::2]):
+        for dtype in (torch.bool, torch.uint8, torch.int32, torch.float16, torch.float64, x.dtype):
+            yield "to", x, dtype, False, False
+            yield "to", x, x.device, dtype, False, False
+            yield "to", x, x.device, dtype, False, True, None
+            yield "to", x, x.to(dtype), False, False, torch.contiguous_format
+            yield "to", x, dtype, torch.strided, x.device, None, False, False, None
+            yield "_to_copy", x, dtype, None, None, None, False, None
+            yield "type_as", x, x.to(dtype)
+        yield "to", x, False, True
+        for on in (False, True):
+            yield "_autocast_to_reduced_precision", x, on, on, torch.float16, torch.bfloat16
+            yield "_autocast_to_full_precision", x, on, on
+
+
+def draws(make):
+    x = make(3, 5)
+    yield "bernoulli", x, 0.3, None
+    yield "bernoulli", x, make(5, low=0, high=1), None
+    yield "normal_", x, 1.0, 2.0, None
+    yield "rand", [2, 3], x.dtype, None, x.device, None
+    for train in (True, False, None):
+        yield "native_dropout", x.t(), 0.25, train
+
+
+def backward_ops(make):
+    x, gradient = make(3, 4, 5), make(3, 4, 5)
+    for size in (None, [], [5], [4, 1], [3, 1, 5], [3, 4, 5], [2, 5]):
+        yield "_grad_sum_to_size", x, size
+    for form in ("none", "tanh"):
+        yield "gelu_backward", gradient, x, form
+    yield "_log_softmax_backward_data", gradient, x.log_softmax(1), 1, x.dtype
+
+
+def norm_backward_ops(make):
+    x, gradient = make(3, 4, 5), make(3, 4, 5)
+    for weight, bias in ((make(5), make(5)), (None, None)):
+        _, mean, scale = aten.native_layer_norm(x, [5], weight, bias, 1e-5)
+        wanted = [True, weight is not None, bias is not None]
+        yield "native_layer_norm_backward", gradient, x, [5], mean, scale, weight, bias, wanted
+    for training in (True, False):
+        weight, bias, mean, variance = make(4), make(4), make(4), make(4, low=0.5)
+        forward = x, weight, bias, mean, variance, training, 0.1, 1e-5, False
+        yield "_batch_norm_impl_index", *forward
+        _, *saved, reserve, index = aten._batch_norm_impl_index(*forward)
+        backward = index, x, gradient, weight, mean, variance, *saved, training, 1e-5, [True] * 3, reserve
+        yield "_batch_norm_impl_index_backward", *backward
+
+
+OWN_SAMPLES = [scalar_overloads, older_reductions, conversions, draws, backward_ops, norm_backward_ops]
