@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -28,7 +29,7 @@ struct Memory {
 };
 
 struct Recipe;
-struct SizePolicy;
+class SizePolicy;
 
 // What a Program's build function fills in: a Fusion over the arguments at hand, and what a call returns.
 //
@@ -91,6 +92,22 @@ class Definition {
   void returnView(Memory memory, const Indices& sizes, const Indices& strides, const Index& offset,
                   bool detached = false);
   void returnHost(HostValue value);
+
+  // The rest is for callers that bring a Fusion of their own: FusionExecutor and autograd.
+
+  Recipe& recipe();
+  // The sizes and the layout that `tensor` gives argument `k`. Given `sizes`, the argument is required to have those.
+  std::pair<Indices, Layout> describe(size_t k, const std::optional<Indices>& sizes = std::nullopt);
+  // Makes tensor argument `k` an input, with what `describe` gave or a weaker layout.
+  TensorView* addTensor(size_t k, const Indices& sizes, Layout layout);
+  // Int argument `k` as a new symbol, which the caller knows never to be below `lowest`.
+  Index symbol(size_t k, int64_t lowest);
+  // A kernel parameter whose bits are the low bits of int argument `k`.
+  TensorView* rawScalar(size_t k, DataType dtype);
+  // As `materialize`, but `output` itself becomes the Fusion's output.
+  Memory allocate(TensorView* output, const Indices& strides);
+  // Makes `output` an output that goes to argument `k`: a Write to it, or a tensor with its sizes and layout.
+  void storeInArgument(size_t k, TensorView* output);
 
  private:
   struct State;

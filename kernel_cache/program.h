@@ -10,6 +10,9 @@ enum class Outcome : uint8_t {
   Overlap,  // an argument that is written may overlap another, or itself; nothing has changed
 };
 
+class Device;
+struct Plan;
+
 using BuildFunction = std::function<void(Definition&)>;
 
 // A computation over tensors, compiled for each kind of arguments that it meets. Any number of threads may run it.
@@ -20,13 +23,18 @@ class Program {
     bool rethrow = false;
     // Whether arguments that need gradients are taken. The caller then sees to the gradients.
     bool takes_gradients = false;
+    // Whether every size above 1 is a symbol from the start.
+    bool symbolic_sizes = false;
+    // Runs the kernels over tensors on its torch device, in place of the usual one.
+    Device* device = nullptr;
   };
 
   Program(BuildFunction build, Options options);
   ~Program();
 
   // `arguments` hold no lists of tensors. On Outcome::Done the results are appended to `results`.
-  Outcome run(c10::ArrayRef<c10::IValue> arguments, c10::SmallVectorImpl<c10::IValue>& results);
+  Outcome run(c10::ArrayRef<c10::IValue> arguments, c10::SmallVectorImpl<c10::IValue>& results,
+              std::shared_ptr<const Plan>* used = nullptr);
 
  private:
   struct State;

@@ -1,0 +1,208 @@
+#include "kernel_cache/program.h"
+
+#include <c10/core/GradMode.h>
+
+#include <mutex>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "fuser/error.h"
+#include "kernel_cache/options.h"
+#include "kernel_cache/program/modes.h"
+#include "kernel_cache/program/plan_cache.h"
+#include "kernel_cache/program/size_policy.h"
+
+namespace tsfuser {
+namespace {
+
+// For one signature. Only a pinned value that keeps changing gets this far.
+constexpr size_t kMaxVariants = 64;
+
+using Arguments = c10::ArrayRef<c10::IValue>;
+using Variants = std::vector<std::shared_ptr<const Variant>>;
+
+thread_local std::string last_refusal;
+
+std::string messageOf(const std::exception& error) {
+  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
+  return torch_error != nullptr ? torch_error->what_without_backtrace() : error.what();
+}
+
+// Whether a build threw because eager would, or because the compiler does not take the program.
+bool isRefusal(const std::exception& error, bool is_built) {
+  return dynamic_cast<const Unsupported*>(&error) != nullptr ||
+         (!is_built &&
+          (dynamic_cast<const UserError*>(&error) != nullptr || dynamic_cast<const c10::Error*>(&error) != nullptr));
+}
+
+// One cause, such as a missing compiler, fails every kernel. Its first line stands for it.
+void warnOnce(const std::string& message) {
+  static std::mutex mutex;
+  static auto* const seen = new std::unordered_set<std::string>;
+  {
+    const std::lock_guard<std::mutex> lock(mutex);
+    if (!seen->insert(message.substr(0, message.find('\n'))).second) {
+      return;
+    }
+  }
+  TORCH_WARN("tsfuser runs a group unfused: ", message);
+}
+
+void checkArguments(Arguments arguments, const Program::Options& options) {
+  // A caller with no unfused form to fall back on is better served by a result that the mode does not see.
+  TSFUSER_SUPPORT(options.rethrow || !isDispatchIntercepted(), "a tracer, transform or dispatch mode is active");
+  for (size_t k = 0; k < arguments.size(); ++k) {
+    if (arguments[k].isTensor() && arguments[k].toTensor().defined()) {
+      const at::Tensor& tensor = arguments[k].toTensor();
+      TSFUSER_SUPPORT(isPlain(tensor), "argument {} is not a plain dense tensor on a GPU or the CPU", k);
+      TSFUSER_SUPPORT(options.takes_gradients || !tensor.requires_grad() || !c10::GradMode::is_enabled(),
+                      "argument {} needs gradients", k);
+    }
+  }
+}
+
+struct WordsHash {
+  size_t operator()(const std::vector<uint64_t>& words) const { return c10::get_hash(words); }
+};
+
+}  // namespace
+
+struct Program::State {
+  State(BuildFunction function, Options settings)
+      : build(std::move(function)), options(settings), policy(settings.symbolic_sizes) {}
+
+  // Null for a refusal that is not worth remembering.
+  std::shared_ptr<const Plan> replan(Arguments arguments, HostValues& per_call);
+  std::shared_ptr<const Variant> buildVariant(Arguments arguments);
+  std::shared_ptr<const Variants> variantsOf(const std::vector<uint64_t>& signature);
+
+  const BuildFunction build;
+  const Options options;
+  PlanCache plans;
+
+  std::mutex variants_mutex;  // held only to swap or copy a pointer
+  std::unordered_map<std::vector<uint64_t>, std::shared_ptr<const Variants>, WordsHash> variants;
+
+  std::mutex build_mutex;  // blocks only the threads that need a new variant of this Program
+  SizePolicy policy;
+};
+
+std::shared_ptr<const Variants> Program::State::variantsOf(const std::vector<uint64_t>& signature) {
+  const std::lock_guard<std::mutex> lock(variants_mutex);
+  std::shared_ptr<const Variants>& list = variants[signature];
+  if (list == nullptr) {
+    list = std::make_shared<Variants>();
+  }
+  return list;
+}
+
+std::shared_ptr<const Variant> Program::State::buildVariant(Arguments arguments) {
+  Recipe recipe;
+  recipe.options = options;
+  bool is_built = false;
+  try {
+    checkArguments(arguments, options);
+    policy.observe(arguments);
+    {
+      Definition definition(arguments, policy, recipe);
+      const FusionGuard guard(&recipe.fusion);
+      build(definition);
+    }
+    is_built = true;
+    return compileVariant(recipe, arguments.size());
+  } catch (const c10::OutOfMemoryError&) {
+    throw;
+  } catch (const std::exception& error) {
+    const bool is_failure = !recipe.host_call_threw && !isRefusal(error, is_built);
+    if (options.rethrow || (is_failure && tsfuser::options().strict)) {
+      throw;
+    }
+    last_refusal = messageOf(error);
+    if (is_failure) {
+      warnOnce(last_refusal);
+    }
+    // No guard describes the values for which a host function throws.
+    return recipe.host_call_threw ? nullptr : refusingVariant(recipe, last_refusal);
+  }
+}
+
+std::shared_ptr<const Plan> Program::State::replan(Arguments arguments, HostValues& per_call) {
+  Key key;
+  addSignature(arguments, key);
+  const std::vector<uint64_t> signature = key.words().vec();
+  // The oldest variant that fits is taken: it has the most constants, and the choice never changes.
+  const auto search = [&](const Variants& list) -> std::shared_ptr<const Plan> {
+    for (const std::shared_ptr<const Variant>& variant : list) {
+      if (auto plan = makePlan(variant, arguments, per_call)) {
+        return plan;
+      }
+    }
+    return nullptr;
+  };
+  const std::shared_ptr<const Variants> known = variantsOf(signature);
+  if (auto plan = search(*known)) {
+    return plan;
+  }
+
+  const std::lock_guard<std::mutex> building(build_mutex);
+  const std::shared_ptr<const Variants> latest = variantsOf(signature);
+  if (auto plan = latest == known ? nullptr : search(*latest)) {
+    return plan;
+  }
+  std::shared_ptr<const Variant> variant;
+  auto list = std::make_shared<Variants>(*latest);
+  if (list->size() < kMaxVariants) {
+    variant = buildVariant(arguments);
+  } else if (options.rethrow) {
+    list->erase(list->begin());
+    variant = buildVariant(arguments);
+  } else {
+    const std::string reason =
+        fmt::format("it has {} variants already, so an axis, a dtype or a flag keeps changing", kMaxVariants);
+    warnOnce(reason);
+    variant = refusingVariant(Recipe(), reason);
+  }
+  if (variant == nullptr) {
+    return nullptr;
+  }
+  auto plan = makePlan(variant, arguments, per_call);
+  TSFUSER_ASSERT(plan != nullptr, "the arguments that a variant was built for do not meet its guards");
+  list->push_back(std::move(variant));
+  const std::lock_guard<std::mutex> lock(variants_mutex);
+  variants[signature] = std::move(list);
+  return plan;
+}
+
+Program::Program(BuildFunction build, Options options) : state_(std::make_unique<State>(std::move(build), options)) {}
+
+Program::~Program() = default;
+
+Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& results,
+                     std::shared_ptr<const Plan>* used) {
+  Key key;
+  addPlanKey(arguments, key);
+  HostValues per_call;
+  std::shared_ptr<const Plan> plan = state_->plans.find(key, arguments);
+  if (plan == nullptr || !plan->variant->host.evaluatePerCall(arguments, plan->host_values, per_call)) {
+    plan = state_->replan(arguments, per_call);
+    if (plan == nullptr) {
+      return Outcome::Refused;
+    }
+    state_->plans.insert(key, plan);
+  }
+  if (plan->variant->refusal) {
+    last_refusal = *plan->variant->refusal;
+    return Outcome::Refused;
+  }
+  const Outcome outcome = runPlan(*plan, arguments, per_call, results);
+  if (used != nullptr) {
+    *used = std::move(plan);
+  }
+  return outcome;
+}
+
+const std::string& lastRefusal() {
+  return last_refusal;
+}
+
+}  // namespace tsfuser

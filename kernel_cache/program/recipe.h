@@ -1,0 +1,96 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "fuser/compile.h"
+#include "kernel_cache/device.h"
+#include "kernel_cache/program.h"
+
+namespace tsfuser {
+
+// An integer that is read from the arguments at each call.
+struct IntegerSource {
+  enum class Kind : uint8_t { Size, Stride, Integer, ListElement };
+  Kind kind = Kind::Size;
+  int argument = 0;
+  int position = 0;  // the axis, or the place in the list
+
+  int64_t read(c10::ArrayRef<c10::IValue> arguments) const;
+};
+
+// How one HostValue is worked out.
+struct HostStep {
+  enum class Kind : uint8_t { Argument, Constant, Integer, Call };
+  Kind kind = Kind::Constant;
+  int argument = 0;
+  Index integer;
+  HostFunction function;
+  std::vector<HostValue> operands;
+  c10::IValue value;  // at the build
+  bool is_pinned = false;
+};
+
+// What fills the 8-byte slot of one input of the Fusion.
+struct InputSource {
+  enum class Kind : uint8_t { Tensor, Scalar, Bits, Seed, SeedAddress, Offset, OffsetAddress };
+  Kind kind = Kind::Tensor;
+  int number = 0;  // the argument; for a Scalar, the host slot
+  DataType dtype = DataType::Int64;
+};
+
+// What a call has made, once its kernels are queued.
+struct Launched {
+  c10::ArrayRef<c10::IValue> arguments;
+  c10::ArrayRef<at::Tensor> allocations;
+  c10::ArrayRef<uint64_t> inputs;   // the slot of each input of the Fusion
+  c10::ArrayRef<int64_t> integers;  // the values of Recipe::observed
+};
+
+// All that a Definition has recorded. Memory ids count the arguments first, and then the allocations.
+struct Recipe {
+  struct Binding {
+    IntegerSource source;
+    Index value;  // a symbol's first binding defines it; any other is a requirement
+  };
+  struct Allocation {
+    TensorView* tensor = nullptr;
+    Indices strides;
+  };
+  struct Result {
+    enum class Kind : uint8_t { Tensor, View, Host };
+    Kind kind = Kind::Tensor;
+    int number = 0;  // the memory id or the host slot
+    Indices sizes = {};
+    Indices strides = {};
+    Index offset = 0;
+    bool detached = false;
+  };
+
+  Program::Options options;
+  Fusion fusion;
+  std::optional<c10::Device> place;
+  Device* device = nullptr;
+
+  std::vector<Binding> bindings;
+  std::deque<HostStep> host;  // `peek` and `pin` hand out references
+  bool host_call_threw = false;
+
+  std::vector<InputSource> inputs;  // one for each input of the Fusion
+  std::vector<Memory> outputs;      // one for each output of the Fusion
+  std::vector<Allocation> allocations;
+  std::vector<int> written;                        // arguments
+  std::vector<std::pair<int, int>> version_bumps;  // an argument and a count
+  int64_t random_draws = 0;
+  std::vector<Result> results;
+
+  std::function<Compilation(Fusion&, const CompileOptions&)> compile = compileFusion;
+  // Called at each call, after the launches and before any view is taken.
+  std::function<void(const Launched&)> observer;
+  Indices observed;
+};
+
+// Philox's offset moves by this much for each random op.
+constexpr int64_t kOffsetPerDraw = 4;
+
+}  // namespace tsfuser

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "kernel_cache/program/recipe.h"
+
+namespace tsfuser {
+
+// Decides which sizes a build takes as constants and which as symbols, from the builds that came before it.
+//
+// Sizes that have been equal at every build are one class, and share a constant or a symbol. A class is symbolic once
+// it has changed, and from the start if it holds only outermost extents, since those count samples, atoms or edges.
+class SizePolicy {
+ public:
+  struct SizeClass {
+    int number = 0;
+    bool is_symbolic = false;
+  };
+
+  explicit SizePolicy(bool all_symbolic) : all_symbolic_(all_symbolic) {}
+
+  // Takes note of the arguments of the next build, and sorts their sizes into classes.
+  void observe(c10::ArrayRef<c10::IValue> arguments);
+
+  // For a size, or an int that equals one, at the latest arguments. 0 and 1 are in no class.
+  std::optional<SizeClass> classOf(const IntegerSource& source) const;
+
+ private:
+  using Place = std::tuple<IntegerSource::Kind, int, int>;
+  using Observation = std::map<Place, int64_t>;
+
+  bool everDiffered(const Place& a, const Place& b) const;
+
+  bool all_symbolic_;
+  // Observations are compared only between arguments of the same ranks.
+  std::map<std::vector<int64_t>, std::vector<Observation>> histories_;
+  const std::vector<Observation>* history_ = nullptr;
+  std::map<Place, SizeClass> classes_;
+};
+
+}  // namespace tsfuser

@@ -1,0 +1,232 @@
+#include "kernel_cache/program/variant.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "fuser/error.h"
+#include "kernel_cache/options.h"
+#include "kernel_cache/program/modes.h"
+
+namespace tsfuser {
+namespace {
+
+Variant::Slots slotsOf(const Indices& values, TapeWriter& tape) {
+  Variant::Slots slots;
+  for (const Index& value : values) {
+    slots.push_back(tape.slot(value));
+  }
+  return slots;
+}
+
+// These come first on the tape, so that a variant that does not fit is left early.
+void addGuards(const Recipe& recipe, Variant& variant, TapeWriter& tape) {
+  for (const Recipe::Binding& binding : recipe.bindings) {
+    variant.bindings.emplace_back(binding.source, tape.input(binding.value));
+  }
+  for (const Index& guard : recipe.fusion.indices().guards()) {
+    tape.require(guard);
+  }
+}
+
+void findDecidingIntegers(Variant& variant, const TapeWriter& tape) {
+  for (const auto& [source, slot] : variant.bindings) {
+    if (source.kind == IntegerSource::Kind::Integer && tape.isUsed(slot)) {
+      variant.deciding_integers.push_back(source.argument);
+    }
+  }
+}
+
+void addInputs(const Recipe& recipe, Variant& variant, TapeWriter& tape) {
+  std::vector<int> needed;
+  for (const InputSource& input : recipe.inputs) {
+    if (input.kind == InputSource::Kind::Scalar) {
+      needed.push_back(input.number);
+    }
+  }
+  for (const Recipe::Result& result : recipe.results) {
+    if (result.kind == Recipe::Result::Kind::Host) {
+      needed.push_back(result.number);
+    }
+  }
+  variant.host = HostProgram(recipe.host, needed, tape);
+
+  variant.written = recipe.written;
+  variant.tensor_arguments = recipe.written;
+  for (const InputSource& source : recipe.inputs) {
+    Variant::Input input{source, {}, false};
+    if (source.kind == InputSource::Kind::Scalar) {
+      input.value = variant.host.reference(source.number);
+    } else if (source.kind == InputSource::Kind::Tensor) {
+      input.is_written = std::count(recipe.written.begin(), recipe.written.end(), source.number) != 0;
+      if (!input.is_written) {
+        variant.tensor_arguments.push_back(source.number);
+      }
+    }
+    variant.inputs.push_back(input);
+  }
+}
+
+void addResults(const Recipe& recipe, size_t argument_count, Variant& variant, TapeWriter& tape) {
+  variant.outputs = recipe.outputs;
+  for (const Recipe::Allocation& allocation : recipe.allocations) {
+    variant.allocations.push_back({toScalarType(allocation.tensor->dtype()), slotsOf(allocation.tensor->sizes(), tape),
+                                   slotsOf(allocation.strides, tape)});
+  }
+  for (const Recipe::Result& from : recipe.results) {
+    const bool is_host = from.kind == Recipe::Result::Kind::Host;
+    variant.results.push_back({from.kind, is_host ? -1 : from.number, false,
+                               is_host ? variant.host.reference(from.number) : HostProgram::Reference(),
+                               slotsOf(from.sizes, tape), slotsOf(from.strides, tape), tape.slot(from.offset),
+                               from.detached});
+  }
+  std::vector<bool> is_used_later(recipe.allocations.size());
+  for (auto result = variant.results.rbegin(); result != variant.results.rend(); ++result) {
+    if (const int allocation = result->memory - static_cast<int>(argument_count); allocation >= 0) {
+      result->is_last_use = !is_used_later[allocation];
+      is_used_later[allocation] = true;
+    }
+  }
+}
+
+Variant::Kernel describeKernel(KernelSource source, const Variant& variant, TapeWriter& tape) {
+  Variant::Kernel kernel;
+  kernel.name = std::move(source.name);
+  kernel.source = std::move(source.source);
+  kernel.scheduler = std::move(source.scheduler);
+  kernel.vector_width = source.vector_width;
+  for (const Parameter& parameter : source.parameters) {
+    const int number = kernel.parameter_count++;
+    switch (parameter.kind) {
+      case Parameter::Kind::Input:
+        kernel.patches.push_back({number, parameter.number});
+        break;
+      case Parameter::Kind::Output:
+        kernel.patches.push_back({number, variant.firstOutputWord() + parameter.number});
+        break;
+      case Parameter::Kind::Scratch:
+        kernel.patches.push_back({number, variant.firstScratchWord() + parameter.number});
+        break;
+      case Parameter::Kind::Tickets:
+        TSFUSER_ASSERT(!kernel.tickets, "{} takes tickets twice", kernel.name);
+        kernel.tickets = tape.slot(parameter.value);
+        kernel.patches.push_back({number, variant.ticketsWord()});
+        break;
+      case Parameter::Kind::Integer:
+      case Parameter::Kind::Divisor:
+        kernel.integers.push_back({number, tape.slot(parameter.value), parameter.kind == Parameter::Kind::Divisor});
+        break;
+    }
+  }
+  for (size_t k = 0; k < kernel.grid.size(); ++k) {
+    kernel.grid[k] = tape.slot(source.grid[k]);
+    kernel.block[k] = tape.slot(source.block[k]);
+    kernel.cluster[k] = tape.slot(source.cluster[k]);
+  }
+  kernel.shared_bytes = tape.slot(source.shared_bytes);
+  kernel.bytes_moved = tape.slot(source.bytes_moved);
+  return kernel;
+}
+
+void findScratchLifetimes(Variant& variant) {
+  std::vector<Variant::Kernel*> last_user(variant.scratch_bytes.size());
+  for (Variant::Kernel& kernel : variant.kernels) {
+    for (const Variant::Patch& patch : kernel.patches) {
+      if (patch.word >= variant.firstScratchWord() && patch.word < variant.ticketsWord()) {
+        const int scratch = patch.word - variant.firstScratchWord();
+        if (std::exchange(last_user[scratch], &kernel) == nullptr) {
+          kernel.first_use_of.push_back(scratch);
+        }
+      }
+    }
+  }
+  for (size_t scratch = 0; scratch < last_user.size(); ++scratch) {
+    if (last_user[scratch] != nullptr) {
+      last_user[scratch]->last_use_of.push_back(static_cast<int>(scratch));
+    }
+  }
+}
+
+void compileSideBySide(std::vector<Variant::Kernel>& kernels, Device& device) {
+  // The first kernel is compiled on this thread, where PyTorch's warning handler is.
+  std::atomic<size_t> next{1};
+  const auto compile_from = [&](size_t first) {
+    for (size_t k = first; k < kernels.size(); k = next++) {
+      kernels[k].code = device.kernel(kernels[k].name, kernels[k].source);
+    }
+  };
+  std::vector<std::future<void>> others;
+  while (others.size() + 1 < std::min<size_t>(kernels.size(), std::thread::hardware_concurrency())) {
+    others.push_back(std::async(std::launch::async, [&] { compile_from(next++); }));
+  }
+  compile_from(0);
+  for (std::future<void>& other : others) {
+    other.get();
+  }
+}
+
+}  // namespace
+
+int64_t IntegerSource::read(c10::ArrayRef<c10::IValue> arguments) const {
+  const c10::IValue& value = arguments[argument];
+  switch (kind) {
+    case Kind::Size:
+      return value.toTensor().sizes()[position];
+    case Kind::Stride:
+      return value.toTensor().strides()[position];
+    case Kind::ListElement:
+      return value.toListRef()[position].toInt();
+    default:
+      return value.toInt();
+  }
+}
+
+std::shared_ptr<const Variant> compileVariant(Recipe& recipe, size_t argument_count) {
+  const Options& settings = options();
+  auto variant = std::make_shared<Variant>();
+  Compilation compilation;
+  if (!recipe.fusion.liveTensors().empty()) {
+    TSFUSER_ASSERT(recipe.device != nullptr, "a Fusion with outputs names no device");
+    compilation = recipe.compile(
+        recipe.fusion, {recipe.device->properties(), settings.fma, wantsDeterminism(), settings.dump_fusion_ir});
+  }
+
+  TapeWriter tape(variant->tape);
+  addGuards(recipe, *variant, tape);
+  addInputs(recipe, *variant, tape);
+  addResults(recipe, argument_count, *variant, tape);
+  variant->scratch_bytes = slotsOf(compilation.scratch_bytes, tape);
+  for (KernelSource& source : compilation.kernels) {
+    if (settings.dump_cuda_kernel) {
+      fmt::print("{}\n", source.source);
+      std::fflush(stdout);
+    }
+    variant->kernels.push_back(describeKernel(std::move(source), *variant, tape));
+  }
+  findScratchLifetimes(*variant);
+  variant->device = recipe.device;
+  variant->version_bumps = recipe.version_bumps;
+  variant->random_draws = recipe.random_draws;
+  variant->observer = recipe.observer;
+  variant->observed = slotsOf(recipe.observed, tape);
+  variant->dumps_launches = settings.dump_launch_param;
+  variant->dumps_bandwidth = settings.dump_bandwidth;
+  findDecidingIntegers(*variant, tape);
+  if (!variant->kernels.empty()) {
+    compileSideBySide(variant->kernels, *recipe.device);
+  }
+  return variant;
+}
+
+std::shared_ptr<const Variant> refusingVariant(const Recipe& recipe, std::string reason) {
+  auto variant = std::make_shared<Variant>();
+  variant->refusal = std::move(reason);
+  TapeWriter tape(variant->tape);
+  addGuards(recipe, *variant, tape);
+  variant->host = HostProgram(recipe.host, {}, tape);
+  findDecidingIntegers(*variant, tape);
+  return variant;
+}
+
+}  // namespace tsfuser

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <string>
+
+#include "kernel_cache/program/host_program.h"
+
+namespace tsfuser {
+
+// What one build leaves: compiled kernels, and all that is needed to launch them at any sizes that meet its guards. It
+// holds no IR. Each `Slot` is a slot of its tape.
+struct Variant {
+  using Slot = int;
+  using Slots = std::vector<Slot>;
+
+  // A call fills a table of words: one for each input of the Fusion, then for each output, then for each scratch
+  // buffer, and a last one for the tickets.
+  struct Patch {
+    int parameter = 0;
+    int word = 0;
+  };
+  struct IntegerParameter {
+    int parameter = 0;
+    Slot value = 0;
+    bool is_divisor = false;
+  };
+  struct Kernel {
+    std::shared_ptr<const CompiledKernel> code;
+    std::string name;
+    std::string source;
+    std::string scheduler;
+    int64_t vector_width = 1;
+    int parameter_count = 0;
+    std::vector<Patch> patches;
+    std::vector<IntegerParameter> integers;
+    std::optional<Slot> tickets;
+    std::array<Slot, 3> grid{}, block{}, cluster{};
+    Slot shared_bytes = 0;
+    Slot bytes_moved = 0;
+    std::vector<int> first_use_of;  // scratch buffers
+    std::vector<int> last_use_of;
+  };
+  struct Input {
+    InputSource source;
+    HostProgram::Reference value;  // of a Scalar
+    bool is_written = false;
+  };
+  struct Allocation {
+    c10::ScalarType dtype = c10::kFloat;
+    Slots sizes;
+    Slots strides;
+  };
+  struct Result {
+    Recipe::Result::Kind kind = Recipe::Result::Kind::Tensor;
+    int memory = 0;
+    bool is_last_use = false;  // of an allocation
+    HostProgram::Reference value;
+    Slots sizes;
+    Slots strides;
+    Slot offset = 0;
+    bool detached = false;
+  };
+
+  // Why calls that meet the guards are refused, if they are. Only the guards are then filled in.
+  std::optional<std::string> refusal;
+
+  Tape tape;
+  std::vector<std::pair<IntegerSource, Slot>> bindings;
+  std::vector<int> deciding_integers;  // the int arguments that the tape uses
+  HostProgram host;
+
+  Device* device = nullptr;
+  std::vector<Input> inputs;
+  std::vector<Memory> outputs;
+  std::vector<Allocation> allocations;
+  Slots scratch_bytes;
+  std::vector<Kernel> kernels;
+  std::vector<int> written;
+  std::vector<int> tensor_arguments;  // those that the kernels may touch
+  std::vector<std::pair<int, int>> version_bumps;
+  int64_t random_draws = 0;
+  std::vector<Result> results;
+  std::function<void(const Launched&)> observer;
+  Slots observed;
+  bool dumps_launches = false;
+  bool dumps_bandwidth = false;
+
+  int firstOutputWord() const { return static_cast<int>(inputs.size()); }
+  int firstScratchWord() const { return firstOutputWord() + static_cast<int>(outputs.size()); }
+  int ticketsWord() const { return firstScratchWord() + static_cast<int>(scratch_bytes.size()); }
+};
+
+// Compiles the recipe's Fusion, and then its kernels side by side.
+std::shared_ptr<const Variant> compileVariant(Recipe& recipe, size_t argument_count);
+// A variant that refuses the calls that meet the guards which `recipe` has recorded so far.
+std::shared_ptr<const Variant> refusingVariant(const Recipe& recipe, std::string reason);
+
+}  // namespace tsfuser
