@@ -66,7 +66,8 @@ class Definition {
   const c10::IValue& pin(HostValue value);
   // An int as an expression: a symbol for an argument, what was given to `hostInteger`, and otherwise pinned.
   Index integer(HostValue value);
-  // The same for each element of a list of ints. Prefer it to `pin` for sizes: a list that is an argument gives symbols.
+  // The same for each element of a list of ints. Prefer it to `pin` for sizes: a list that is an argument gives
+  // symbols.
   Indices integers(HostValue list);
   // A number or host tensor as a rank-0 tensor of `dtype`, converted by a C cast: a constant if it is one, and
   // otherwise a kernel parameter. `dtype` is not a 16-bit float.

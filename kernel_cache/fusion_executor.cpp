@@ -16,16 +16,17 @@ namespace {
 
 void checkContiguity(const std::string& label, const TensorView& declared, const at::Tensor& tensor) {
   // The stride of an axis of size 1 means nothing, so a gap may hide behind one that is not declared contiguous.
-  std::optional<int64_t> dense_stride = 1;
+  constexpr int64_t kUnknown = -1;
+  int64_t dense_stride = 1;
   for (int axis = declared.rank(); tensor.numel() > 0 && axis-- > 0;) {
     const std::optional<bool> flag = declared.layout().contiguity[axis];
     if (flag && tensor.size(axis) > 1) {
-      TSFUSER_CHECK(!*flag || !dense_stride || tensor.stride(axis) == *dense_stride,
+      TSFUSER_CHECK(!*flag || dense_stride == kUnknown || tensor.stride(axis) == dense_stride,
                     "axis {} of {} was declared contiguous, but the tensor has sizes [{}] and strides [{}]", axis,
                     label, fmt::join(tensor.sizes(), ", "), fmt::join(tensor.strides(), ", "));
       dense_stride = tensor.stride(axis) * tensor.size(axis);
     } else if (flag == false) {
-      dense_stride.reset();
+      dense_stride = kUnknown;
     }
   }
 }
@@ -121,8 +122,8 @@ c10::Device defaultDevice(const ExecutorOptions& options) {
   if (options.device != nullptr) {
     return options.device->torchDevice();
   }
-  const bool has_gpu = c10::impl::hasDeviceGuardImpl(c10::kCUDA) &&
-                       c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount() > 0;
+  const bool has_gpu =
+      c10::impl::hasDeviceGuardImpl(c10::kCUDA) && c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount() > 0;
   return has_gpu ? c10::kCUDA : c10::kCPU;
 }
 
@@ -221,7 +222,8 @@ std::vector<at::Tensor> FusionExecutor::run(c10::ArrayRef<c10::IValue> inputs, c
   c10::SmallVector<c10::IValue, 8> results;
   std::shared_ptr<const Plan> plan;
   const Outcome outcome = state_->program.run(inputs, results, &plan);
-  TSFUSER_CHECK(outcome == Outcome::Done, "a tensor that the Fusion writes overlaps itself, an input or another output");
+  TSFUSER_CHECK(outcome == Outcome::Done,
+                "a tensor that the Fusion writes overlaps itself, an input or another output");
   {
     const std::lock_guard<std::mutex> lock(state_->latest_mutex);
     state_->latest.swap(plan);

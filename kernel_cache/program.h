@@ -30,7 +30,7 @@ class Program {
   };
 
   Program(BuildFunction build, Options options);
-  ~Program();
+  virtual ~Program();
 
   // `arguments` hold no lists of tensors. On Outcome::Done the results are appended to `results`.
   Outcome run(c10::ArrayRef<c10::IValue> arguments, c10::SmallVectorImpl<c10::IValue>& results,

@@ -63,7 +63,8 @@ int64_t reachOf(int word, const Variant::Kernel& kernel, size_t argument_count, 
 
 void addLaunch(const Variant::Kernel& kernel, size_t argument_count, Plan& plan) {
   Plan::Launch launch;
-  launch.is_empty = std::any_of(kernel.grid.begin(), kernel.grid.end(), [&](int slot) { return plan.words[slot] == 0; });
+  launch.is_empty =
+      std::any_of(kernel.grid.begin(), kernel.grid.end(), [&](int slot) { return plan.words[slot] == 0; });
   for (size_t k = 0; k < kernel.grid.size(); ++k) {
     const int64_t blocks = plan.words[kernel.grid[k]];
     TSFUSER_CHECK(launch.is_empty || blocks <= kMaxGrid[k], "{} needs {} blocks along {}, and a grid has at most {}",
@@ -118,8 +119,8 @@ LaunchRecord Plan::describeLaunch(size_t k) const {
           words[kernel.bytes_moved]};
 }
 
-std::shared_ptr<const Plan> makePlan(const std::shared_ptr<const Variant>& shared,
-                                     c10::ArrayRef<c10::IValue> arguments, HostValues& per_call) {
+std::shared_ptr<const Plan> makePlan(const std::shared_ptr<const Variant>& shared, c10::ArrayRef<c10::IValue> arguments,
+                                     HostValues& per_call) {
   const Variant& variant = *shared;
   if (!variant.host.takesArguments(arguments)) {
     return nullptr;

@@ -9,9 +9,9 @@
 namespace tsfuser {
 namespace {
 
-// The axes from outermost to innermost, if they then cover their elements with no gap or overlap.
-std::optional<at::DimVector> denseOrder(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
-  at::DimVector order(sizes.size());
+// Lists the axes from outermost to innermost, and tells whether they cover their elements with no gap or overlap.
+bool findDenseOrder(c10::IntArrayRef sizes, c10::IntArrayRef strides, at::DimVector& order) {
+  order.resize(sizes.size());
   std::iota(order.begin(), order.end(), 0);
   const auto is_dense = [&] {
     int64_t dense_stride = 1;
@@ -22,7 +22,7 @@ std::optional<at::DimVector> denseOrder(c10::IntArrayRef sizes, c10::IntArrayRef
   if (!is_dense()) {
     std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return strides[a] > strides[b]; });
   }
-  return is_dense() ? std::optional(order) : std::nullopt;
+  return is_dense();
 }
 
 at::Tensor permuted(const at::Tensor& tensor, const at::DimVector& order) {
@@ -31,18 +31,19 @@ at::Tensor permuted(const at::Tensor& tensor, const at::DimVector& order) {
 
 // The backward of as_strided fills and copies a whole tensor, but those of permute and view launch nothing.
 std::optional<at::Tensor> rearranged(const at::Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
-  const std::optional<at::DimVector> from = denseOrder(base.sizes(), base.strides());
-  const std::optional<at::DimVector> to = denseOrder(sizes, strides);
-  if (!from || !to || c10::multiply_integers(sizes) != base.numel()) {
+  at::DimVector from;
+  at::DimVector to;
+  if (c10::multiply_integers(sizes) != base.numel() || !findDenseOrder(base.sizes(), base.strides(), from) ||
+      !findDenseOrder(sizes, strides, to)) {
     return std::nullopt;
   }
   at::DimVector sorted_sizes;
   at::DimVector places(sizes.size());
-  for (const int64_t axis : *to) {
+  for (const int64_t axis : to) {
     places[axis] = static_cast<int64_t>(sorted_sizes.size());
     sorted_sizes.push_back(sizes[axis]);
   }
-  return permuted(permuted(base, *from).view(sorted_sizes), places);
+  return permuted(permuted(base, from).view(sorted_sizes), places);
 }
 
 }  // namespace

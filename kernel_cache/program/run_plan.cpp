@@ -168,8 +168,9 @@ Outcome runPlan(const Plan& plan, c10::ArrayRef<c10::IValue> arguments, const Ho
   }
 
   const HostProgram::Frame frame{arguments, plan.host_values, per_call};
-  const RandomState random =
-      variant.random_draws == 0 ? RandomState() : variant.device->drawRandomState(variant.random_draws * kOffsetPerDraw);
+  const RandomState random = variant.random_draws == 0
+                                 ? RandomState()
+                                 : variant.device->drawRandomState(variant.random_draws * kOffsetPerDraw);
   Words words;
   words.resize_for_overwrite(variant.ticketsWord() + 1);
   uint64_t* word = words.data();

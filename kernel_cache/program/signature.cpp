@@ -22,8 +22,7 @@ uint64_t tensorWord(const at::Tensor& tensor) {
   c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   const c10::Device device = impl.device();
   const int flags = (impl.autograd_meta() != nullptr && impl.requires_grad() ? 1 : 0) |
-                    (impl.is_wrapped_number() ? 2 : 0) | (impl.is_inference() ? 4 : 0) |
-                    (device.is_cpu() ? 8 : 0);
+                    (impl.is_wrapped_number() ? 2 : 0) | (impl.is_inference() ? 4 : 0) | (device.is_cpu() ? 8 : 0);
   return kTensor | byte(static_cast<int64_t>(tensor.scalar_type()), 1) | byte(device.index(), 2) | byte(flags, 3) |
          byte(alignmentOf(tensor), 4) | static_cast<uint64_t>(impl.dim()) << 40;
 }

@@ -1,0 +1,121 @@
+#include "jit_pass/autograd/node.h"
+
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/saved_variable.h>
+
+#include "fuser/error.h"
+#include "jit_pass/autograd/backward.h"
+#include "kernel_cache/program/signature.h"
+
+namespace tsfuser {
+namespace {
+
+namespace autograd = torch::autograd;
+
+// Gradients that other nodes give may be sparse, lazily negated or lazily zero.
+at::Tensor plainGradient(at::Tensor gradient) {
+  if (isPlain(gradient)) {
+    return gradient;
+  }
+  return gradient.layout() == c10::kStrided ? gradient.clone() : gradient.to_dense();
+}
+
+class FusedBackward final : public autograd::Node {
+ public:
+  FusedBackward(std::shared_ptr<Backward> backward, autograd::edge_list&& edges)
+      : Node(std::move(edges)), backward_(std::move(backward)) {}
+
+  // The outputs have their history already.
+  void save(const Launched& call) {
+    const Backward::Wiring& wiring = backward_->wiring();
+    integers_.assign(call.integers.begin(), call.integers.end());
+    for (const int input : wiring.parameters) {
+      integers_.push_back(static_cast<int64_t>(call.inputs[input]));
+    }
+    saved_.reserve(wiring.arguments.size() + wiring.results.size());
+    for (const int argument : wiring.arguments) {
+      saved_.emplace_back(call.arguments[argument].toTensor(), /*is_output=*/false);
+    }
+    for (size_t k = 0; k < wiring.results.size(); ++k) {
+      saved_.emplace_back(call.allocations[wiring.results[k]], /*is_output=*/k < wiring.seeded_results);
+    }
+  }
+
+  std::string name() const override { return "tsfuser::FusedBackward"; }
+
+  void release_variables() override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    for (autograd::SavedVariable& variable : saved_) {
+      variable.reset_data();
+    }
+  }
+
+ private:
+  autograd::variable_list apply(autograd::variable_list&& seeds) override {
+    autograd::variable_list gradients(num_outputs());
+    c10::SmallVector<c10::IValue, 32> arguments(integers_.begin(), integers_.end());
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      const auto self = getptr();
+      for (const autograd::SavedVariable& variable : saved_) {
+        arguments.emplace_back(variable.unpack(self));
+      }
+    }
+    for (at::Tensor& seed : seeds) {
+      arguments.push_back(seed.defined() ? c10::IValue(plainGradient(std::move(seed))) : c10::IValue());
+    }
+    for (size_t k = 0; k < gradients.size(); ++k) {
+      arguments.push_back(task_should_compute_output(k) ? c10::IValue(true) : c10::IValue());
+    }
+
+    c10::SmallVector<c10::IValue, 8> results;
+    try {
+      backward_->program().run(arguments, results);
+    } catch (const Unsupported& error) {
+      TORCH_CHECK_NOT_IMPLEMENTED(false, "tsfuser cannot run the backward pass of a fused group: ", error.what(),
+                                  ". Batched and subclassed gradients, and modes that were off in the forward pass, "
+                                  "need the program as it was before tsfuser.optimize.");
+    }
+    for (size_t k = 0; k < gradients.size(); ++k) {
+      if (results[k].isTensor()) {
+        gradients[k] = std::move(results[k]).toTensor();
+      }
+    }
+    return gradients;
+  }
+
+  std::shared_ptr<Backward> backward_;
+  c10::SmallVector<int64_t, 8> integers_;
+  c10::SmallVector<autograd::SavedVariable, 4> saved_;
+};
+
+// Nodes are held by shared_ptr or by intrusive_ptr, depending on the release of PyTorch.
+template <typename Pointer = decltype(autograd::Edge::function), typename Edges>
+auto makeNode(const std::shared_ptr<Backward>& backward, Edges edges) {
+  using Made = std::conditional_t<std::is_void_v<Pointer>, void, FusedBackward>;  // leaves the other branch unchecked
+  if constexpr (std::is_same_v<Pointer, std::shared_ptr<autograd::Node>>) {
+    // This deleter, found by its argument, frees a long chain of nodes without recursion.
+    return std::shared_ptr<Made>(new Made(backward, std::move(edges)), [](auto* node) { deleteNode(node); });
+  } else {
+    return c10::make_intrusive<Made>(backward, std::move(edges));
+  }
+}
+
+}  // namespace
+
+void recordNode(const std::shared_ptr<Backward>& backward, const Launched& call) {
+  const Backward::Wiring& wiring = backward->wiring();
+  autograd::edge_list edges;
+  edges.reserve(wiring.edges.size());
+  for (const int argument : wiring.edges) {
+    edges.push_back(autograd::impl::gradient_edge(call.arguments[argument].toTensor()));
+  }
+  const auto node = makeNode(backward, std::move(edges));
+  for (const int allocation : wiring.seeded) {
+    const at::Tensor& output = call.allocations[allocation];
+    autograd::impl::set_gradient_edge(output, {node, node->add_input_metadata(output)});
+  }
+  node->save(call);
+}
+
+}  // namespace tsfuser
