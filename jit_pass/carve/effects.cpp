@@ -1,0 +1,224 @@
+#include "jit_pass/carve/effects.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+
+#include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/fusible.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+using c10::TypeKind;
+
+constexpr int kOutside = 0;  // the class of all that the graph's caller can reach
+constexpr int kGenerator = -1;
+
+int elementsOf(int alias_class) {
+  return 2 * alias_class;
+}
+
+int entriesOf(int alias_class) {
+  return 2 * alias_class + 1;
+}
+
+template <typename Predicate>
+bool anyContained(const c10::Type& type, const Predicate& predicate) {
+  const auto contained = type.containedTypes();
+  return std::any_of(contained.begin(), contained.end(), [&](const c10::TypePtr& inner) { return predicate(*inner); });
+}
+
+bool mayHoldTensor(const c10::Type& type) {
+  const TypeKind kind = type.kind();
+  return kind == TypeKind::TensorType || kind == TypeKind::AnyType || kind == TypeKind::ClassType ||
+         kind == TypeKind::InterfaceType || kind == TypeKind::PyObjectType || anyContained(type, mayHoldTensor);
+}
+
+bool isMutable(const c10::Type& type) {
+  return type.kind() == TypeKind::ListType || type.kind() == TypeKind::DictType || mayHoldTensor(type) ||
+         anyContained(type, isMutable);
+}
+
+// Whether one of the two could be the other, or a part of it.
+bool typesMayAlias(const jit::Value* a, const jit::Value* b) {
+  return isMutable(*a->type()) && isMutable(*b->type()) && (!isTensor(a) || mayHoldTensor(*b->type())) &&
+         (!isTensor(b) || mayHoldTensor(*a->type()));
+}
+
+Ordering orderingOf(const jit::Node* node) {
+  if (isLiteral(node) ||
+      isOneOf(node, {prim::GetAttr, prim::TupleConstruct, prim::TupleUnpack, prim::TupleIndex, prim::ListConstruct,
+                     prim::DictConstruct, prim::profile, prim::profile_ivalue})) {
+    return Ordering::Plumbing;
+  }
+  if (isOneOf(node, {prim::RaiseException, prim::Print, aten::warn})) {
+    return Ordering::Fence;
+  }
+  if (isOneOf(node, {prim::If, prim::Loop, prim::ListUnpack, prim::ConstantChunk, prim::unchecked_cast,
+                     prim::isinstance, prim::AutogradZero}) ||
+      fusibleKind(node)) {
+    return Ordering::Plain;
+  }
+  // The schemas of other namespaces do not tell all: collectives, for one, must keep their order.
+  const bool is_known = (node->kind().is_aten() || node->kind().is_prim()) && node->maybeSchema() != nullptr &&
+                        node->blocks().empty() && !node->hasAttribute(c10::attr::Subgraph);
+  return is_known && !node->hasSideEffects() ? Ordering::Plain : Ordering::Barrier;
+}
+
+// The ops that stay with PyTorch's libraries, whose results are most often changed in place.
+bool isLibraryOp(const jit::Node* node) {
+  return isOneOf(node, {aten::conv1d, aten::conv2d, aten::conv3d, aten::convolution, aten::_convolution, aten::linear,
+                        aten::matmul, aten::mm, aten::bmm, aten::addmm, aten::scaled_dot_product_attention});
+}
+
+struct Write {
+  const jit::Value* target;
+  bool to_elements;  // or else only to a container's entries
+};
+
+std::vector<Write> writesOf(const jit::Node* node) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  if (schema == nullptr) {
+    return {};
+  }
+  std::vector<Write> writes;
+  for (size_t k = 0; k < std::min(schema->arguments().size(), node->inputs().size()); ++k) {
+    const c10::Argument& formal = schema->arguments()[k];
+    // The schemas of the norms do not show that training updates the running statistics.
+    bool is_written = formal.name() == "running_mean" || formal.name() == "running_var";
+    if (is_written) {
+      const jit::Value* training = inputNamed(node, "training");
+      training = training != nullptr ? training : inputNamed(node, "use_input_stats");
+      is_written = training == nullptr ? node->kind() == aten::batch_norm_update_stats ||
+                                             node->kind() == aten::batch_norm_gather_stats ||
+                                             node->kind() == aten::batch_norm_gather_stats_with_counts
+                                       : jit::constant_as<bool>(training).value_or(true);
+    }
+    is_written |= formal.alias_info() != nullptr && formal.alias_info()->isWrite();
+    if (is_written && !node->input(k)->mustBeNone()) {
+      writes.push_back({node->input(k), mayHoldTensor(*formal.type())});
+    }
+  }
+  return writes;
+}
+
+}  // namespace
+
+bool writesTensor(const jit::Node* node) {
+  const std::vector<Write> writes = writesOf(node);
+  return std::any_of(writes.begin(), writes.end(), [](const Write& write) { return write.to_elements; });
+}
+
+EffectAnalysis::EffectAnalysis(jit::Graph& graph) : classes_(1) {
+  for (const jit::Value* input : graph.inputs()) {
+    elements_.emplace(input, kOutside);
+  }
+  const std::vector<jit::Node*> nodes = allNodes(graph);
+  for (jit::Node* node : nodes) {
+    analyze(node);
+  }
+  for (const jit::Node* node : nodes) {
+    for (const Write& write : writesOf(node)) {
+      if (!isTensor(write.target)) {
+        changed_containers_.insert(classOf(write.target));
+      }
+    }
+  }
+}
+
+int EffectAnalysis::element(const jit::Value* value) {
+  const auto [entry, is_new] = elements_.try_emplace(value);
+  return is_new ? entry->second = classes_.add() : entry->second;
+}
+
+void EffectAnalysis::unite(const jit::Value* a, const jit::Value* b) {
+  if (typesMayAlias(a, b)) {
+    classes_.unite(element(a), element(b));
+  }
+}
+
+int EffectAnalysis::classOf(const jit::Value* value) const {
+  const auto found = elements_.find(value);
+  return classes_.find(found != elements_.end() ? found->second : kOutside);
+}
+
+void EffectAnalysis::analyze(jit::Node* node) {
+  const auto escape = [&](const jit::Value* value) {
+    if (isMutable(*value->type())) {
+      classes_.unite(kOutside, element(value));
+    }
+  };
+  for (const jit::Value* output : node->outputs()) {
+    element(output);
+  }
+  if (node->kind() == prim::Constant) {
+    if (mayHoldTensor(*node->output()->type())) {
+      escape(node->output());
+    }
+  } else if (isOneOf(node, {prim::If, prim::Loop})) {
+    // The values that are carried come last in each of these lists.
+    for (size_t k = 1; k <= node->outputs().size(); ++k) {
+      const jit::Value* output = node->outputs().end()[-k];
+      for (const jit::Block* block : node->blocks()) {
+        unite(output, block->outputs().end()[-k]);
+        if (node->kind() == prim::Loop) {
+          unite(output, block->inputs().end()[-k]);
+          unite(output, node->inputs().end()[-k]);
+        }
+      }
+    }
+  } else if (orderingOf(node) == Ordering::Barrier) {
+    forEachOperand(node, escape);
+    std::for_each(node->outputs().begin(), node->outputs().end(), escape);
+  } else if (const std::optional<OpKind> kind = fusibleKind(node); kind != OpKind::Compute && !isLibraryOp(node)) {
+    // A write may also store its other operands in its target, as `append` and `set_` do.
+    std::vector<const jit::Value*> holders(node->outputs().begin(), node->outputs().end());
+    if (!kind) {
+      for (const Write& write : writesOf(node)) {
+        holders.push_back(write.target);
+      }
+    }
+    const size_t sources = kind && kind != OpKind::Host ? 1 : node->inputs().size();
+    for (const jit::Value* holder : holders) {
+      for (const jit::Value* input : node->inputs().slice(0, std::min(sources, node->inputs().size()))) {
+        unite(holder, input);
+      }
+    }
+  }
+}
+
+bool EffectAnalysis::isChanged(const jit::Value* container) const {
+  return changed_containers_.count(classOf(container)) > 0;
+}
+
+Effects EffectAnalysis::effectsOf(jit::Node* outer) const {
+  Effects effects;
+  forEachNode(outer, [&](const jit::Node* node) {
+    const Ordering ordering = orderingOf(node);
+    effects.ordering = std::max(effects.ordering, ordering);
+    for (const jit::Value* input : node->inputs()) {
+      if (ordering != Ordering::Plumbing && mayHoldTensor(*input->type())) {
+        effects.reads.push_back(elementsOf(classOf(input)));
+      }
+      if (!isTensor(input) && isMutable(*input->type())) {
+        effects.reads.push_back(entriesOf(classOf(input)));
+      }
+    }
+    for (const Write& write : writesOf(node)) {
+      if (write.to_elements) {
+        effects.writes.push_back(elementsOf(classOf(write.target)));
+      }
+      if (!isTensor(write.target)) {
+        effects.writes.push_back(entriesOf(classOf(write.target)));
+      }
+    }
+    if (ordering == Ordering::Plain && (fusibleKind(node) == OpKind::Random || node->isNondeterministic())) {
+      effects.writes.push_back(kGenerator);
+    }
+  });
+  return effects;
+}
+
+}  // namespace tsfuser

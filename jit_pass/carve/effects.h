@@ -1,0 +1,53 @@
+#pragma once
+
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "jit_pass/carve/disjoint_sets.h"
+
+namespace tsfuser {
+
+// Which nodes a node may not be moved across, whatever memory they use.
+enum class Ordering : uint8_t {
+  Plumbing,  // it cannot fail and reads no elements: only barriers
+  Plain,     // barriers and earlier fences
+  Fence,     // it may raise or print: barriers, fences, writes and every later node but plumbing
+  Barrier,   // it may do anything: all
+};
+
+// What a node does besides giving its outputs, the nodes nested in it included.
+struct Effects {
+  Ordering ordering = Ordering::Plumbing;
+  // Locations: the elements of a class of tensors, the entries of a class of containers, or the random generator.
+  std::vector<int> reads;
+  std::vector<int> writes;
+};
+
+// Puts the values that may share memory into classes, in near-linear time. AliasDb answers only for pairs of nodes,
+// which would make carving quadratic, and it trusts schemas that hide an alias, as those of dropout and einsum do.
+// Here a result is fresh only if its op is known to make it so.
+class EffectAnalysis {
+ public:
+  explicit EffectAnalysis(torch::jit::Graph& graph);
+
+  Effects effectsOf(torch::jit::Node* node) const;
+  // Whether the entries of this container may be changed anywhere in the graph.
+  bool isChanged(const torch::jit::Value* container) const;
+
+ private:
+  void analyze(torch::jit::Node* node);
+  void unite(const torch::jit::Value* a, const torch::jit::Value* b);
+  int element(const torch::jit::Value* value);
+  int classOf(const torch::jit::Value* value) const;
+
+  DisjointSets classes_;
+  std::unordered_map<const torch::jit::Value*, int> elements_;
+  std::unordered_set<int> changed_containers_;
+};
+
+// Whether the node itself, apart from its blocks, may write to a tensor.
+bool writesTensor(const torch::jit::Node* node);
+
+}  // namespace tsfuser

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace tsfuser {
+
+// Calls `visit` for `node`, then for every node nested in it.
+template <typename Visit>
+void forEachNode(torch::jit::Node* node, const Visit& visit) {
+  visit(node);
+  for (torch::jit::Block* block : node->blocks()) {
+    for (torch::jit::Node* inner : block->nodes()) {
+      forEachNode(inner, visit);
+    }
+  }
+}
+
+// Every node of `graph`, each before those nested in it. The list stays valid while nodes are added and moved.
+inline std::vector<torch::jit::Node*> allNodes(torch::jit::Graph& graph) {
+  std::vector<torch::jit::Node*> nodes;
+  for (torch::jit::Node* top : graph.nodes()) {
+    forEachNode(top, [&](torch::jit::Node* node) { nodes.push_back(node); });
+  }
+  return nodes;
+}
+
+// Calls `visit` for each value that `node`, a node nested in it, or the end of a nested block reads.
+template <typename Visit>
+void forEachOperand(torch::jit::Node* node, const Visit& visit) {
+  forEachNode(node, [&](torch::jit::Node* inner) {
+    std::for_each(inner->inputs().begin(), inner->inputs().end(), visit);
+    for (torch::jit::Block* block : inner->blocks()) {
+      std::for_each(block->outputs().begin(), block->outputs().end(), visit);
+    }
+  });
+}
+
+inline bool isOneOf(const torch::jit::Node* node, std::initializer_list<c10::Symbol> kinds) {
+  return std::find(kinds.begin(), kinds.end(), node->kind()) != kinds.end();
+}
+
+inline bool isTensor(const torch::jit::Value* value) {
+  return value->type()->kind() == c10::TypeKind::TensorType;
+}
+
+// Whether it depends on nothing, so that each group may have a copy of it.
+inline bool isLiteral(const torch::jit::Node* node) {
+  return isOneOf(node, {c10::prim::Constant, c10::prim::Uninitialized});
+}
+
+// The input that the node's schema calls `name`, or null.
+inline torch::jit::Value* inputNamed(const torch::jit::Node* node, std::string_view name) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  const std::optional<int> k = schema != nullptr ? schema->argumentIndexWithName(name) : std::nullopt;
+  return k ? node->input(*k) : nullptr;
+}
+
+}  // namespace tsfuser
