@@ -51,6 +51,14 @@ inline bool isLiteral(const torch::jit::Node* node) {
   return isOneOf(node, {c10::prim::Constant, c10::prim::Uninitialized});
 }
 
+// Whether it turns a tensor's one element into a number.
+inline bool readsNumber(const torch::jit::Node* node) {
+  namespace aten = c10::aten;
+  return isOneOf(node, {aten::item, aten::Int, aten::Float, aten::Bool, aten::IntImplicit, aten::FloatImplicit,
+                        aten::ScalarImplicit, aten::is_nonzero, aten::_local_scalar_dense}) &&
+         isTensor(node->input(0));
+}
+
 // The input that the node's schema calls `name`, or null.
 inline torch::jit::Value* inputNamed(const torch::jit::Node* node, std::string_view name) {
   const c10::FunctionSchema* schema = node->maybeSchema();

@@ -1,0 +1,294 @@
+#include "jit_pass/carve/block_plan.h"
+
+#include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/carve/outline.h"
+#include "jit_pass/carve/partition.h"
+#include "jit_pass/switches.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+
+constexpr const char* kListCrosses = "its list of tensors is made or used where it cannot be fused";
+constexpr const char* kTooLarge = "it is more than one group may hold: 1000 ops and 128 tensors";
+
+// Works out which earlier units each unit must follow, for the sake of memory and side effects.
+class Sequencer {
+ public:
+  void add(int unit, const Effects& effects, std::vector<int>& dependencies) {
+    const auto follow = [&](int other) {
+      if (other >= 0 && other != unit) {
+        dependencies.push_back(other);
+      }
+    };
+    const auto follow_all = [&](std::vector<int>& others) {
+      std::for_each(others.begin(), others.end(), follow);
+      others.clear();
+    };
+    follow(effects.ordering == Ordering::Plumbing ? barrier_ : fence_);
+    for (const int location : effects.reads) {
+      follow(locations_[location].writer);
+      locations_[location].readers.push_back(unit);
+    }
+    for (const int location : effects.writes) {
+      follow(std::exchange(locations_[location].writer, unit));
+      follow_all(locations_[location].readers);
+      writers_since_fence_.push_back(unit);
+    }
+    if (effects.ordering >= Ordering::Fence) {
+      follow_all(writers_since_fence_);
+      fence_ = unit;
+    }
+    if (effects.ordering == Ordering::Barrier) {
+      follow_all(since_barrier_);
+      barrier_ = unit;
+    }
+    since_barrier_.push_back(unit);
+  }
+
+ private:
+  struct Location {
+    int writer = -1;
+    std::vector<int> readers;  // since that write
+  };
+  std::unordered_map<int, Location> locations_;
+  int fence_ = -1;  // a barrier is a fence too
+  int barrier_ = -1;
+  std::vector<int> writers_since_fence_;
+  std::vector<int> since_barrier_;
+};
+
+class BlockPlanner {
+ public:
+  BlockPlanner(jit::Block* block, Candidates& candidates, const Placement& placement, const EffectAnalysis& effects)
+      : block_(block), candidates_(candidates), placement_(placement), effects_(effects) {}
+
+  std::vector<Step> plan() {
+    collectNodes();
+    if (std::all_of(entries_.begin(), entries_.end(), [](const Entry& entry) { return entry.objection != nullptr; })) {
+      std::for_each(entries_.begin(), entries_.end(), [&](const Entry& entry) { leave(entry); });
+      return std::move(steps_);
+    }
+    makeUnits(bindLists());
+    for (const std::vector<int>& cluster : partitionUnits(units_, fusesHorizontally())) {
+      if (units_[cluster.front()].fusible) {
+        splitIntoGroups(cluster);
+      } else {
+        for (const int e : members_[cluster.front()]) {
+          leave(entries_[e]);
+        }
+      }
+    }
+    return std::move(steps_);
+  }
+
+ private:
+  struct Entry {
+    jit::Node* node;
+    const char* objection;
+    std::vector<jit::Value*> operands;  // what it and its blocks take from outside it, embedded literals aside
+  };
+
+  void collectNodes() {
+    for (jit::Node* node : block_->nodes()) {
+      if (isLiteral(node)) {
+        continue;
+      }
+      Entry entry{node, candidates_.objection(node), {}};
+      const int place = static_cast<int>(entries_.size());
+      forEachNode(node, [&](const jit::Node* inner) {
+        if (!isLiteral(inner)) {
+          places_.emplace(inner, place);
+        }
+        for (const jit::Block* block : inner->blocks()) {
+          places_.emplace(block->param_node(), place);
+        }
+      });
+      forEachOperand(node, [&](jit::Value* value) {
+        if (placeOf(value) != place && !isEmbedded(value)) {
+          entry.operands.push_back(value);
+        }
+      });
+      entries_.push_back(std::move(entry));
+    }
+  }
+
+  // The entry that gives a value; -1 for a literal, or for what comes from outside the block.
+  int placeOf(const jit::Value* value) const {
+    const auto found = places_.find(value->node());
+    return found != places_.end() ? found->second : -1;
+  }
+
+  // A value that cannot be passed binds every entry from its maker to its last user into one unit. If any of them is
+  // unfusible, so are its maker and its users. Returns, for each entry, the last entry that it is bound to.
+  std::vector<int> bindLists() {
+    const int count = static_cast<int>(entries_.size());
+    std::vector<std::vector<int>> users(count);
+    for (int e = 0; e < count; ++e) {
+      for (const jit::Value* value : entries_[e].operands) {
+        if (!isPassable(*value->type())) {
+          placeOf(value) < 0 ? exclude(e) : users[placeOf(value)].push_back(e);
+        }
+      }
+    }
+    for (const jit::Value* value : block_->outputs()) {
+      if (!isPassable(*value->type()) && placeOf(value) >= 0) {
+        exclude(placeOf(value));
+      }
+    }
+    std::vector<int> reach(count);
+    for (int known = -1; known != excluded_;) {
+      known = excluded_;
+      int next_unfusible = count;
+      for (int e = count - 1; e >= 0; --e) {
+        next_unfusible = entries_[e].objection != nullptr ? e : next_unfusible;
+        reach[e] = users[e].empty() ? e : users[e].back();
+        if (!users[e].empty() && reach[e] >= next_unfusible) {
+          exclude(e);
+          std::for_each(users[e].begin(), users[e].end(), [&](int user) { exclude(user); });
+          reach[e] = next_unfusible = e;
+        }
+      }
+    }
+    return reach;
+  }
+
+  void exclude(int e) {
+    if (entries_[e].objection == nullptr) {
+      entries_[e].objection = kListCrosses;
+      ++excluded_;
+    }
+  }
+
+  // Values from outside the block, and the block's end, are units with no members: groups that share them are siblings.
+  void makeUnits(const std::vector<int>& reach) {
+    std::unordered_map<const jit::Value*, int> outside;
+    for (const Entry& entry : entries_) {
+      for (const jit::Value* value : entry.operands) {
+        if (placeOf(value) < 0 && isTensor(value) && outside.count(value) == 0) {
+          outside.emplace(value, addUnit());
+        }
+      }
+    }
+    std::vector<int> unit_of(entries_.size());
+    const auto follow = [&](int unit, const jit::Value* value) {
+      const auto found = outside.find(value);
+      const int maker = placeOf(value) >= 0 ? unit_of[placeOf(value)] : found != outside.end() ? found->second : unit;
+      if (maker != unit) {
+        units_[unit].dependencies.push_back(maker);
+      }
+    };
+    Sequencer sequencer;
+    for (int e = 0, bound = -1, unit = -1; e < static_cast<int>(entries_.size()); ++e) {
+      unit = unit_of[e] = e > bound ? addUnit() : unit;
+      bound = std::max(bound, reach[e]);
+      members_[unit].push_back(e);
+      for (const jit::Value* value : entries_[e].operands) {
+        follow(unit, value);
+      }
+      sequencer.add(unit, effects_.effectsOf(entries_[e].node), units_[unit].dependencies);
+      describe(unit, entries_[e]);
+    }
+    const int end = addUnit();
+    for (const jit::Value* value : block_->outputs()) {
+      follow(end, value);
+    }
+  }
+
+  int addUnit() {
+    units_.emplace_back();
+    members_.emplace_back();
+    work_.emplace_back();
+    return static_cast<int>(units_.size()) - 1;
+  }
+
+  void describe(int u, const Entry& entry) {
+    Unit& unit = units_[u];
+    jit::Node* node = entry.node;
+    const bool gives_tensor = std::any_of(node->outputs().begin(), node->outputs().end(), isTensor);
+    unit.fusible = entry.objection == nullptr;
+    if (!unit.fusible) {
+      unit.works = gives_tensor && (!node->kind().is_prim() || !node->blocks().empty());
+      return;
+    }
+    const Work& work = work_[u] += candidates_.workOf(node);
+    unit.works = work.kernels + work.copies > 0;
+    unit.only_views = !unit.works && work.views > 0;
+    unit.reads_metadata = work.nodes == 1 && !gives_tensor && entry.operands.size() == 1 && isTensor(entry.operands[0]);
+    if (const std::optional<c10::Device> device = placement_.deviceOf(node); device && !unit.reads_metadata) {
+      unit.device = device->index() + 1;
+    }
+  }
+
+  // Cuts a cluster into runs that keep to the limits.
+  void splitIntoGroups(const std::vector<int>& cluster) {
+    std::vector<int> run;
+    std::unordered_set<int> held;
+    std::unordered_set<const jit::Value*> tensors;
+    Work work;
+    const auto fits = [&](int unit) {
+      held.insert(members_[unit].begin(), members_[unit].end());
+      for (const int e : members_[unit]) {
+        for (const jit::Value* value : entries_[e].operands) {
+          const bool may_be_tensor = isTensor(value) || *value->type() == *c10::OptionalType::ofTensor();
+          if (may_be_tensor && held.count(placeOf(value)) == 0) {
+            tensors.insert(value);
+          }
+        }
+      }
+      return work.nodes + work_[unit].nodes <= kMaxGroupNodes && tensors.size() <= kMaxGroupTensorInputs;
+    };
+    const auto finish = [&](const char* objection) {
+      Step step{{}, objection};
+      for (const int e : run) {
+        step.nodes.push_back(entries_[e].node);
+      }
+      if (!run.empty()) {
+        steps_.push_back(std::move(step));
+      }
+      run = {};
+      held = {};
+      tensors = {};
+      work = {};
+    };
+    for (const int unit : cluster) {
+      bool is_too_large = false;
+      if (!fits(unit)) {
+        finish(work.objection());
+        is_too_large = !fits(unit);
+      }
+      run.insert(run.end(), members_[unit].begin(), members_[unit].end());
+      work += work_[unit];
+      if (is_too_large) {
+        finish(kTooLarge);
+      }
+    }
+    finish(work.objection());
+  }
+
+  void leave(const Entry& entry) { steps_.push_back({{entry.node}, entry.objection}); }
+
+  jit::Block* block_;
+  Candidates& candidates_;
+  const Placement& placement_;
+  const EffectAnalysis& effects_;
+
+  std::vector<Entry> entries_;
+  std::unordered_map<const jit::Node*, int> places_;
+  int excluded_ = 0;
+
+  std::vector<Unit> units_;
+  std::vector<std::vector<int>> members_;  // the entries of each unit
+  std::vector<Work> work_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace
+
+std::vector<Step> planBlock(jit::Block* block, Candidates& candidates, const Placement& placement,
+                            const EffectAnalysis& effects) {
+  return BlockPlanner(block, candidates, placement, effects).plan();
+}
+
+}  // namespace tsfuser

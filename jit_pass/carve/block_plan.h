@@ -1,0 +1,21 @@
+#pragma once
+
+#include "jit_pass/carve/candidates.h"
+
+namespace tsfuser {
+
+// The most that one group holds. A larger cluster is split.
+constexpr int kMaxGroupNodes = 1000;
+constexpr int kMaxGroupTensorInputs = 128;
+
+// Nodes that run one after another.
+struct Step {
+  std::vector<torch::jit::Node*> nodes;
+  const char* objection = nullptr;  // why they stay as they are; null if they become a group
+};
+
+// Every node of `block` but its literals, in steps that may run in the order given. Changes nothing.
+std::vector<Step> planBlock(torch::jit::Block* block, Candidates& candidates, const Placement& placement,
+                            const EffectAnalysis& effects);
+
+}  // namespace tsfuser

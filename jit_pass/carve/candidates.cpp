@@ -1,0 +1,183 @@
+#include "jit_pass/carve/candidates.h"
+
+#include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/pass_log.h"
+#include "jit_pass/switches.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+using c10::TypeKind;
+
+bool isNumber(const c10::Type& type) {
+  const TypeKind kind = type.kind();
+  return kind == TypeKind::IntType || kind == TypeKind::FloatType || kind == TypeKind::BoolType ||
+         kind == TypeKind::NumberType;
+}
+
+// Whether values of this type may be inside a group.
+bool isPlain(const c10::Type& type) {
+  const TypeKind kind = type.kind();
+  return isPassable(type) ||
+         ((kind == TypeKind::ListType || kind == TypeKind::OptionalType) && isPlain(*type.containedType(0)));
+}
+
+bool hasPlainTypes(const jit::Node* node) {
+  const auto is_plain = [](const jit::Value* value) { return isPlain(*value->type()); };
+  return std::all_of(node->inputs().begin(), node->inputs().end(), is_plain) &&
+         std::all_of(node->outputs().begin(), node->outputs().end(), is_plain);
+}
+
+bool onlyRaises(const jit::Node* node) {
+  return isOneOf(node, {prim::RaiseException, aten::format});
+}
+
+bool mayCopy(const jit::Node* node) {
+  return isOneOf(node, {aten::to, aten::type_as, aten::contiguous, aten::reshape, aten::reshape_as, aten::flatten,
+                        aten::_autocast_to_full_precision, aten::_autocast_to_reduced_precision});
+}
+
+}  // namespace
+
+bool isPassable(const c10::Type& type) {
+  switch (type.kind()) {
+    case TypeKind::TensorType:
+    case TypeKind::NoneType:
+    case TypeKind::DeviceObjType:
+    case TypeKind::StringType:
+      return true;
+    case TypeKind::OptionalType:
+      return isPassable(*type.containedType(0));
+    case TypeKind::ListType:
+      return isNumber(*type.containedType(0));
+    default:
+      return isNumber(type);
+  }
+}
+
+Work& Work::operator+=(const Work& other) {
+  nodes += other.nodes;
+  kernels += other.kernels;
+  slow_kernels += other.slow_kernels;
+  copies += other.copies;
+  views += other.views;
+  return *this;
+}
+
+const char* Work::objection() const {
+  if (kernels + copies == 0) {
+    return "it needs no kernel, and has no neighbour that does";
+  }
+  const bool gains = kernels + copies + views > 1 || slow_kernels > 0 || fusesSingleOps();
+  return gains ? nullptr : "it is alone, and PyTorch runs it as fast";
+}
+
+Candidates::Candidates(const Placement& placement, const EffectAnalysis& effects, const CarveOptions& options)
+    : placement_(placement), effects_(effects), options_(options) {}
+
+const char* Candidates::objection(jit::Node* node) {
+  if (const auto known = objections_.find(node); known != objections_.end()) {
+    return known->second;
+  }
+  const char* verdict = judge(node);
+  objections_.emplace(node, verdict);
+  return verdict;
+}
+
+const char* Candidates::judge(jit::Node* node) {
+  if (isSkipped(node->kind())) {
+    return "its kind is on the skip list";
+  }
+  if (!hasPlainTypes(node) || node->kind() == prim::RaiseException) {
+    return kNoFusedForm;
+  }
+  for (const jit::Value* output : node->outputs()) {
+    if (!isTensor(output) && !output->type()->containedTypes().empty() && effects_.isChanged(output)) {
+      return "the list that it gives is changed later";
+    }
+  }
+  if (!node->blocks().empty()) {
+    return judgeControlFlow(node);
+  }
+  if (readsNumber(node) && !placement_.isHostTensor(node->input(0))) {
+    return "it brings a tensor's value to the host";
+  }
+  if (!fusibleKind(node)) {
+    return kNoFusedForm;
+  }
+  if (!options_.fuse_writes && writesTensor(node)) {
+    return "it writes a tensor that overlaps another";
+  }
+  return placement_.objection(node);
+}
+
+// The host resolves a branch when it builds the group, and unrolls a loop that only works out numbers.
+const char* Candidates::judgeControlFlow(jit::Node* node) {
+  const bool is_host_loop = node->kind() == prim::Loop && fusibleKind(node) == OpKind::Host;
+  if (node->kind() != prim::If && !is_host_loop) {
+    return kNoFusedForm;
+  }
+  for (jit::Block* block : node->blocks()) {
+    for (jit::Node* inner : block->nodes()) {
+      const bool fits = isLiteral(inner) || onlyRaises(inner) ? hasPlainTypes(inner) : objection(inner) == nullptr;
+      if (!fits) {
+        return kNoFusedForm;
+      }
+    }
+  }
+  if (is_host_loop) {
+    const Work work = workOf(node);
+    return work.kernels + work.copies + work.views > 0 ? kNoFusedForm : nullptr;
+  }
+  return nullptr;
+}
+
+Work Candidates::workOf(jit::Node* outer) const {
+  Work work;
+  forEachNode(outer, [&](const jit::Node* node) {
+    work.nodes += isLiteral(node) ? 0 : 1;
+    const OpKind kind = fusibleKind(node).value_or(OpKind::Host);
+    if (kind == OpKind::Host || (!node->outputs().empty() && placement_.isHostTensor(node->output(0)))) {
+      return;
+    }
+    if (kind == OpKind::View) {
+      ++(mayCopy(node) ? work.copies : work.views);
+    } else {
+      ++work.kernels;
+      work.slow_kernels += isSlowAlone(node) ? 1 : 0;
+    }
+  });
+  return work;
+}
+
+// PyTorch reaches the speed of memory when it copies, fills, or maps operands of one layout. Its reductions and norms
+// do so only at some widths, and it does not vectorise a broadcast.
+bool Candidates::isSlowAlone(const jit::Node* node) const {
+  if (isOneOf(node, {aten::softmax, aten::log_softmax, aten::layer_norm, aten::rms_norm, aten::group_norm,
+                     aten::instance_norm, aten::batch_norm, aten::sum, aten::mean, aten::any, aten::all, aten::var,
+                     aten::std, aten::norm, aten::cross, aten::linalg_cross}) ||
+      inputNamed(node, "keepdim") != nullptr) {
+    return true;
+  }
+  const jit::Operator* op = node->maybeOperator();
+  if (op == nullptr || std::count(op->getTags().begin(), op->getTags().end(), at::Tag::pointwise) == 0) {
+    return false;
+  }
+  const c10::TensorType* first = nullptr;
+  for (const jit::Value* input : node->inputs()) {
+    const c10::TensorType* type = placement_.seen(input);
+    if (type == nullptr || placement_.isHostTensor(input)) {
+      continue;
+    }
+    if (first != nullptr && !(type->sizes() == first->sizes() && type->strides() == first->strides())) {
+      return true;
+    }
+    first = type;
+  }
+  return false;
+}
+
+}  // namespace tsfuser

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "jit_pass/carve/carve.h"
+#include "jit_pass/carve/effects.h"
+#include "jit_pass/carve/placement.h"
+#include "jit_pass/fusible.h"
+
+namespace tsfuser {
+
+// Whether values of this type may enter and leave a group.
+bool isPassable(const c10::Type& type);
+
+// What a node or a run of nodes would cost PyTorch.
+struct Work {
+  int nodes = 0;
+  int kernels = 0;       // ops that always launch
+  int slow_kernels = 0;  // those of them that a generated kernel beats even when they are alone
+  int copies = 0;        // ops such as `to` and `reshape`, which launch or make a view
+  int views = 0;
+
+  Work& operator+=(const Work& other);
+  // Why these nodes are better left to PyTorch; null if they should be a group.
+  const char* objection() const;
+};
+
+// Judges each node by itself: may it be in a group?
+class Candidates {
+ public:
+  Candidates(const Placement& placement, const EffectAnalysis& effects, const CarveOptions& options);
+
+  // Why `node`, with all that is nested in it, may not be in a group; null if it may.
+  const char* objection(torch::jit::Node* node);
+  // For a node to which there is no objection.
+  Work workOf(torch::jit::Node* node) const;
+
+ private:
+  const char* judge(torch::jit::Node* node);
+  const char* judgeControlFlow(torch::jit::Node* node);
+  bool isSlowAlone(const torch::jit::Node* node) const;
+
+  const Placement& placement_;
+  const EffectAnalysis& effects_;
+  CarveOptions options_;
+  std::unordered_map<const torch::jit::Node*, const char*> objections_;
+};
+
+}  // namespace tsfuser

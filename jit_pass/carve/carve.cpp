@@ -1,0 +1,95 @@
+#include "jit_pass/carve/carve.h"
+
+#include <torch/csrc/jit/jit_log.h>
+#include <torch/csrc/jit/jit_opt_limit.h>
+#include <torch/csrc/jit/passes/lower_tuples.h>
+
+#include "jit_pass/carve/block_plan.h"
+#include "jit_pass/carve/outline.h"
+#include "jit_pass/carve/rewrites.h"
+#include "jit_pass/pass_log.h"
+#include "kernel_cache/options.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+// The logging macros name these without their namespace.
+using jit::is_enabled;
+using jit::opt_limit;
+
+struct BlockPlan {
+  jit::Block* block;
+  std::vector<Step> steps;
+};
+
+// The analyses are keyed by nodes and values, so every block is planned before any is changed.
+std::vector<BlockPlan> planGraph(jit::Graph& graph, const Placement& placement, const CarveOptions& options) {
+  const EffectAnalysis effects(graph);
+  Candidates candidates(placement, effects, options);
+  std::vector<BlockPlan> plans{{graph.block(), {}}};
+  for (size_t k = 0; k < plans.size(); ++k) {
+    std::vector<Step> steps = planBlock(plans[k].block, candidates, placement, effects);
+    for (Step& step : steps) {
+      if (step.objection == nullptr && !JIT_OPT_ALLOWED) {
+        step.objection = "PYTORCH_JIT_OPT_LIMIT allows no more groups";
+      }
+      for (size_t n = 0; step.objection != nullptr && n < step.nodes.size(); ++n) {
+        if (PassLog* log = PassLog::current()) {
+          log->leaveOut(step.nodes[n], step.objection);
+        }
+        for (jit::Block* inner : step.nodes[n]->blocks()) {
+          plans.push_back({inner, {}});
+        }
+      }
+    }
+    plans[k].steps = std::move(steps);
+  }
+  return plans;
+}
+
+void applyPlan(const BlockPlan& plan, bool differentiable) {
+  if (std::all_of(plan.steps.begin(), plan.steps.end(), [](const Step& step) { return step.objection != nullptr; })) {
+    return;
+  }
+  for (const Step& step : plan.steps) {
+    for (jit::Node* node : step.nodes) {
+      node->moveBefore(plan.block->return_node());
+    }
+    try {
+      if (step.objection == nullptr) {
+        outlineGroup(step.nodes, differentiable);
+      }
+    } catch (const std::exception& error) {
+      if (options().strict) {
+        throw;
+      }
+      TORCH_WARN_ONCE("tsfuser could not make a group, so its ops run unfused: ", error.what());
+    }
+  }
+}
+
+}  // namespace
+
+void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& options) {
+  GRAPH_DUMP("Before carving: ", graph);
+  jit::LowerSimpleTuples(graph);
+  Placement placement(*graph);
+  if (!placement.mayUseKernels()) {
+    if (PassLog* log = PassLog::current()) {
+      log->leaveOutAll(*graph, kOffDevice);
+    }
+    return;
+  }
+  placement.removeProfiles(*graph);
+  unwrapTracedNumbers(*graph);
+  peelConvolutionBias(*graph, placement);
+  shortenListLifetimes(*graph);
+  placement.propagate(*graph);
+  for (const BlockPlan& plan : planGraph(*graph, placement, options)) {
+    applyPlan(plan, options.differentiable);
+  }
+  GRAPH_DUMP("After carving: ", graph);
+}
+
+}  // namespace tsfuser

@@ -1,0 +1,164 @@
+#include "jit_pass/carve/rewrites.h"
+
+#include "jit_pass/carve/candidates.h"
+#include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/switches.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+
+// The number of axes that follow the channels in a convolution's result; nullopt for any other node.
+std::optional<size_t> spatialRank(const jit::Node* node) {
+  if (isOneOf(node, {aten::conv1d, aten::conv_transpose1d})) {
+    return 1;
+  }
+  if (isOneOf(node, {aten::conv2d, aten::conv_transpose2d})) {
+    return 2;
+  }
+  if (isOneOf(node, {aten::conv3d, aten::conv_transpose3d})) {
+    return 3;
+  }
+  if (!isOneOf(node, {aten::convolution, aten::_convolution})) {
+    return std::nullopt;
+  }
+  // One stride may stand for all axes, so only the weight or a longer list tells.
+  if (const auto weight = jit::constant_as<at::Tensor>(node->input(1)); weight && weight->dim() > 2) {
+    return weight->dim() - 2;
+  }
+  const jit::Value* strides = node->input(3);
+  const auto constant = jit::toIValue(strides);
+  const size_t count = constant                                          ? constant->toListRef().size()
+                       : strides->node()->kind() == prim::ListConstruct ? strides->node()->inputs().size()
+                                                                         : 0;
+  return count > 1 ? std::optional(count) : std::nullopt;
+}
+
+// Whether a kernel that tsfuser could make reads `value`, perhaps through a few views.
+bool feedsFusibleWork(const jit::Value* value, int views = 4) {
+  return std::any_of(value->uses().begin(), value->uses().end(), [&](const jit::Use& use) {
+    const OpKind kind = fusibleKind(use.user).value_or(OpKind::Host);
+    if (kind == OpKind::View || use.user->kind() == prim::ListUnpack || use.user->kind() == prim::ListConstruct) {
+      const auto outputs = use.user->outputs();
+      return views > 0 && std::any_of(outputs.begin(), outputs.end(),
+                                      [&](const jit::Value* output) { return feedsFusibleWork(output, views - 1); });
+    }
+    return kind != OpKind::Host;
+  });
+}
+
+// An add takes a bias of the wrong dtype or length, which the convolution would refuse. A module's own is right.
+bool isModuleState(const jit::Value* value) {
+  return isOneOf(value->node(), {prim::Constant, prim::GetAttr});
+}
+
+void peelBias(jit::Node* convolution, size_t spatial_rank) {
+  jit::Graph& graph = *convolution->owningGraph();
+  jit::Value* bias = convolution->input(2);
+  jit::Value* unbiased = convolution->output();
+  const jit::use_list uses = unbiased->uses();
+  {
+    const jit::WithInsertPoint before(convolution);
+    convolution->replaceInput(2, graph.insertConstant(c10::IValue()));
+  }
+  const jit::WithInsertPoint after(convolution->next());
+  const auto insert = [&](c10::Symbol kind, c10::ArrayRef<jit::Value*> inputs) {
+    return graph.insertNode(graph.create(kind, inputs))->copyMetadata(convolution)->output();
+  };
+  bias = insert(aten::type_as, {bias, unbiased});  // autocast narrows the bias with the other operands
+  for (size_t k = 0; k < spatial_rank; ++k) {
+    bias = insert(aten::unsqueeze, {bias, graph.insertConstant(-1)});
+  }
+  jit::Value* biased = insert(aten::add, {unbiased, bias, graph.insertConstant(1)});
+  for (const jit::Use& use : uses) {
+    use.user->replaceInput(use.offset, biased);
+  }
+}
+
+bool takesApart(const jit::Node* node) {
+  return node->kind() == prim::ListUnpack ||
+         (node->kind() == aten::__getitem__ && node->input(1)->node()->kind() == prim::Constant);
+}
+
+bool isOnlyRead(const jit::Value* list) {
+  return std::all_of(list->uses().begin(), list->uses().end(), [](const jit::Use& use) {
+    return isOneOf(use.user, {prim::ListUnpack, aten::__getitem__, aten::len}) ||
+           fusibleKind(use.user).value_or(OpKind::Host) != OpKind::Host;
+  });
+}
+
+void buildAtEachUse(jit::Node* construct) {
+  jit::Graph& graph = *construct->owningGraph();
+  for (const jit::Use& use : jit::use_list(construct->output()->uses())) {
+    jit::Node* copy = graph.createClone(construct, [](jit::Value* value) { return value; })->insertBefore(use.user);
+    use.user->replaceInput(use.offset, copy->output());
+  }
+  construct->destroy();
+}
+
+void takeApartAtOnce(jit::Value* list) {
+  jit::Node* last = list->node();
+  for (const jit::Use& use : jit::use_list(list->uses())) {
+    jit::Node* user = use.user;
+    if (!takesApart(user) || user->owningBlock() != last->owningBlock()) {
+      continue;
+    }
+    if (user->kind() == aten::__getitem__) {
+      const jit::WithInsertPoint before(list->node());
+      user->replaceInput(1, list->owningGraph()->insertConstant(*jit::toIValue(user->input(1))));
+    }
+    user->moveAfter(last);
+    last = user;
+  }
+}
+
+}  // namespace
+
+void unwrapTracedNumbers(jit::Graph& graph) {
+  for (jit::Node* node : allNodes(graph)) {
+    // For these, the overload that takes a number wraps it and calls the one that takes a tensor.
+    if (!isOneOf(node, {aten::add, aten::sub, aten::mul, aten::div, aten::rsub, aten::add_, aten::sub_, aten::mul_,
+                        aten::div_}) ||
+        !isTensor(node->input(0)) || !isTensor(node->input(1)) || inputNamed(node, "out") != nullptr) {
+      continue;
+    }
+    const at::Tensor tensor = jit::constant_as<at::Tensor>(node->input(1)).value_or(at::Tensor());
+    if (tensor.defined() && tensor.unsafeGetTensorImpl()->is_wrapped_number() &&
+        (tensor.scalar_type() == c10::kLong || tensor.scalar_type() == c10::kDouble)) {
+      const jit::WithInsertPoint before(node);
+      node->replaceInput(1, graph.insertConstant(tensor.item()));
+    }
+  }
+}
+
+void peelConvolutionBias(jit::Graph& graph, const Placement& placement) {
+  if (isSkipped(aten::add)) {
+    return;
+  }
+  for (jit::Node* node : allNodes(graph)) {
+    const std::optional<size_t> rank = spatialRank(node);
+    if (rank && isTensor(node->input(2)) && isModuleState(node->input(2)) && placement.objection(node) == nullptr &&
+        feedsFusibleWork(node->output())) {
+      peelBias(node, *rank);
+    }
+  }
+}
+
+void shortenListLifetimes(jit::Graph& graph) {
+  for (jit::Node* node : allNodes(graph)) {
+    if (node->outputs().size() != 1 || node->output()->type()->kind() != c10::TypeKind::ListType ||
+        isPassable(*node->output()->type()) || !isOnlyRead(node->output())) {
+      continue;
+    }
+    if (node->kind() == prim::ListConstruct) {
+      buildAtEachUse(node);
+    } else if (fusibleKind(node).value_or(OpKind::Host) != OpKind::Host) {
+      takeApartAtOnce(node->output());
+    }
+  }
+}
+
+}  // namespace tsfuser

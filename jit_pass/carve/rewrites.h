@@ -1,0 +1,19 @@
+#pragma once
+
+// Rewrites that let more of a graph fuse. Each keeps what the graph computes.
+
+#include "jit_pass/carve/placement.h"
+
+namespace tsfuser {
+
+// A trace holds the number in `x * 2` as a tensor constant. As a number it is a literal of the kernel, and no input.
+void unwrapTracedNumbers(torch::jit::Graph& graph);
+
+// cuDNN leaves the bias to a kernel of its own. Where fusible work follows a convolution, the bias becomes an add.
+void peelConvolutionBias(torch::jit::Graph& graph, const Placement& placement);
+
+// A list of tensors cannot enter or leave a group. So one that is only read is built just before each use, or taken
+// apart as soon as it is made.
+void shortenListLifetimes(torch::jit::Graph& graph);
+
+}  // namespace tsfuser

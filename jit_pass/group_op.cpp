@@ -1,0 +1,189 @@
+#include "jit_pass/group_op.h"
+
+#include <torch/csrc/jit/runtime/custom_operator.h>
+
+#include <mutex>
+
+#include "fuser/error.h"
+#include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/group.h"
+#include "jit_pass/pass_log.h"
+#include "jit_pass/saved/program_text.h"
+#include "jit_pass/switches.h"
+#include "kernel_cache/program.h"
+#include "kernel_cache/stats.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+
+// A program with its plans and kernels. Every node that carries the same text runs the same one.
+struct SharedGroup {
+  explicit SharedGroup(const GroupProgram& program)
+      : graph(program.graph), group(program.graph->copy(), program.differentiable) {}
+
+  const std::shared_ptr<jit::Graph> graph;
+  Group group;
+};
+
+std::shared_ptr<SharedGroup> sharedGroup(const std::string& text) {
+  struct Registry {
+    std::mutex mutex;
+    std::unordered_map<std::string, std::weak_ptr<SharedGroup>> groups;
+    size_t size_after_sweep = 0;
+  };
+  static auto* const registry = new Registry;
+  const std::lock_guard<std::mutex> lock(registry->mutex);
+  auto& groups = registry->groups;
+  if (groups.size() > 2 * registry->size_after_sweep) {
+    for (auto entry = groups.begin(); entry != groups.end();) {
+      entry = entry->second.expired() ? groups.erase(entry) : std::next(entry);
+    }
+    registry->size_after_sweep = groups.size();
+  }
+  std::shared_ptr<SharedGroup> group = groups[text].lock();
+  if (!group) {
+    groups[text] = group = std::make_shared<SharedGroup>(readProgram(text));
+  }
+  return group;
+}
+
+// Copies that overlap one another as the tensors do.
+jit::Stack copyOf(c10::ArrayRef<c10::IValue> values) {
+  std::unordered_map<const c10::StorageImpl*, c10::Storage> storages;
+  jit::Stack copies(values.begin(), values.end());
+  for (c10::IValue& value : copies) {
+    if (!value.isTensor() || !value.toTensor().has_storage() || value.toTensor().requires_grad() ||
+        value.toTensor().unsafeGetTensorImpl()->is_wrapped_number()) {
+      continue;
+    }
+    const at::Tensor& tensor = value.toTensor();
+    c10::Storage& storage = storages[tensor.storage().unsafeGetStorageImpl()];
+    if (!storage) {
+      storage = tensor.new_empty({0}, c10::kByte).set_(tensor.storage()).clone().storage();
+    }
+    value = tensor.new_empty({0}).set_(storage, tensor.storage_offset(), tensor.sizes(), tensor.strides());
+  }
+  return copies;
+}
+
+// The operation of one node.
+class GroupCall {
+ public:
+  GroupCall(const jit::Node* node, const std::string& text)
+      : shared_(sharedGroup(text)),
+        where_(sourceLineOf(node)),
+        inputs_(shared_->graph->inputs().size()),
+        outputs_(shared_->graph->outputs().size()),
+        is_pure_(node->outputs().size() == 1) {
+    const auto outputs = shared_->graph->outputs();
+    tensors_ = std::find_if_not(outputs.begin(), outputs.end(), isTensor) - outputs.begin();
+    TSFUSER_CHECK(node->inputs().size() == inputs_ + 1 && (tensors_ == outputs_ || !is_pure_),
+                  "tsfuser: a saved group is damaged: its program does not fit the call. Make the file again from its "
+                  "source");
+  }
+
+  void operator()(jit::Stack& stack) const {
+    if (PassLog* log = PassLog::current()) {
+      runLogged(stack, *log);
+    } else {
+      run(stack);
+    }
+    c10::IValue* const results = stack.data() + stack.size() - outputs_;
+    c10::impl::GenericList tensors(c10::TensorType::get());
+    tensors.reserve(tensors_);
+    for (size_t k = 0; k < tensors_; ++k) {
+      tensors.push_back(std::move(results[k]));
+    }
+    results[-1] = std::move(tensors);  // in place of the program's text
+    if (is_pure_) {
+      jit::drop(stack, outputs_);
+      return;
+    }
+    c10::impl::GenericList others(c10::AnyType::get());
+    for (size_t k = tensors_; k < outputs_; ++k) {
+      // The caller may change a list, and a plan may keep it.
+      others.push_back(results[k].isList() ? results[k].toList().copy() : std::move(results[k]));
+    }
+    jit::drop(stack, outputs_);
+    stack.emplace_back(std::move(others));
+  }
+
+ private:
+  void run(jit::Stack& stack) const {
+    if (!isEnabled()) {
+      shared_->group.runUnfused(stack);
+    } else if (const std::shared_ptr<const Comparison> listener = comparison()) {
+      runCompared(stack, *listener);
+    } else {
+      shared_->group.run(stack);
+    }
+  }
+
+  void runCompared(jit::Stack& stack, const Comparison& listener) const {
+    jit::Stack unfused;
+    if (listener.run_unfused) {
+      unfused = copyOf(jit::last(stack, inputs_));
+      shared_->group.runUnfused(unfused);
+    }
+    shared_->group.run(stack);
+    listener.hear(jit::last(stack, outputs_).vec(), unfused, shared_->graph->toString(false));
+  }
+
+  void runLogged(jit::Stack& stack, PassLog& log) const {
+    GroupRun record{{}, where_, {}, std::nullopt};
+    for (const jit::Node* node : allNodes(*shared_->graph)) {
+      if (isTensorOp(node)) {
+        record.ops.emplace_back(node->kind().toQualString());
+      }
+    }
+    const LaunchLog launches;
+    const int64_t fallbacks = counters().fallbacks;
+    run(stack);
+    record.kernels = launches.records();
+    if (!isEnabled()) {
+      record.refusal = kSwitchedOff;
+    } else if (counters().fallbacks != fallbacks) {
+      record.refusal = lastRefusal();
+    }
+    log.runs.push_back(std::move(record));
+  }
+
+  std::shared_ptr<SharedGroup> shared_;
+  SourceLine where_;
+  size_t inputs_;
+  size_t outputs_;
+  size_t tensors_ = 0;
+  bool is_pure_;
+};
+
+jit::Operation createGroupCall(const jit::Node* node) {
+  const std::optional<c10::IValue> text = jit::toIValue(node->input(0));
+  if (text && text->isString()) {
+    return GroupCall(node, text->toStringRef());
+  }
+  // While a module loads, its variables are not yet constants. The operation that is made then never runs.
+  return [](jit::Stack&) { throw UserError("tsfuser: the program of a group must be a constant"); };
+}
+
+const jit::RegisterOperators registration({
+    jit::Operator("tsfuser::group(str program, ...) -> Tensor[]", createGroupCall,
+                  c10::AliasAnalysisKind::PURE_FUNCTION),
+    jit::Operator("tsfuser::impure_group(str program, ...) -> (Tensor[], Any[])", createGroupCall,
+                  c10::AliasAnalysisKind::CONSERVATIVE),
+});
+
+}  // namespace
+
+c10::Symbol groupKind(bool is_pure) {
+  static const c10::Symbol pure = c10::Symbol::fromQualString("tsfuser::group");
+  static const c10::Symbol impure = c10::Symbol::fromQualString("tsfuser::impure_group");
+  return is_pure ? pure : impure;
+}
+
+bool isGroup(const jit::Node* node) {
+  return isOneOf(node, {groupKind(true), groupKind(false)});
+}
+
+}  // namespace tsfuser

@@ -1,0 +1,100 @@
+#include "jit_pass/optimize.h"
+
+#include <torch/csrc/jit/passes/common_subexpression_elimination.h>
+#include <torch/csrc/jit/passes/constant_pooling.h>
+#include <torch/csrc/jit/passes/constant_propagation.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+#include <torch/csrc/jit/passes/inliner.h>
+#include <torch/csrc/jit/passes/loop_unrolling.h>
+#include <torch/csrc/jit/passes/lower_tuples.h>
+#include <torch/csrc/jit/passes/peephole.h>
+#include <torch/csrc/jit/passes/remove_expands.h>
+#include <torch/csrc/jit/passes/remove_mutation.h>
+#include <torch/csrc/jit/passes/shape_analysis.h>
+
+#include "jit_pass/carve/carve.h"
+#include "jit_pass/carve/graph_walk.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+
+std::shared_ptr<jit::Graph> graphOf(const jit::Function& function) {
+  return jit::toGraphFunction(const_cast<jit::Function&>(function)).graph();  // NOLINT: it has no const overload
+}
+
+void inlineCalls(jit::Graph& graph) {
+  // Under autocast, callees would come with their casts built in.
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  jit::Inline(graph);
+}
+
+// TorchScript inserts the casts of such a region when the method first runs, and must see the ops to do so.
+bool hasAutocastRegion(jit::Graph& graph) {
+  const std::vector<jit::Node*> nodes = allNodes(graph);
+  return std::any_of(nodes.begin(), nodes.end(), [](const jit::Node* node) {
+    const auto type = node->kind() == c10::prim::Enter ? node->input()->type()->cast<c10::ClassType>() : nullptr;
+    return type && type->name() && type->name()->name() == "autocast";
+  });
+}
+
+// The executor's own clean-up before it calls fusers, without the steps whose nodes cannot be saved.
+void simplify(std::shared_ptr<jit::Graph>& graph) {
+  jit::EraseShapeInformation(graph);  // a trace's types hold for its example alone
+  jit::RemoveExpands(graph);
+  jit::LowerSimpleTuples(graph);
+  jit::PeepholeOptimize(graph);
+  jit::ConstantPropagation(graph);
+  jit::UnrollConstantLoops(graph);
+  jit::RemoveListMutation(graph);
+  jit::PeepholeOptimize(graph);
+  jit::ConstantPropagation(graph);
+  jit::EliminateDeadCode(graph);
+  jit::ConstantPooling(graph);
+  jit::EliminateCommonSubexpression(graph);
+  jit::EraseShapeInformation(graph);
+}
+
+void carveInlined(std::shared_ptr<jit::Graph> graph) {
+  if (hasAutocastRegion(*graph)) {
+    return;
+  }
+  simplify(graph);
+  CarveOptions options;
+  options.differentiable = true;
+  carveGroups(graph, options);
+  jit::EliminateDeadCode(graph);
+}
+
+}  // namespace
+
+jit::Module optimize(const jit::Module& module) {
+  const jit::Module carved = module.clone(/*inplace=*/true);
+  // A method that calls another gets its ops, not its groups.
+  for (const jit::Method& method : carved.get_methods()) {
+    inlineCalls(*method.graph());
+  }
+  for (const jit::Method& method : carved.get_methods()) {
+    carveInlined(method.graph());
+  }
+  // A method that was inlined keeps, and would run, a copy of its graph from that time. A clone has none.
+  return carved.clone(/*inplace=*/true);
+}
+
+jit::StrongFunctionPtr optimize(const jit::Function& function) {
+  jit::StrongFunctionPtr copy = freshCopy(function);
+  const std::shared_ptr<jit::Graph> graph = graphOf(*copy.function_);
+  inlineCalls(*graph);
+  carveInlined(graph);
+  return copy;
+}
+
+jit::StrongFunctionPtr freshCopy(const jit::Function& function) {
+  auto unit = std::make_shared<jit::CompilationUnit>();
+  jit::Function* copy = unit->create_function(function.qualname(), graphOf(function)->copy());
+  copy->setSchema(function.getSchema());
+  return {std::move(unit), copy};
+}
+
+}  // namespace tsfuser

@@ -1,0 +1,55 @@
+// Loading the library puts the carving pass into every graph executor.
+
+#include <torch/csrc/jit/passes/pass_manager.h>
+
+#include "jit_pass/carve/carve.h"
+#include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/group_op.h"
+#include "jit_pass/pass_log.h"
+#include "jit_pass/switches.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+
+bool entersStrictFusion(const jit::Node* node) {
+  const auto type = node->kind() == prim::Enter ? node->input()->type()->cast<c10::ClassType>() : nullptr;
+  return type && type->name() && type->name()->name() == "strict_fusion";
+}
+
+// TorchScript checks `with torch.jit.strict_fusion()` by looking for the guards of its own fusers. Where the body is
+// one group, the demand is met, and the region goes. Any other stays, and TorchScript names what is unfused.
+void removeMetFusionDemands(jit::Graph& graph) {
+  std::vector<jit::Node*> enters = allNodes(graph);
+  enters.erase(std::remove_if(enters.begin(), enters.end(), std::not_fn(entersStrictFusion)), enters.end());
+  for (jit::Node* enter : enters) {
+    jit::Node* node = enter->next();
+    int groups = 0;
+    for (; isGroup(node) || isOneOf(node, {prim::Constant, prim::ListUnpack, prim::unchecked_cast, prim::GetAttr});
+         node = node->next()) {
+      groups += isGroup(node) ? 1 : 0;
+    }
+    if (groups == 1 && node->kind() == prim::Exit && !node->hasUses() && !enter->hasUses()) {
+      node->destroy();
+      enter->destroy();
+    }
+  }
+}
+
+void runPass(std::shared_ptr<jit::Graph>& graph) {
+  if (!isEnabled()) {
+    if (PassLog* log = PassLog::current()) {
+      log->leaveOutAll(*graph, kSwitchedOff);
+    }
+    return;
+  }
+  carveGroups(graph);
+  removeMetFusionDemands(*graph);
+}
+
+[[maybe_unused]] const jit::GraphPassNameType registration = jit::registerPrePass(runPass);
+
+}  // namespace
+}  // namespace tsfuser

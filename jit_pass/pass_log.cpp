@@ -1,0 +1,93 @@
+#include "jit_pass/pass_log.h"
+
+#include <set>
+
+#include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/fusible.h"
+#include "jit_pass/group_op.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+
+thread_local PassLog* innermost = nullptr;
+
+bool isLibraryCode(const std::string& file) {
+  return file.empty() || file == "<string>" || file.find("/torch/") != std::string::npos;
+}
+
+SourceLine lineOf(const jit::SourceRange& range) {
+  const auto place = range.file_line_col();
+  return place ? SourceLine{std::get<0>(*place), static_cast<int64_t>(std::get<1>(*place))} : SourceLine{};
+}
+
+bool holdsTensor(const c10::TypePtr& type) {
+  const auto contained = type->containedTypes();
+  return type->kind() == c10::TypeKind::TensorType || std::any_of(contained.begin(), contained.end(), holdsTensor);
+}
+
+}  // namespace
+
+SourceLine sourceLineOf(const jit::Node* node) {
+  const SourceLine own = lineOf(node->sourceRange());
+  if (isLibraryCode(own.file) && node->callstack()) {
+    const std::vector<jit::InlinedCallStackEntry> calls = (*node->callstack())->vec();
+    for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
+      if (SourceLine caller = lineOf(std::get<1>(*call)); !isLibraryCode(caller.file)) {
+        return caller;
+      }
+    }
+  }
+  return own;
+}
+
+bool isTensorOp(const jit::Node* node) {
+  if (isGroup(node) || (node->kind().is_prim() && !isOneOf(node, {c10::prim::ConstantChunk, c10::prim::PythonOp})) ||
+      isOneOf(node, {c10::aten::append, c10::aten::__getitem__})) {
+    return false;
+  }
+  const auto outputs = node->outputs();
+  const bool gives_tensor =
+      std::any_of(outputs.begin(), outputs.end(), [](const jit::Value* output) { return holdsTensor(output->type()); });
+  return readsNumber(node) || (gives_tensor && fusibleKind(node) != OpKind::Host);
+}
+
+PassLog::PassLog() : outer_(std::exchange(innermost, this)) {}
+
+PassLog::~PassLog() {
+  innermost = outer_;
+}
+
+PassLog* PassLog::current() {
+  return innermost;
+}
+
+void PassLog::leaveOut(const jit::Node* node, std::string reason) {
+  if (isTensorOp(node)) {
+    unfused.push_back({node->kind().toQualString(), sourceLineOf(node), std::move(reason)});
+  }
+}
+
+void PassLog::leaveOutAll(jit::Graph& graph, const std::string& reason) {
+  for (const jit::Node* node : allNodes(graph)) {
+    leaveOut(node, reason);
+  }
+}
+
+void PassLog::addUnheard(jit::Graph& executed) {
+  std::set<std::tuple<std::string, std::string, int64_t>> heard;
+  for (const UnfusedOp& op : unfused) {
+    heard.emplace(op.op, op.where.file, op.where.line);
+  }
+  for (const jit::Node* node : allNodes(executed)) {
+    const SourceLine where = sourceLineOf(node);
+    if (heard.count({node->kind().toQualString(), where.file, where.line}) == 0) {
+      leaveOut(node, fusibleKind(node) ? "TorchScript hides ops from fusers when they need gradients that it cannot "
+                                         "derive itself (tsfuser.optimize fuses those that have a neighbour)"
+                                       : kNoFusedForm);
+    }
+  }
+}
+
+}  // namespace tsfuser

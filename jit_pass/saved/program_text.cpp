@@ -1,0 +1,156 @@
+#include "jit_pass/saved/program_text.h"
+
+#include <c10/util/hash.h>
+#include <torch/csrc/jit/ir/irparser.h>
+
+#include <charconv>
+#include <cmath>
+
+#include "fuser/error.h"
+#include "jit_pass/carve/graph_walk.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+
+constexpr std::string_view kMagic = "tsfuser-group ";
+constexpr std::string_view kDifferentiable = "differentiable";
+constexpr std::string_view kPlain = "plain";
+
+[[noreturn]] void throwDamaged(std::string_view cause) {
+  throw UserError(fmt::format("tsfuser: a saved group is damaged: {}. Make the file again from its source", cause));
+}
+
+std::string checksum(std::string_view text) {
+  return c10::sha1(std::string(text)).str();
+}
+
+// Removes the text up to `separator`, and that too.
+std::string_view take(std::string_view& text, char separator) {
+  const size_t end = text.find(separator);
+  if (end == std::string_view::npos) {
+    throwDamaged("it is cut short");
+  }
+  const std::string_view word = text.substr(0, end);
+  text.remove_prefix(end + 1);
+  return word;
+}
+
+void checkVersion(std::string_view word) {
+  int version = 0;
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), version);
+  if (error != std::errc() || end != word.data() + word.size() || version < 1) {
+    throwDamaged("its version is not a positive number");
+  }
+  TSFUSER_CHECK(version <= kProgramFormatVersion,
+                "tsfuser: this module was saved in format version {}, and this tsfuser reads only versions up to {}. "
+                "Install a newer tsfuser, or optimize the original module with this one",
+                version, kProgramFormatVersion);
+}
+
+bool blocksFit(const jit::Node* node) {
+  const size_t carried = node->outputs().size();
+  const auto has = [](const jit::Block* block, size_t inputs, size_t outputs) {
+    return block->inputs().size() == inputs && block->outputs().size() == outputs;
+  };
+  if (node->kind() == prim::If) {
+    return node->inputs().size() == 1 && node->blocks().size() == 2 && has(node->blocks()[0], 0, carried) &&
+           has(node->blocks()[1], 0, carried);
+  }
+  return node->inputs().size() == carried + 2 && node->blocks().size() == 1 &&
+         has(node->blocks()[0], carried + 1, carried + 1);
+}
+
+// The interpreter takes the numbers of operands and results on trust.
+bool isWellFormed(const jit::Node* node) {
+  const size_t inputs = node->inputs().size();
+  const size_t outputs = node->outputs().size();
+  if (isOneOf(node, {prim::If, prim::Loop})) {
+    return blocksFit(node);
+  }
+  if (!node->blocks().empty()) {
+    return false;
+  }
+  if (isLiteral(node)) {
+    return inputs == 0 && outputs == 1 && (node->kind() != prim::Constant || jit::toIValue(node->output()));
+  }
+  if (node->kind() == prim::ListConstruct) {
+    return outputs == 1 && node->output()->type()->kind() == c10::TypeKind::ListType;
+  }
+  if (node->kind() == prim::ConstantChunk) {
+    return inputs == 1 && node->hasAttribute(c10::attr::dim) &&
+           node->i(c10::attr::chunks) == static_cast<int64_t>(outputs);
+  }
+  if (isOneOf(node, {prim::ListUnpack, prim::unchecked_cast})) {
+    return inputs == 1 && (outputs == 1 || node->kind() == prim::ListUnpack);
+  }
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  TSFUSER_CHECK(schema != nullptr, "this PyTorch has no {} that takes such arguments", node->kind().toQualString());
+  return schema->returns().size() == outputs;
+}
+
+std::shared_ptr<jit::Graph> parseGraph(std::string_view text) {
+  auto graph = std::make_shared<jit::Graph>();
+  try {
+    jit::parseIR(std::string(text), graph.get());
+    graph->lint();
+    for (const jit::Node* node : allNodes(*graph)) {
+      TSFUSER_CHECK(isWellFormed(node), "a {} node is malformed", node->kind().toQualString());
+    }
+  } catch (const c10::Error& error) {
+    throwDamaged(error.msg());
+  } catch (const std::exception& error) {
+    throwDamaged(error.what());
+  }
+  return graph;
+}
+
+}  // namespace
+
+bool survivesAsText(const c10::IValue& constant) {
+  if (constant.isDouble()) {
+    const int kind = std::fpclassify(constant.toDouble());
+    return kind != FP_NAN && kind != FP_SUBNORMAL;
+  }
+  if (constant.isString()) {
+    const std::string& text = constant.toStringRef();
+    return std::all_of(text.begin(), text.end(), [](char c) { return (c >= ' ' && c <= '~') || c == '\n'; });
+  }
+  if (constant.isList() && !constant.isIntList()) {
+    const auto list = constant.toListRef();
+    return !list.empty() && std::all_of(list.begin(), list.end(), [](const c10::IValue& element) {
+      return element.isString() && survivesAsText(element);
+    });
+  }
+  return constant.isNone() || constant.isBool() || constant.isInt() || constant.isDevice() || constant.isIntList();
+}
+
+std::string writeProgram(const GroupProgram& program) {
+  // The host's global locale might group digits.
+  std::ostringstream body;
+  body.imbue(std::locale::classic());
+  body << (program.differentiable ? kDifferentiable : kPlain) << '\n';
+  program.graph->print(body, /*print_source_locations=*/false);
+  return fmt::format("{}{} {}\n{}", kMagic, kProgramFormatVersion, checksum(body.str()), body.str());
+}
+
+GroupProgram readProgram(const std::string& text) {
+  std::string_view rest = text;
+  if (rest.substr(0, kMagic.size()) != kMagic) {
+    throwDamaged("its header is missing");
+  }
+  rest.remove_prefix(kMagic.size());
+  checkVersion(take(rest, ' '));
+  if (const std::string_view expected = take(rest, '\n'); expected != checksum(rest)) {
+    throwDamaged("its checksum does not match");
+  }
+  const std::string_view mode = take(rest, '\n');
+  if (mode != kDifferentiable && mode != kPlain) {
+    throwDamaged("its mode is unknown");
+  }
+  return {parseGraph(rest), mode == kDifferentiable};
+}
+
+}  // namespace tsfuser

@@ -1,0 +1,98 @@
+#include "jit_pass/switches.h"
+
+#include <atomic>
+#include <mutex>
+#include <unordered_set>
+
+#include "fuser/error.h"
+#include "kernel_cache/options.h"
+
+namespace tsfuser {
+namespace {
+
+struct Switches {
+  const bool forced_off = booleanFromEnvironment("PYTORCH_JIT_USE_NNC_NOT_NVFUSER").value_or(false);
+  std::atomic<bool> enabled{booleanFromEnvironment("TSFUSER_ENABLE")
+                                .value_or(booleanFromEnvironment("PYTORCH_JIT_ENABLE_NVFUSER").value_or(true))};
+  std::atomic<bool> single_ops{false};
+  std::atomic<bool> horizontal{true};
+  std::atomic<bool> compares{false};  // spares the calls of a group the lock
+
+  std::mutex mutex;  // guards what follows
+  std::unordered_set<c10::Symbol> skipped;
+  std::shared_ptr<const Comparison> comparison;
+};
+
+// Never destroyed: other threads may run groups while the process exits.
+Switches& switches() {
+  static auto* const instance = new Switches;
+  return *instance;
+}
+
+c10::Symbol nodeKind(const std::string& name) {
+  const size_t colons = name.find("::");
+  TSFUSER_CHECK(colons != std::string::npos && colons > 0 && name.find('.') == std::string::npos,
+                "'{}' is not a kind of node. Write it with its namespace and no overload, as in 'aten::add'", name);
+  return c10::Symbol::fromQualString(name);
+}
+
+}  // namespace
+
+bool isEnabled() {
+  return canBeEnabled() && switches().enabled.load(std::memory_order_relaxed);
+}
+
+bool setEnabled(bool enabled) {
+  return switches().enabled.exchange(enabled) && canBeEnabled();
+}
+
+bool canBeEnabled() {
+  return !switches().forced_off;
+}
+
+bool fusesSingleOps() {
+  return switches().single_ops;
+}
+
+bool setFusesSingleOps(bool enabled) {
+  return switches().single_ops.exchange(enabled);
+}
+
+bool fusesHorizontally() {
+  return switches().horizontal;
+}
+
+bool setFusesHorizontally(bool enabled) {
+  return switches().horizontal.exchange(enabled);
+}
+
+bool isSkipped(c10::Symbol kind) {
+  const std::lock_guard<std::mutex> lock(switches().mutex);
+  return switches().skipped.count(kind) > 0;
+}
+
+bool isSkipped(const std::string& kind) {
+  return isSkipped(nodeKind(kind));
+}
+
+bool setSkipped(const std::string& kind, bool skipped) {
+  const c10::Symbol symbol = nodeKind(kind);
+  const std::lock_guard<std::mutex> lock(switches().mutex);
+  return skipped ? !switches().skipped.insert(symbol).second : switches().skipped.erase(symbol) > 0;
+}
+
+std::shared_ptr<const Comparison> comparison() {
+  if (!switches().compares.load(std::memory_order_relaxed)) {
+    return nullptr;
+  }
+  const std::lock_guard<std::mutex> lock(switches().mutex);
+  return switches().comparison;
+}
+
+void setComparison(std::shared_ptr<const Comparison> replacement) {
+  const std::lock_guard<std::mutex> lock(switches().mutex);
+  switches().compares = replacement != nullptr;
+  switches().comparison.swap(replacement);
+}
+
+}  // namespace tsfuser
