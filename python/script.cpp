@@ -1,0 +1,101 @@
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/jit/python/pybind.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+
+#include "jit_pass/optimize.h"
+#include "jit_pass/pass_log.h"
+#include "jit_pass/switches.h"
+#include "kernel_cache/options.h"
+#include "python/bindings.h"
+
+namespace tsfuser::python {
+namespace {
+
+namespace py = pybind11;
+namespace jit = torch::jit;
+
+py::list toPython(const jit::Stack& values) {
+  py::list list;
+  for (const c10::IValue& value : values) {
+    list.append(jit::toPyObject(value));
+  }
+  return list;
+}
+
+void setComparisonCallback(bool run_unfused, py::function callback) {
+  // The last owner may be a thread that does not hold the GIL.
+  const std::shared_ptr<py::function> held(new py::function(std::move(callback)), [](py::function* function) {
+    const py::gil_scoped_acquire gil;
+    delete function;
+  });
+  const auto hear = [held](const jit::Stack& fused, const jit::Stack& unfused, const std::string& graph) {
+    const py::gil_scoped_acquire gil;
+    try {
+      (*held)(toPython(fused), toPython(unfused), graph);
+    } catch (const py::error_already_set& error) {
+      throw std::runtime_error(error.what());
+    }
+  };
+  setComparison(std::make_shared<Comparison>(Comparison{run_unfused, hear}));
+}
+
+void bindSwitches(py::module_& module) {
+  // These read the environment, and the wrapper turns what they warn of into Python's warnings.
+  module.def("reload_options", torch::wrap_pybind_function([] { reloadOptions(); }));
+  module.def("read_environment", torch::wrap_pybind_function([] {
+               options();
+               isEnabled();
+             }));
+  module.def("is_enabled", &isEnabled);
+  module.def("set_enabled", &setEnabled);
+  module.def("can_be_enabled", &canBeEnabled);
+  module.def("fuses_single_ops", &fusesSingleOps);
+  module.def("set_fuses_single_ops", &setFusesSingleOps);
+  module.def("fuses_horizontally", &fusesHorizontally);
+  module.def("set_fuses_horizontally", &setFusesHorizontally);
+  module.def("is_skipped", py::overload_cast<const std::string&>(&isSkipped));
+  module.def("set_skipped", &setSkipped);
+  module.def("set_comparison_callback", &setComparisonCallback);
+  module.def("clear_comparison_callback", [] { setComparison(nullptr); });
+}
+
+void bindPassLog(py::module_& module) {
+  py::class_<SourceLine>(module, "SourceLine")
+      .def_readonly("file", &SourceLine::file)
+      .def_readonly("line", &SourceLine::line);
+  py::class_<UnfusedOp>(module, "UnfusedOp")
+      .def_readonly("op", &UnfusedOp::op)
+      .def_readonly("where", &UnfusedOp::where)
+      .def_readonly("reason", &UnfusedOp::reason);
+  py::class_<GroupRun>(module, "GroupRun")
+      .def_readonly("ops", &GroupRun::ops)
+      .def_readonly("where", &GroupRun::where)
+      .def_readonly("kernels", &GroupRun::kernels)
+      .def_readonly("refusal", &GroupRun::refusal);
+
+  // What the pass left out during both calls, and the groups that ran during the second.
+  module.def("record_pass", [](const py::function& warm_up, const py::function& call) {
+    PassLog log;
+    warm_up();
+    log.runs.clear();
+    call();
+    if (const std::shared_ptr<jit::Graph> executed = jit::lastExecutedOptimizedGraph()) {
+      log.addUnheard(*executed);
+    }
+    return std::make_pair(log.unfused, log.runs);
+  });
+}
+
+}  // namespace
+
+void bindScript(py::module_& module) {
+  bindSwitches(module);
+  bindPassLog(module);
+  module.def("optimize_module", [](const jit::Module& original) { return optimize(original); });
+  module.def("optimize_function", [](const jit::StrongFunctionPtr& original) { return optimize(*original.function_); });
+  module.def("fresh_copy", [](const jit::StrongFunctionPtr& original) { return freshCopy(*original.function_); });
+  module.def("fresh_copy", [](const jit::Method& original) { return freshCopy(original.function()); });
+}
+
+}  // namespace tsfuser::python

@@ -1,0 +1,46 @@
+"""A fuser for TorchScript. Importing it is enough: scripted and traced programs on CUDA tensors then run fused."""
+
+from tsfuser.build import __version__, version  # first: it refuses another torch before any native code loads
+
+# isort: split
+from tsfuser import _C
+from tsfuser.contiguity import compute_contiguity
+from tsfuser.counters import Stats, stats
+from tsfuser.explanation import Explanation, Group, Kernel, UnfusedOp, explain
+from tsfuser.optimization import optimize
+from tsfuser.switches import (
+    enabled,
+    is_enabled,
+    reload_environment,
+    set_comparison_callback,
+    set_enabled,
+    set_horizontal,
+    set_single_ops,
+    set_skipped,
+)
+from tsfuser.switches import install_nvfuser_switches as _install_nvfuser_switches
+
+__all__ = [
+    "Explanation",
+    "Group",
+    "Kernel",
+    "Stats",
+    "UnfusedOp",
+    "__version__",
+    "compute_contiguity",
+    "enabled",
+    "explain",
+    "is_enabled",
+    "optimize",
+    "reload_environment",
+    "set_comparison_callback",
+    "set_enabled",
+    "set_horizontal",
+    "set_single_ops",
+    "set_skipped",
+    "stats",
+    "version",
+]
+
+_C.read_environment()
+_install_nvfuser_switches()

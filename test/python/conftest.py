@@ -1,0 +1,38 @@
+"""Tests run on the GPU if there is one, and otherwise in the emulator. TSFUSER_EMULATE=1 chooses the emulator anyway."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+import pytest
+import torch
+
+# tsfuser reads these when it is imported, and child processes inherit them.
+_cache = tempfile.mkdtemp(prefix="tsfuser-tests-")
+atexit.register(shutil.rmtree, _cache, ignore_errors=True)
+os.environ["TSFUSER_CACHE_DIR"] = _cache
+os.environ["TSFUSER_STRICT"] = "1"
+if not torch.cuda.is_available():
+    os.environ["TSFUSER_EMULATE"] = "1"
+if torch.version.cuda:
+    os.environ.setdefault("TSFUSER_EMULATOR", "nvrtc")
+
+pytest.register_assert_rewrite("support")
+
+import support  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def device():
+    return support.DEVICE
+
+
+@pytest.fixture(scope="session")
+def assert_fused():
+    return support.assert_fused
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
