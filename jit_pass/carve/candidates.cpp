@@ -88,6 +88,9 @@ const char* Candidates::objection(jit::Node* node) {
 }
 
 const char* Candidates::judge(jit::Node* node) {
+  if (node == options_.left_out) {
+    return "it does not fuse for these inputs";
+  }
   if (isSkipped(node->kind())) {
     return "its kind is on the skip list";
   }
@@ -116,8 +119,7 @@ const char* Candidates::judge(jit::Node* node) {
 
 // The host resolves a branch when it builds the group, and unrolls a loop that only works out numbers.
 const char* Candidates::judgeControlFlow(jit::Node* node) {
-  const bool is_host_loop = node->kind() == prim::Loop && fusibleKind(node) == OpKind::Host;
-  if (node->kind() != prim::If && !is_host_loop) {
+  if (!isOneOf(node, {prim::If, prim::Loop})) {
     return kNoFusedForm;
   }
   for (jit::Block* block : node->blocks()) {
@@ -128,7 +130,7 @@ const char* Candidates::judgeControlFlow(jit::Node* node) {
       }
     }
   }
-  if (is_host_loop) {
+  if (node->kind() == prim::Loop) {
     const Work work = workOf(node);
     return work.kernels + work.copies + work.views > 0 ? kNoFusedForm : nullptr;
   }

@@ -84,7 +84,7 @@ void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& o
   placement.removeProfiles(*graph);
   unwrapTracedNumbers(*graph);
   peelConvolutionBias(*graph, placement);
-  shortenListLifetimes(*graph);
+  shortenListLifetimes(*graph, options.left_out);
   placement.propagate(*graph);
   for (const BlockPlan& plan : planGraph(*graph, placement, options)) {
     applyPlan(plan, options.differentiable);

@@ -99,8 +99,7 @@ Placement::Guess Placement::guessOutput(const jit::Node* node) const {
   if (node->kind() == prim::NumToTensor) {
     return {true, std::nullopt};
   }
-  const std::optional<OpKind> kind = fusibleKind(node);
-  if (!kind) {
+  if (!node->blocks().empty() || !fusibleKind(node)) {
     return {};
   }
   const jit::Value* target = inputNamed(node, "device");

@@ -31,9 +31,9 @@ std::optional<size_t> spatialRank(const jit::Node* node) {
   }
   const jit::Value* strides = node->input(3);
   const auto constant = jit::toIValue(strides);
-  const size_t count = constant                                          ? constant->toListRef().size()
+  const size_t count = constant                                         ? constant->toListRef().size()
                        : strides->node()->kind() == prim::ListConstruct ? strides->node()->inputs().size()
-                                                                         : 0;
+                                                                        : 0;
   return count > 1 ? std::optional(count) : std::nullopt;
 }
 
@@ -147,9 +147,9 @@ void peelConvolutionBias(jit::Graph& graph, const Placement& placement) {
   }
 }
 
-void shortenListLifetimes(jit::Graph& graph) {
+void shortenListLifetimes(jit::Graph& graph, const jit::Node* kept) {
   for (jit::Node* node : allNodes(graph)) {
-    if (node->outputs().size() != 1 || node->output()->type()->kind() != c10::TypeKind::ListType ||
+    if (node == kept || node->outputs().size() != 1 || node->output()->type()->kind() != c10::TypeKind::ListType ||
         isPassable(*node->output()->type()) || !isOnlyRead(node->output())) {
       continue;
     }

@@ -13,7 +13,7 @@ void unwrapTracedNumbers(torch::jit::Graph& graph);
 void peelConvolutionBias(torch::jit::Graph& graph, const Placement& placement);
 
 // A list of tensors cannot enter or leave a group. So one that is only read is built just before each use, or taken
-// apart as soon as it is made.
-void shortenListLifetimes(torch::jit::Graph& graph);
+// apart as soon as it is made. The node `kept`, if there is one, stays as it is.
+void shortenListLifetimes(torch::jit::Graph& graph, const torch::jit::Node* kept);
 
 }  // namespace tsfuser

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 # tsfuser reads these when it is imported, and child processes inherit them.
-_cache = tempfile.mkdtemp(prefix="tsfuser-tests-")
-atexit.register(shutil.rmtree, _cache, ignore_errors=True)
-os.environ["TSFUSER_CACHE_DIR"] = _cache
+if "TSFUSER_CACHE_DIR" not in os.environ:  # name a folder to keep kernels between runs
+    os.environ["TSFUSER_CACHE_DIR"] = tempfile.mkdtemp(prefix="tsfuser-tests-")
+    atexit.register(shutil.rmtree, os.environ["TSFUSER_CACHE_DIR"], ignore_errors=True)
 os.environ["TSFUSER_STRICT"] = "1"
 if not torch.cuda.is_available():
     os.environ["TSFUSER_EMULATE"] = "1"
