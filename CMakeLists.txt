@@ -51,23 +51,22 @@ set_source_files_properties(kernel_cache/emulator/fiber.cpp kernel_cache/emulato
 tsfuser_add_layer(jit_pass)
 target_precompile_headers(tsfuser_jit_pass PRIVATE ${torchscript_headers})
 
-if(NOT CMAKE_BUILD_TYPE)
+if(NOT CMAKE_BUILD_TYPE OR CMAKE_BUILD_TYPE STREQUAL Quick)
   target_compile_options(tsfuser_fuser PRIVATE -O1)
   target_compile_options(tsfuser_kernel_cache PRIVATE -O1)
 endif()
 
 add_library(tsfuser SHARED
   $<TARGET_OBJECTS:tsfuser_fuser> $<TARGET_OBJECTS:tsfuser_kernel_cache> $<TARGET_OBJECTS:tsfuser_jit_pass>)
-add_library(tsfuser::tsfuser ALIAS tsfuser)
-target_link_libraries(tsfuser PUBLIC $<BUILD_INTERFACE:tsfuser_headers> $<BUILD_INTERFACE:torch::libraries>
-                              PRIVATE ${CMAKE_DL_LIBS})
-# The library registers itself when it loads, so a program that calls nothing in it must keep it too.
-target_link_options(tsfuser INTERFACE LINKER:--no-as-needed PRIVATE LINKER:-Bsymbolic-functions)
+target_link_libraries(tsfuser PUBLIC tsfuser_headers torch::libraries PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(tsfuser PRIVATE LINKER:-Bsymbolic-functions)
 set_target_properties(tsfuser PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TSFUSER_PACKAGE_DIR}/lib)
+tsfuser_add_public_target(tsfuser)
 
 if(TSFUSER_BUILD_PYTHON)
   include(cmake/PythonPackage.cmake)
 endif()
+include(cmake/Install.cmake)
 if(TSFUSER_BUILD_TESTS)
   include(cmake/Tests.cmake)
 endif()

@@ -22,11 +22,9 @@ CUDA_VERSION = "@TORCH_CUDA_VERSION@"
 ]] @ONLY)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/*.cpp)
-if(binding_sources)
-  # pybind11 is the copy in torch's include folder: only modules of one pybind11 ABI can exchange torch's types.
-  Python_add_library(tsfuser_python MODULE WITH_SOABI ${binding_sources})
-  target_link_libraries(tsfuser_python PRIVATE tsfuser ${TORCH_ROOT}/lib/libtorch_python.so)
-  target_precompile_headers(tsfuser_python PRIVATE ${standard_headers} <torch/csrc/jit/python/pybind_utils.h>)
-  set_target_properties(tsfuser_python PROPERTIES
-    OUTPUT_NAME _C LIBRARY_OUTPUT_DIRECTORY ${TSFUSER_PACKAGE_DIR} CXX_VISIBILITY_PRESET hidden)
-endif()
+# pybind11 is the copy in torch's include folder: only modules of one pybind11 ABI can exchange torch's types.
+Python_add_library(tsfuser_python MODULE WITH_SOABI ${binding_sources})
+target_link_libraries(tsfuser_python PRIVATE tsfuser ${TORCH_ROOT}/lib/libtorch_python.so)
+target_precompile_headers(tsfuser_python PRIVATE ${standard_headers} <torch/csrc/jit/python/pybind_utils.h>)
+set_target_properties(tsfuser_python PROPERTIES
+  OUTPUT_NAME _C LIBRARY_OUTPUT_DIRECTORY ${TSFUSER_PACKAGE_DIR} CXX_VISIBILITY_PRESET hidden)

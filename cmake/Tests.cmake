@@ -1,5 +1,14 @@
 enable_testing()
-find_package(GTest REQUIRED)
+
+find_package(GTest QUIET)
+if(NOT TARGET GTest::gmock)
+  message(STATUS "GoogleTest is not installed, so it is fetched. With no network, install it (libgmock-dev), or name "
+                 "its source with -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=...")
+  include(FetchContent)
+  set(INSTALL_GTEST OFF)
+  FetchContent_Declare(googletest GIT_REPOSITORY https://github.com/google/googletest GIT_TAG v1.15.2 GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(googletest)
+endif()
 
 # Each test/<folder>/<name>.cpp is the executable <folder>_<name>, built with test/<folder>/support/*.cpp.
 # Further arguments are headers to precompile.
@@ -29,7 +38,7 @@ function(tsfuser_add_tests folder library)
 endfunction()
 
 tsfuser_add_tests(fuser tsfuser_fuser ${standard_headers})
-tsfuser_add_tests(cpp tsfuser ${standard_headers} <ATen/ATen.h>)
+tsfuser_add_tests(cpp tsfuser::tsfuser ${standard_headers} <ATen/ATen.h>)
 
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cpp)
 foreach(source IN LISTS examples)

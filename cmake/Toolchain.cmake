@@ -7,11 +7,15 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # With no build type the build is quick rather than the library: take timings from a Release build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
-if(NOT CMAKE_BUILD_TYPE)
+if(NOT CMAKE_BUILD_TYPE OR CMAKE_BUILD_TYPE STREQUAL Quick)
   add_compile_options(-DNDEBUG)
 endif()
 add_compile_options(-Wall -Wextra -fno-semantic-interposition -fvisibility-inlines-hidden
                     $<$<BOOL:${TSFUSER_WERROR}>:-Werror>)
+if(TSFUSER_WERROR AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC's guesses about code that it has inlined from system headers.
+  add_compile_options(-Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow -Wno-restrict)
+endif()
 if(TSFUSER_SANITIZE)
   add_compile_options(-fsanitize=${TSFUSER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TSFUSER_SANITIZE})

@@ -16,8 +16,13 @@ include(${torch_facts} OPTIONAL)
 if(NOT TORCH_PYTHON STREQUAL Python_EXECUTABLE OR "${TORCH_ROOT}/version.py" IS_NEWER_THAN "${torch_facts}")
   execute_process(COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_LIST_DIR}/describe_torch.py
                   OUTPUT_VARIABLE facts ERROR_VARIABLE error RESULT_VARIABLE failed)
+  if(failed AND SKBUILD)
+    # pip's isolated build hides the user's torch through PYTHONPATH, and that is the torch to build for.
+    execute_process(COMMAND ${Python_EXECUTABLE} -E ${CMAKE_CURRENT_LIST_DIR}/describe_torch.py
+                    OUTPUT_VARIABLE facts ERROR_VARIABLE error RESULT_VARIABLE failed)
+  endif()
   if(failed)
-    message(FATAL_ERROR "${Python_EXECUTABLE} cannot import torch. Install torch there, or choose another "
+    message(FATAL_ERROR "${Python_EXECUTABLE} has no torch that will do. Install torch there, or choose another "
                         "interpreter with -DPython_EXECUTABLE=...\n${error}")
   endif()
   file(WRITE ${torch_facts} "${facts}set(TORCH_PYTHON [==[${Python_EXECUTABLE}]==])\n")
@@ -26,13 +31,10 @@ if(NOT TORCH_PYTHON STREQUAL Python_EXECUTABLE OR "${TORCH_ROOT}/version.py" IS_
 endif()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${TORCH_ROOT}/version.py)
 
-add_library(torch::headers INTERFACE IMPORTED)
-target_include_directories(torch::headers INTERFACE ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
-target_compile_definitions(torch::headers INTERFACE _GLIBCXX_USE_CXX11_ABI=${TORCH_CXX11_ABI})
+include(${CMAKE_CURRENT_LIST_DIR}/Targets.cmake)
+tsfuser_import_torch(${TORCH_ROOT} ${TORCH_CXX11_ABI} "${TORCH_CUDA_VERSION}")
 
-set(TORCH_LIBRARY_NAMES c10 torch_cpu torch)
 if(TORCH_CUDA_VERSION)
-  list(APPEND TORCH_LIBRARY_NAMES c10_cuda torch_cuda)
   # The wheels that torch depends on carry both headers. A toolkit serves when torch came another way.
   string(REGEX MATCH "^[0-9]+" TORCH_CUDA_MAJOR ${TORCH_CUDA_VERSION})
   cmake_path(REPLACE_FILENAME TORCH_ROOT nvidia OUTPUT_VARIABLE wheels)
@@ -41,11 +43,3 @@ if(TORCH_CUDA_VERSION)
   find_path(CUDA_DRIVER_INCLUDE_DIR cuda.h ${where} REQUIRED NO_CACHE)
   find_path(NVRTC_INCLUDE_DIR nvrtc.h ${where} REQUIRED NO_CACHE)
 endif()
-
-add_library(torch::libraries INTERFACE IMPORTED)
-foreach(name IN LISTS TORCH_LIBRARY_NAMES)
-  target_link_libraries(torch::libraries INTERFACE ${TORCH_ROOT}/lib/lib${name}.so)
-endforeach()
-target_link_libraries(torch::libraries INTERFACE torch::headers)
-# torch's own libraries find their dependencies at run time; the linker need not follow them.
-target_link_options(torch::libraries INTERFACE LINKER:--allow-shlib-undefined)

@@ -6,6 +6,8 @@ import torch
 
 root = Path(torch.__file__).parent
 release = tuple(int(part) for part in torch.__version__.split(".")[:2])
+if release < (2, 10):
+    raise SystemExit(f"tsfuser needs torch 2.10 or later, and this is {torch.__version__}")
 facts = {
     "TORCH_ROOT": root,
     "TORCH_VERSION": torch.__version__,

@@ -28,8 +28,12 @@ extern "C" __attribute__((visibility("protected"))) emulator::Block tsfuser_bloc
 
 #include "tsfuser/emulator_math.h"
 
-inline void __syncthreads() { tsfuser_block.wait(emulator::Scope::Block, __builtin_return_address(0)); }
-inline void __syncwarp(unsigned = ~0u) { tsfuser_block.wait(emulator::Scope::Warp, nullptr); }
+inline void __syncthreads() {
+  tsfuser_block.wait(emulator::Scope::Block, __builtin_return_address(0));
+}
+inline void __syncwarp(unsigned = ~0u) {
+  tsfuser_block.wait(emulator::Scope::Warp, nullptr);
+}
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 
@@ -42,7 +46,9 @@ inline int atomicAdd(int* address, int value) {
   return *address - value;
 }
 
-inline unsigned char* dynamicShared() { return tsfuser_block.dynamic_shared_begin; }
+inline unsigned char* dynamicShared() {
+  return tsfuser_block.dynamic_shared_begin;
+}
 
 inline void deviceAssert(bool ok, const char* message) {
   if (!ok) {
@@ -109,7 +115,9 @@ constexpr bool kIsVectorSize = Bytes % 16 == 0 || Bytes == 8 || Bytes == 4 || By
 // Braces read the arguments in order, which parentheses do not promise.
 struct Call {
   template <class... Parameters>
-  Call(void (*kernel)(Parameters...), Parameters... values) { kernel(values...); }
+  Call(void (*kernel)(Parameters...), Parameters... values) {
+    kernel(values...);
+  }
 };
 
 template <class... Parameters>
@@ -119,7 +127,9 @@ void call(void (*kernel)(Parameters...)) {
 }
 
 template <class... Parameters>
-constexpr int countParameters(void (*)(Parameters...)) { return sizeof...(Parameters); }
+constexpr int countParameters(void (*)(Parameters...)) {
+  return sizeof...(Parameters);
+}
 
 }  // namespace tsfuser_emulator
 
@@ -139,7 +149,8 @@ inline float toFloat(Half x) {
   const uint32_t sign = uint32_t(x.bits & 0x8000) << 16;
   const uint32_t rest = uint32_t(x.bits & 0x7fff) << 13;
   // The product moves the exponent's bias from 15 to 127, and normalises subnormals.
-  return __uint_as_float(sign | (rest >= 0x0f800000 ? rest | 0x7f800000 : __float_as_uint(__uint_as_float(rest) * 0x1p112f)));
+  return __uint_as_float(sign |
+                         (rest >= 0x0f800000 ? rest | 0x7f800000 : __float_as_uint(__uint_as_float(rest) * 0x1p112f)));
 }
 
 inline Half toHalf(float x) {
@@ -156,13 +167,15 @@ inline Half toHalf(float x) {
 }
 
 // The emulator appends this to a kernel's source. The handlers are what -fsanitize calls.
-#define TSFUSER_EMULATE(kernel)                                                                                      \
-  extern "C" __attribute__((visibility("hidden"))) unsigned char __bss_start[], _end[];                              \
-  extern "C" void __ubsan_handle_out_of_bounds(void*, void* index) {                                                 \
-    tsfuser_block.fail(emulator::Fault::ArrayBounds, nullptr, int(int64_t(index)), 1);                               \
-  }                                                                                                                  \
-  extern "C" void __ubsan_handle_divrem_overflow(void*, void*, void*) {                                              \
-    tsfuser_block.fail(emulator::Fault::DivisionByZero, nullptr, 0, 0);                                              \
-  }                                                                                                                  \
-  static void tsfuser_run_thread() { emulator::call(kernel); }                                                       \
+#define TSFUSER_EMULATE(kernel)                                                         \
+  extern "C" __attribute__((visibility("hidden"))) unsigned char __bss_start[], _end[]; \
+  extern "C" void __ubsan_handle_out_of_bounds(void*, void* index) {                    \
+    tsfuser_block.fail(emulator::Fault::ArrayBounds, nullptr, int(int64_t(index)), 1);  \
+  }                                                                                     \
+  extern "C" void __ubsan_handle_divrem_overflow(void*, void*, void*) {                 \
+    tsfuser_block.fail(emulator::Fault::DivisionByZero, nullptr, 0, 0);                 \
+  }                                                                                     \
+  static void tsfuser_run_thread() {                                                    \
+    emulator::call(kernel);                                                             \
+  }                                                                                     \
   emulator::Block tsfuser_block = {tsfuser_run_thread, emulator::countParameters(kernel), __bss_start, _end};

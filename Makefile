@@ -1,0 +1,59 @@
+# Each target does all of its own set-up. docs/installing.md describes them and these variables.
+PYTHON ?= python3
+BUILD ?= build
+BUILD_TYPE ?= Release
+JOBS ?= $(shell nproc)
+CMAKE_ARGS ?=
+PYTEST_ARGS ?=
+BENCH_ARGS ?=
+
+# The tools of PYTHON's own environment count as installed.
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
+CONFIGURE = env cmake -S . -G Ninja -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" --log-level=NOTICE $(CMAKE_ARGS)
+COMPILE = env cmake --build
+CTEST = env ctest --output-on-failure --parallel $(JOBS) --test-dir
+
+.NOTPARALLEL:
+.PHONY: library demo test test-python test-cpp sanitize bench lint clean
+
+library:
+	@$(PYTHON) cmake/make_venv.py build --package $(BUILD)/python
+	$(CONFIGURE) -B $(BUILD) -DCMAKE_BUILD_TYPE=$(BUILD_TYPE) -DTSFUSER_BUILD_TESTS=OFF
+	$(COMPILE) $(BUILD) --parallel $(JOBS)
+
+demo: library
+	.venv/bin/python -m tsfuser demo
+
+test: test-python test-cpp
+
+test-python: library
+	@$(PYTHON) cmake/make_venv.py test
+	.venv/bin/python -m pytest $(PYTEST_ARGS)
+
+test-cpp: library
+	$(CONFIGURE) -B $(BUILD) -DTSFUSER_BUILD_TESTS=ON
+	$(COMPILE) $(BUILD) --parallel $(JOBS)
+	$(CTEST) $(BUILD)
+
+# The C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer.
+sanitize:
+	@$(PYTHON) cmake/make_venv.py build
+	$(CONFIGURE) -B $(BUILD)/sanitize -DCMAKE_BUILD_TYPE=Quick -DTSFUSER_BUILD_PYTHON=OFF -DTSFUSER_SANITIZE=address,undefined
+	$(COMPILE) $(BUILD)/sanitize --parallel $(JOBS)
+	ASAN_OPTIONS=protect_shadow_gap=0 UBSAN_OPTIONS=print_stacktrace=1 $(CTEST) $(BUILD)/sanitize
+
+bench: library
+	@$(PYTHON) cmake/make_venv.py bench
+	.venv/bin/python bench/compare.py --json $(BUILD)/bench.json $(BENCH_ARGS)
+
+lint:
+	@$(PYTHON) cmake/make_venv.py lint
+	git ls-files -z '*.cpp' '*.h' | xargs -0 clang-format --dry-run -Werror
+	.venv/bin/python -m ruff format --check
+	.venv/bin/python -m ruff check
+	.venv/bin/python -m mypy
+	$(CONFIGURE) -B $(BUILD)/tidy -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+	git ls-files -z '*.cpp' | xargs -0 -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/tidy
+
+clean:
+	rm -rf $(BUILD)

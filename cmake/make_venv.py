@@ -1,0 +1,85 @@
+"""Makes .venv, in which the build folder's tsfuser can be imported, and installs only what is missing.
+
+If the Python that runs this has torch, .venv sees all of that Python's packages, even where it is itself a virtual
+environment. So a machine that has torch and the tools needs no network.
+"""
+
+import argparse
+import importlib.util
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+VENV = Path(__file__).resolve().parents[1] / ".venv"
+PYTHON = VENV / "bin" / "python"
+TOOLS = ["cmake", "ninja"]
+# Each package, by the module that shows it to be installed.
+NEEDED = {
+    "build": {"torch": "torch>=2.10", "numpy": "numpy"},
+    "test": {"pytest": "pytest", "hypothesis": "hypothesis", "scikit_build_core": "scikit-build-core", "pip": "pip"},
+    "bench": {"matplotlib": "matplotlib"},
+    "lint": {
+        "scikit_build_core": "scikit-build-core",
+        "ruff": "ruff==0.17.8",
+        "mypy": "mypy==2.5.0",
+        "clang_format": "clang-format==14.0.6",
+        "clang_tidy": "clang-tidy==23.1.4",
+    },
+}
+# Without these, the tests that need them are skipped.
+WANTED = {"test": {"expecttest": "expecttest"}}
+
+
+def ask(code: str) -> str:
+    return subprocess.run([PYTHON, "-c", code], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def missing(packages: dict[str, str]) -> list[str]:
+    modules = ask(f"from importlib.util import find_spec; print(*[m for m in {list(packages)} if not find_spec(m)])")
+    return [packages[module] for module in modules.split()]
+
+
+def install(requirements: list[str], *options: str) -> bool:
+    if not requirements:
+        return True
+    if missing({"pip": "pip"}) and subprocess.run([PYTHON, "-m", "ensurepip"], check=False).returncode != 0:
+        sys.exit("This Python has no pip. On Debian and Ubuntu, install python3-venv.")
+    return subprocess.run([PYTHON, "-m", "pip", "install", *options, *requirements], check=False).returncode == 0
+
+
+def create() -> None:
+    venv.create(VENV, symlinks=True)
+    if importlib.util.find_spec("torch"):
+        folders = [folder for folder in sys.path if Path(folder).name.endswith("-packages")]
+        lines = [f"import site; site.addsitedir({folder!a})\n" for folder in folders]
+        (site_packages() / "inherited.pth").write_text("".join(lines))
+
+
+def site_packages() -> Path:
+    return Path(ask("import sysconfig; print(sysconfig.get_path('purelib'))"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("purpose", choices=list(NEEDED))
+    parser.add_argument("--package", type=Path, help="the folder that holds the built package")
+    args = parser.parse_args()
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit("tsfuser needs Python 3.10 or later. Name one with: make PYTHON=...")
+
+    if not PYTHON.exists():
+        create()
+    if args.package:
+        (site_packages() / "tsfuser.pth").write_text(f"{args.package.resolve()}\n")
+    needed = missing(NEEDED[args.purpose]) + [tool for tool in TOOLS if not shutil.which(tool)]
+    if not install(needed):
+        sys.exit(f"Cannot install {', '.join(needed)}. With no network, name a Python that has them: make PYTHON=...")
+    wanted = missing(WANTED.get(args.purpose, {}))
+    if not install(wanted, "--quiet", "--retries=0", "--timeout=5"):
+        print(f"Going on without {', '.join(wanted)}: some tests will be skipped.")
+
+
+if __name__ == "__main__":
+    main()
