@@ -236,6 +236,7 @@ void addReductionRows(OpRows& rows) {
     r.give(logSumExp(r.input().as(dtype), r.axes(), r.keep()), dtype);
   });
   addNormRows(rows);
+  addLossRows(rows);
 }
 
 }  // namespace tsfuser

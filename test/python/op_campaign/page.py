@@ -1,0 +1,72 @@
+"""Writes docs/ops.md from the op table. From test/python: python -m op_campaign.page"""
+
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+import tsfuser
+from op_campaign.exceptions import DIFFERENT, UNFUSED
+
+PATH = Path(__file__).parents[3] / "docs" / "ops.md"
+
+INTRODUCTION = """\
+# Ops
+
+These ops join a fused group. Any other op stays with PyTorch, and `tsfuser.explain` says so. This page is generated
+from the op table: `python -m op_campaign.page` in `test/python` writes it.
+
+Tensors may be bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64. A fused op gives eager's
+dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and ties. TorchScript renames aliases such as
+`clip`, `arccos` and `special.expit` before the pass sees them, so they fuse too.
+
+## Accuracy
+
+- float16 and bfloat16 are computed in float32 and rounded when they are stored or cast, so a chain of ops keeps more
+  digits than in eager and overflows later. An op with a step (a comparison, `floor`, `remainder`, `argmax`, a cast to an
+  integer) rounds its operands first.
+- Where eager would round a result to 16 bits, `exp`, `log`, `sqrt`, `tanh`, `sigmoid`, `erf`, GELU and division use the
+  GPU's approximate instructions or a short polynomial. float32 and float64 never do.
+- A constant whole power up to 16 is a chain of products.
+- Variance is taken in two passes.
+- Random ops draw from Philox with PyTorch's seed and offset, so `torch.manual_seed` repeats them. The numbers have
+  eager's distributions, but they are not eager's numbers.
+"""
+
+SECTIONS = {
+    "Compute": "Ops that make new tensors",
+    "InPlace": "Ops that write in place",
+    "View": "Ops that may return a view",
+    "Random": "Random ops",
+    "Host": "Ops that the host works out",
+}
+
+
+def op_list(rows):
+    overloads = defaultdict(list)
+    for row in rows:
+        name, _, overload = row.removeprefix("aten::").partition(".")
+        overloads[name].append(overload or "default")
+    items = [f"`{name}`" + (f" ({', '.join(kinds)})" if kinds != ["default"] else "") for name, kinds in overloads.items()]
+    return textwrap.fill(", ".join(items), 120, break_long_words=False) + "\n"
+
+
+def exception_table(exemptions):
+    lines = [f"| {', '.join(f'`{op}`' for op in e.ops.split())} | {e.reason} |\n" for e in exemptions]
+    return "| ops | when and why |\n|---|---|\n" + "".join(lines)
+
+
+def text():
+    parts = [
+        INTRODUCTION,
+        "## Calls that run unfused\n\nThey give eager's results, from eager's kernels.\n",
+        exception_table(UNFUSED),
+        "## Calls that differ from eager\n",
+        exception_table(DIFFERENT),
+    ]
+    for section, title in SECTIONS.items():
+        parts += [f"## {title}\n", op_list(name for name, kind, _ in tsfuser._C.op_table() if kind == section)]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PATH.write_text(text())
