@@ -1,6 +1,7 @@
 #include <pybind11/stl.h>
 
 #include "fuser/ir/contiguity.h"
+#include "jit_pass/ops/op_table.h"
 #include "kernel_cache/launch_log.h"
 #include "kernel_cache/options.h"
 #include "kernel_cache/program.h"
@@ -20,6 +21,14 @@ void bindRuntime(py::module_& module) {
   module.def("compute_contiguity", &computeContiguity);
   module.def("last_refusal", &lastRefusal);
   module.def("is_emulating", [] { return options().emulate; });
+  module.def("op_table", [] {
+    constexpr std::array kKindNames{"Compute", "View", "InPlace", "Random", "Host"};
+    std::vector<std::pair<std::string, const char*>> rows;
+    for (const OpEntry& entry : opTable()) {
+      rows.emplace_back(entry.name, kKindNames.at(static_cast<size_t>(entry.kind)));
+    }
+    return rows;
+  });
 
   py::class_<LaunchRecord>(module, "LaunchRecord")
       .def_readonly("name", &LaunchRecord::name)

@@ -64,7 +64,7 @@ def text():
         exception_table(DIFFERENT),
     ]
     for section, title in SECTIONS.items():
-        parts += [f"## {title}\n", op_list(name for name, kind, _ in tsfuser._C.op_table() if kind == section)]
+        parts += [f"## {title}\n", op_list(name for name, kind in tsfuser._C.op_table() if kind == section)]
     return "\n".join(parts)
 
 

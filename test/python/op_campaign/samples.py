@@ -17,7 +17,7 @@ from op_campaign.own_samples import OWN_SAMPLES
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 MOST_ELEMENTS = 20_000
-KINDS = {name: kind for name, kind, _ in tsfuser._C.op_table() if kind != "Host" and name.startswith("aten::")}
+KINDS = {name: kind for name, kind in tsfuser._C.op_table() if kind != "Host" and name.startswith("aten::")}
 
 # OpInfos that are not named after the ATen op that they call.
 RENAMED = {
