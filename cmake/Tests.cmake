@@ -47,4 +47,6 @@ foreach(source IN LISTS examples)
   target_link_libraries(example_${name} PRIVATE tsfuser::tsfuser)
   set_target_properties(example_${name} PROPERTIES
     OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+  add_test(NAME example_${name} COMMAND example_${name})
+  set_tests_properties(example_${name} PROPERTIES ENVIRONMENT TSFUSER_EMULATE=1)
 endforeach()
