@@ -135,7 +135,7 @@ TEST(EmulatorTest, TheFunctionsThatOnlyCudaHasAgreeWithPyTorch) {
   const double inf = std::numeric_limits<double>::infinity();
   const at::Tensor x =
       at::cat({at::linspace(-2.5, 2.5, 101, at::kDouble).mul(20).round().div(20),
-               at::tensor({1e-300, 1e-9, 1 - 1e-9, 5.5, 30.0, -20.0, inf, -inf, inf - inf}, at::kDouble)});
+               at::tensor({1e-300, 1e-9, 1 - 1e-9, 5.5, 30.0, -20.0, inf, -inf, std::nan("")}, at::kDouble)});
   const at::Tensor bounded = x.clamp(-50, 50);
   const std::vector<std::pair<const char*, at::Tensor>> functions{{"rsqrt(x)", x.rsqrt()},
                                                                   {"erfinv(x)", x.erfinv()},
