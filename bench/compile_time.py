@@ -1,0 +1,81 @@
+"""Measures the time and the host memory of compiling long programs, each in a process with an empty cache.
+
+    python compile_time.py [--ops 1000,10000] [--device cpu|cuda]
+
+`carve` is tsfuser.optimize, and `compile` the first call after it. Memory is the growth of the peak resident set. Both
+should grow about linearly, so the figures for each op should stay about level.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def chain(x: Tensor, ops: int) -> Tensor:
+    for k in range(ops // 2):
+        x = x * (1 - 1 / (k + 2)) + 0.25  # no two stretches are alike, so none shares a kernel with another
+    return x
+
+
+def diamonds(x: Tensor, ops: int) -> Tensor:
+    """Every value is used twice."""
+    for k in range(ops // 4):
+        x = x * (0.5 / (k + 1)) + x.abs() * 0.25
+    return x
+
+
+PROGRAMS: dict[str, Callable[[Tensor, int], Tensor]] = {"chain": chain, "diamonds": diamonds}
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def measure(name: str, ops: int, device: str) -> dict[str, float]:
+    import tsfuser  # noqa: PLC0415 (the parent has no use for it)
+
+    x = torch.randn(1024, device=device)
+    tsfuser.optimize(torch.jit.trace(lambda t: t.sin() + t, x))(x)  # loading the compiler is no program's cost
+    traced = torch.jit.trace(lambda t: PROGRAMS[name](t, ops), x, check_trace=False)
+    before, memory, start = tsfuser.stats(), peak_megabytes(), time.perf_counter()
+    fused = tsfuser.optimize(traced)
+    carved = time.perf_counter()
+    result = fused(x)
+    times = {"carve": carved - start, "compile": time.perf_counter() - carved}
+    torch.testing.assert_close(result, PROGRAMS[name](x, ops), rtol=1e-3, atol=1e-3)
+    return times | {"megabytes": peak_megabytes() - memory, "kernels": (tsfuser.stats() - before).launches}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--ops", default="1000,10000")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
+    parser.add_argument("--child", choices=list(PROGRAMS), help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.child:
+        print(json.dumps(measure(args.child, int(args.ops), args.device)))
+        return
+    switches = {"TSFUSER_STRICT": "1"} | ({"TSFUSER_EMULATE": "1"} if args.device == "cpu" else {})
+    print(f"{'':10}{'ops':>7}{'kernels':>9}{'carve, s':>10}{'compile, s':>12}{'MB':>7}{'us an op':>10}{'KB an op':>10}")
+    for name in PROGRAMS:
+        for ops in map(int, args.ops.split(",")):
+            with tempfile.TemporaryDirectory() as empty:
+                caches = dict.fromkeys(("TSFUSER_CACHE_DIR", "CUDA_CACHE_PATH"), empty)
+                command = [sys.executable, __file__, "--child", name, "--ops", str(ops), "--device", args.device]
+                child = subprocess.run(command, env=os.environ | switches | caches, stdout=subprocess.PIPE, check=True)
+            r = json.loads(child.stdout.splitlines()[-1])
+            each = f"{(r['carve'] + r['compile']) / ops * 1e6:10.0f}{r['megabytes'] / ops * 1024:10.1f}"
+            print(f"{name:10}{ops:7}{r['kernels']:9}{r['carve']:10.2f}{r['compile']:12.2f}{r['megabytes']:7.0f}{each}")
+
+
+if __name__ == "__main__":
+    main()
