@@ -44,7 +44,8 @@ sanitize:
 
 bench: library
 	@$(PYTHON) cmake/make_venv.py bench
-	.venv/bin/python bench/compare.py --json $(BUILD)/bench.json $(BENCH_ARGS)
+	.venv/bin/python bench/compare.py --backends eager,nnc,inductor,tsfuser,optimize --json $(BUILD)/bench.json $(BENCH_ARGS)
+	.venv/bin/python bench/chart.py $(BUILD)/bench.json docs/benchmark.svg
 
 lint:
 	@$(PYTHON) cmake/make_venv.py lint

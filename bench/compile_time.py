@@ -41,7 +41,7 @@ def peak_megabytes() -> float:
 
 
 def measure(name: str, ops: int, device: str) -> dict[str, float]:
-    import tsfuser  # noqa: PLC0415 (the parent has no use for it)
+    import tsfuser
 
     x = torch.randn(1024, device=device)
     tsfuser.optimize(torch.jit.trace(lambda t: t.sin() + t, x))(x)  # loading the compiler is no program's cost

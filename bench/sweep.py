@@ -91,7 +91,9 @@ def make_points(args: argparse.Namespace) -> list[Point]:
     traffics = [float(mb) for mb in (args.megabytes or ("256" if args.quick else "0.05,4,256")).split(",")]
     points = []
     for dtype in TOLERANCE:
-        pool = torch.randn(int(max(traffics) * 1e6) // dtype.itemsize + 2 * max(widths) + 1, device=args.device).to(dtype)
+        pool = torch.randn(int(max(traffics) * 1e6) // dtype.itemsize + 2 * max(widths) + 1, device=args.device).to(
+            dtype
+        )
         for program, megabytes, width, offset in itertools.product(PROGRAMS, traffics, widths, (0, 1)):
             facts = {
                 "program": program.__name__,

@@ -211,8 +211,8 @@ TEST_F(ProgramTest, ARefusalIsRememberedForItsGuardsAlone) {
 TEST_F(ProgramTest, TensorsThatKernelsCannotAddressAreRefused) {
   define(multiplyAdd);
   const at::Tensor x = at::randn({4, 4});
-  for (const at::Tensor& odd : {x.to_sparse(), x.to(at::kComplexFloat), at::_neg_view(x), x.to(at::kMeta),
-                                x.clone().requires_grad_()}) {
+  for (const at::Tensor& odd :
+       {x.to_sparse(), x.to(at::kComplexFloat), at::_neg_view(x), x.to(at::kMeta), x.clone().requires_grad_()}) {
     EXPECT_EQ(attempt({x, odd, 1.0}), Outcome::Refused) << odd.toString();
   }
 }

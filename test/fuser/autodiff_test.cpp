@@ -31,8 +31,7 @@ class Autodiff : public testing::Test {
 
   TensorView* gather(TensorView* table, TensorView* index) {
     const Index rows = table->sizes()[0];
-    const IndexMap map(
-        fusion_.indices(), index->sizes(), [](const Indices& at) { return Mapped{{at[1]}}; }, {rows});
+    const IndexMap map(fusion_.indices(), index->sizes(), [](const Indices& at) { return Mapped{{at[1]}}; }, {rows});
     return gatherRead(table, index->sizes(), map, {checkIndex(index, rows)});
   }
 

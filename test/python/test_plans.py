@@ -81,7 +81,7 @@ def test_an_inference_tensor_is_written_only_in_inference_mode():
         x = torch.ones(5, device=DEVICE)
         assert fused(x).tolist() == [3.0] * 5
     assert counts.launches == 1
-    with pytest.raises(RuntimeError, match="[Ii]nference tensor"):
+    with pytest.raises(RuntimeError, match=r"[Ii]nference tensor"):
         fused(x)
 
 
@@ -184,7 +184,7 @@ def test_a_call_takes_no_device_memory_beyond_its_output():
 
 def test_out_of_memory_raises_pytorchs_error_and_the_next_call_works():
     fused, one = optimized(blend), normal(1, 1)
-    with pytest.raises(RuntimeError, match="out of memory|can't allocate memory"):
+    with pytest.raises(RuntimeError, match=r"out of memory|can't allocate memory"):
         fused(one.expand(1 << 24, 1 << 24), one)
     with counting() as counts:
         assert_same(fused(one.expand(3, 4), one), blend(one.expand(3, 4), one))
