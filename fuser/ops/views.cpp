@@ -109,7 +109,13 @@ int wrapAxis(int64_t axis, int rank) {
 
 Index settleSize(const Index& size) {
   TSFUSER_CHECK(size.hint() >= 0 || holds(size >= 0), "a size cannot be {}", size.hint());
-  return holds(size >= 2) ? size : Index(specialize(size));
+  if (!holds(size >= 2)) {
+    return specialize(size);
+  }
+  if (!size.isConstant()) {
+    size.node()->context->notePositive(size);
+  }
+  return size;
 }
 
 Indices inferSizes(Indices sizes, const Index& count) {

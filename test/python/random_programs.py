@@ -204,6 +204,7 @@ class Writer:
 
     def write(self):
         v = self.r.choice([self.pick(), self.r.choice(list(self.roots))])
+        # A leaf that needs gradients cannot be written.
         if self.program.mode != "inference" and self.roots[v].startswith("x") and self.roots[v] != "x1":
             return
         part = self.fill_in(self.r.choice(["{v}", "{v}", "{v}[{before}{range}]", "{v}[{before}{k}]"]), v)

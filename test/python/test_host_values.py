@@ -1,0 +1,107 @@
+"""Sizes, dtypes, numbers, lists and branches on them live inside a group."""
+
+import pytest
+import torch
+from snippets import Snippet, check_fused, normal
+from support import assert_same, counting, script
+from torch import Tensor
+
+import tsfuser
+
+
+def kernels_made(counts):
+    return counts.compiled + counts.disk_hits
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "h = x.sin(); h[:, : h.size(-1) // 2] / len(h)",
+        "h = x.sin(); h * math.sqrt(2.0 / s) + h.numel() % n",
+        "h = x.sin(); h.double().to(h.dtype) * h.dim()",
+        "h = x.sin(); h.reshape(list(h.shape[:-1]) + [2, -1]) * max(n, h.shape[0])",
+        "h = x.sin(); a, b = h.shape; h.reshape(b, a) - (a - b) ** 2",
+        "h = x.sin(); h * 2 if h.size(0) > n and not h.is_contiguous() else h + 1",
+        "h = x.sin(); h.sum(n - 3) if s > 0 else h.sum(0)",
+        "torch.norm(x.sin(), p=2, dim=-1) + 1",
+    ],
+)
+def test_host_work_does_not_cut_a_group(text):
+    snippet = Snippet(text, x=normal(4, 6), n=3, s=1.5)
+    snippet.check_fused()
+    snippet.check_fused(x=normal(8, 7).t(), n=2, s=0.25)
+
+
+def test_numbers_are_kernel_arguments():
+    snippet = Snippet("(x * (s / 2) + (n + 1) * 3).sin()", x=normal(5), n=0, s=0.0)
+    assert sum(kernels_made(snippet.check_fused(n=n, s=n / 8)) for n in range(1, 20)) == 0
+
+
+def test_a_list_of_sizes_stays_symbolic():
+    snippet = Snippet("x.sin().view(shape) + 1", x=normal(24), shape=[4, 6])
+    assert sum(kernels_made(snippet.check_fused(x=normal(6 * n), shape=[n, 6])) for n in range(5, 25)) <= 3
+
+
+def test_an_error_in_scalar_arithmetic_is_raised():
+    snippet = Snippet("x.sin() * (6 // n)", x=normal(5), n=2)
+    with pytest.raises(RuntimeError, match="division by 0|ZeroDivision"):
+        snippet.scripted(normal(5), 0)
+    snippet.check_fused(n=-4)
+
+
+def checked(x: Tensor, rate: float) -> Tensor:
+    h = x.sin()
+    if rate < 0.0 or h.size(0) > 6:
+        raise ValueError(f"bad rate {rate} or size")
+    return h * rate
+
+
+def test_a_branch_that_only_raises_is_a_check():
+    scripted = script(checked)
+    for _ in range(3):
+        scripted(normal(5), 0.5)
+    for size, rate in ((5, -1.0), (7, 0.5)):
+        with pytest.raises(torch.jit.Error, match="bad rate"):
+            scripted(normal(size), rate)
+    x = normal(5)
+    with counting() as counts:
+        assert_same(scripted(x, 2.0), checked(x, 2.0))
+    assert (counts.launches, counts.fallbacks, kernels_made(counts)) == (1, 0, 0)
+
+
+def heads(x: Tensor) -> Tensor:
+    h = x.sin()
+    batch, length, width = h.shape
+    h = h.view(batch, length, 2, width // 2).transpose(1, 2)
+    return torch.cat([-h[..., h.shape[-1] // 2 :], h[..., : h.shape[-1] // 2]], -1).reshape(batch * 2, -1) / length
+
+
+def test_the_size_arithmetic_of_a_traced_graph_stays_symbolic():
+    traced = torch.jit.trace(heads, normal(2, 3, 8), check_trace=False)
+    for _ in range(2):
+        traced(normal(2, 3, 8))
+    with counting() as counts:
+        for batch in range(3, 20):
+            x = normal(batch, 3, 8)
+            assert_same(traced(x), heads(x))
+    assert (counts.launches, counts.fallbacks) == (17, 0)
+    assert kernels_made(counts) <= 1
+
+
+def test_the_size_checks_of_functional_norms_join_the_group():
+    check_fused("F.instance_norm(x.sin()).relu()", x=normal(2, 3, 4, 5))
+
+
+def under_autocast(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    h = x * x
+    return h.prod(0), h.softmax(1), h.square(), torch.addcmul(h, h, y)
+
+
+@pytest.mark.parametrize("prepare", [lambda f: f, tsfuser.optimize])
+def test_autocast_widens_the_ops_that_it_widens_in_eager(device, prepare):
+    x, y = normal(3, 4, dtype=torch.bfloat16), normal(())
+    scripted = prepare(script(under_autocast))
+    with torch.autocast(device, torch.bfloat16), counting() as counts:
+        for _ in range(3):
+            assert_same(scripted(x, y), under_autocast(x, y), rtol=3e-2, atol=3e-2)
+    assert counts.launches > 0

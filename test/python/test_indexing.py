@@ -1,0 +1,117 @@
+"""Gathers fuse with what follows them, and scatters with what precedes them."""
+
+import pytest
+import torch
+from snippets import Snippet, check_fused, check_gradients, integers, normal
+from support import DEVICE, run_python
+
+GATHERS = [
+    "x.index_select(1, i)",
+    "x.sin().index_select(-1, i[2])",
+    "x.gather(1, j[:3, None, :].expand(3, 2, 3))",
+    "F.embedding(j, x[0], padding_idx=1)",
+    "x[i - 4]",
+    "x[:, j]",
+    "x[:, j, i[:3]]",
+    "x[j, :, i[:3].int()]",
+    "x.permute(2, 0, 1)[:, j.t()]",
+    "x[i][i][:, 1]",
+]
+SCATTERS = [
+    "x.index_add(0, i, x[i].sin(), alpha=2)",
+    "x.new_zeros([4, 4]).index_add(1, i, x[:, i, 0])",
+    "x[0].scatter_add(0, j[:, :2], x[1, :, 1:].repeat(2, 1))",
+    "x.index_put([i - 4, i], x[0, 0], accumulate=True)",
+    "x.clone().index_add_(2, i, x[:, :, i])",
+]
+
+
+def operands(**changed):
+    return {"x": normal(4, 4, 6), "i": integers(4, (7,)), "j": integers(4, (5, 3))} | changed
+
+
+@pytest.mark.parametrize("gather", GATHERS)
+def test_a_gather_fuses_with_what_follows(gather):
+    check_fused(f"{gather} * 2", **operands())
+
+
+@pytest.mark.parametrize("scatter", SCATTERS)
+def test_a_scatter_adds_every_value(scatter):
+    assert 0 < Snippet(scatter, **operands()).check_fused(None).launches <= 2
+
+
+@pytest.mark.parametrize("text", GATHERS + SCATTERS)
+def test_gradients_pass_through_indexing(text):
+    assert check_gradients(f"{text}.sin()", **operands()).fallbacks == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int32, torch.int64, torch.float16, torch.float64])
+def test_scatters_take_every_dtype(dtype):
+    x, values = integers(100, (3, 2)).to(dtype), integers(100, (9, 2)).to(dtype)
+    check_fused("x.index_add(0, i, v)", kernels=None, x=x, i=integers(3, (9,)), v=values)
+
+
+def test_an_edge_count_costs_no_new_kernel():
+    snippet = Snippet("x.index_add(0, i, (x[i] - x[i.flip(0)]).tanh())", x=normal(5, 3), i=integers(5, (8,)))
+    made = [snippet.check_fused(None, i=integers(5, (n,))) for n in range(9, 40)]
+    assert sum(counts.compiled + counts.disk_hits for counts in made) <= 4
+    snippet.check_fused(None, i=integers(5, (0,)))
+
+
+def test_a_mask_cuts_the_group_and_the_rest_stays_fused():
+    snippet = Snippet("h = x.sin() * 2; h[m].cos() + 1", x=normal(4, 6), m=normal(4) > -1)
+    assert snippet.check().launches == 2
+
+
+def test_deterministic_algorithms_leave_float_scatters_to_pytorch():
+    snippet = Snippet("x.index_add(0, i, v.sin() * 2).cos() + 1", x=normal(3, 2), i=integers(3, (9,)), v=normal(9, 2))
+    torch.use_deterministic_algorithms(True)
+    try:
+        counts = snippet.check()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert (counts.launches, counts.fallbacks) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "changed"),
+    [
+        ("x.index_select(0, i) * 2", {"i": normal(7)}),
+        ("x.gather(0, j[None]) * 2", {"j": integers(4, (5, 3))}),
+        ("x.index_add(0, i, x) * 2", {"i": integers(4, (3,))}),
+        ("x[i, j[0]] * 2", {"i": integers(4, (2,))}),
+    ],
+)
+def test_an_index_of_the_wrong_shape_or_type_raises_eagers_error(text, changed):
+    Snippet(text, **operands(i=integers(4, (4,)), j=integers(4, (4, 4)))).check_raises(**changed)
+
+
+OUT_OF_RANGE = [
+    ("x.index_select(0, i) * 2", -1),
+    ("x.index_select(0, i) * 2", 1 << 32),
+    ("x[i] * 2", 4),
+    ("x[i] * 2", -5),
+    ("x.index_add(0, i, x * 2)", 4),
+    ("x.scatter_add(0, i[:, None], x * 2)", -1),
+]
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="a failed assertion spoils the CUDA context")
+@pytest.mark.parametrize(("text", "bad"), OUT_OF_RANGE)
+def test_an_index_out_of_range_raises_in_the_emulator(text, bad):
+    snippet = Snippet(text, x=normal(4, 3), i=integers(4, (4,)))
+    with pytest.raises(RuntimeError, match="index"):
+        snippet.scripted(normal(4, 3), torch.tensor([0, 1, bad, 2]))
+    snippet.check_fused(None)
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+def test_an_index_out_of_range_asserts_on_the_device():
+    code = """
+import torch, snippets
+snippet = snippets.Snippet("x[i] * 2", x=snippets.normal(4, 3), i=snippets.integers(4, (4,)))
+snippet.check_fused()
+snippet.scripted(snippets.normal(4, 3), torch.tensor([0, 1, 4, 2], device="cuda"))
+torch.cuda.synchronize()
+"""
+    assert "device-side assert" in run_python("-c", code, check=False).stderr

@@ -1,0 +1,144 @@
+"""Views cost no kernel, and those that are returned alias what they would in eager."""
+
+import pytest
+import torch
+from snippets import Snippet, check_fused, check_gradients, normal
+
+VIEWS = [
+    "h[1:, ::2, -3:]",
+    "h[:, 7:, :]",
+    "h[-9:9, :-9]",
+    "h[:, :, 1::9223372036854775807]",
+    "h[1, :, -1]",
+    "h.narrow(1, -3, 2)",
+    "h.chunk(4, 2)[2]",
+    "h.split(4, 2)[1]",
+    "h.split([1, 0, 3], 1)[2]",
+    "h.tensor_split(4, 2)[2]",
+    "h.unbind(1)[3]",
+    "h.unsqueeze(1).squeeze()",
+    "h[:1].squeeze(0).squeeze(1)",
+    "h.permute(2, 0, 1)",
+    "h.transpose(0, -1)",
+    "h.movedim([0, 1], [2, 0])",
+    "h[0].t()",
+    "h.mT",
+    "h.view(-1, 8)",
+    "h.reshape(4, 1, 9, 2)",
+    "h.transpose(1, 2).reshape(9, 8)",
+    "h[:, :, :4].reshape(12, 2, 2)",
+    "h.flatten(1)",
+    "h.unflatten(2, [-1, 2])",
+    "h[:, :1].expand(2, -1, 5, -1)",
+    "h.transpose(0, 1).contiguous()",
+    "h.contiguous()",
+    "h.diagonal(1, 2, 0)",
+    "h.diagonal(-2, 1, 2)",
+    "h.detach()",
+]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_view_of_an_intermediate_is_returned_and_computed_with(view):
+    check_fused(f"h = x * 2; v = {view}; h, v, v + 1", kernels=None, x=normal(3, 4, 6))
+
+
+@pytest.mark.parametrize("view", [view for view in VIEWS if "7:" not in view and ":-9" not in view])
+def test_a_view_of_a_strided_input_costs_no_kernel(view):
+    h = normal(73)[1:].view(3, 4, 6) if "view(" in view else normal(6, 3, 9).permute(1, 2, 0)[:, 1::2]
+    check_fused(f"({view}).sin() + 1", h=h)
+
+
+def test_views_alone_launch_nothing():
+    check_fused("v = x.t()[1:, ::2]; v.unsqueeze(0), x[1].expand(3, -1)", kernels=0, x=normal(4, 6))
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        "x.clone()",
+        "x.clone(memory_format=torch.contiguous_format)",
+        "x.flip([0, -1])",
+        "x.roll(2, 1)",
+        "x.roll([-7, 1], [3, 0])",
+        "x.roll(5)",
+        "x.repeat(2, 1, 3, 1, 2)",
+        "x.tile([2])",
+        "x.repeat_interleave(2, 1)",
+        "F.pad(x, [1, 2])",
+        "F.pad(x, [0, 3, -1, 2], value=-1.5)",
+        "F.pad(x, [-1, 0, 0, -1])",
+        "x.tril()",
+        "x.triu(-1)",
+    ],
+)
+def test_a_copy_has_eagers_strides(copy):
+    snippet = Snippet(f"{copy} * 2", x=normal(2, 3, 4, 5))
+    snippet.check_fused()
+    snippet.check_fused(x=normal(2, 4, 5, 3).permute(0, 3, 1, 2))
+
+
+def test_a_border_is_not_collapsed_with_its_neighbour():
+    stencil = "p = F.pad(x, [1, 1, 1, 1]); p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2] - 4 * x"
+    check_fused(stencil, x=normal(8, 8))
+
+
+def test_padding_is_not_passed_through_the_arithmetic_before_it():
+    check_fused("F.pad(1 / x.exp(), [2, 1]) + 1", x=normal(3, 5))
+
+
+def test_a_reshape_between_reductions():
+    check_fused("h = x.view(2, 3, -1); (h - h.mean(2, keepdim=True)).view_as(x) * w", x=normal(2, 6, 4), w=normal(6, 1))
+
+
+def test_new_sizes_cost_no_new_kernel():
+    text = "a, b = x[1:].chunk(2, 1); torch.cat([a * b, x[:-1, :3]], 1).reshape(-1, 2 * x.size(1) - 5).flip(0)"
+    snippet = Snippet(text, x=normal(5, 12)[:, :4])
+    made = [snippet.check_fused(x=normal(n, 12)[:, :4]) for n in range(6, 30)]
+    assert sum(counts.compiled + counts.disk_hits for counts in made) <= 1
+
+
+def test_a_changing_position_costs_few_kernels():
+    snippet = Snippet("x[k] * x[:, k : k + 2].sum()", x=normal(20, 20), k=0)
+    made = [snippet.check_fused(None, k=k) for k in range(-19, 19) if k not in (-1, -2)]
+    assert sum(counts.compiled + counts.disk_hits for counts in made) <= 12
+
+
+@pytest.mark.parametrize(
+    ("text", "bad"),
+    [
+        ("x[3] * 2", (3, 6)),
+        ("x.view(-1, 4) * 2", (3, 6)),
+        ("x.narrow(0, 2, 2) * 2", (3, 6)),
+        ("x.split([1, 3])[0] * 2", (5, 6)),
+        ("x.expand(4, 6) * 2", (2, 6)),
+        ("x.permute(1, 0) * 2", (4, 6, 2)),
+    ],
+)
+def test_a_shape_that_does_not_fit_raises_eagers_error(text, bad):
+    snippet = Snippet(text, x=normal(4, 6))
+    snippet.check_raises(x=normal(bad))
+    snippet.check_fused()
+
+
+def test_view_refuses_strides_that_reshape_copies():
+    Snippet("x.view(-1) * 2", x=normal(4, 6)).check_raises(x=normal(6, 4).t())
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int64, torch.bfloat16, torch.float64])
+def test_moves_keep_every_dtype(dtype):
+    check_fused("F.pad(x.t().flip(0), [1, 0]).roll(1, 0).tril()", x=(3 * normal(4, 5)).to(dtype))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x[1:, ::2].sin() * x[:-1, 1::2]",
+        "h = x.sin(); h, h.t()[1], h.diagonal()",
+        "F.pad(x.sin(), [1, -1], value=2.0).roll(1, 0).flip(1)",
+        "x.sin().repeat(2, 2).triu(1)",
+        "x.detach().sin() * x.t().reshape(4, 6)",
+    ],
+)
+def test_gradients_pass_through_views(text):
+    assert check_gradients(text, x=normal(4, 6)).fallbacks == 0
