@@ -339,10 +339,7 @@ std::pair<Index, Index> sliceBounds(const Index& size, const Index& start, const
   if (!holds(span > 0)) {
     return {first, 0};
   }
-  if (step.hint() > kHuge) {
-    specialize(step);
-    return {first, 1};
-  }
+  TSFUSER_SUPPORT(holds(step < kHuge), "the step of a slice is {}", step.hint());
   return {first, settleSize(ceilDiv(span, step))};
 }
 

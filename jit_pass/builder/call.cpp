@@ -2,11 +2,11 @@
 
 #include <ATen/core/jit_type.h>
 #include <c10/core/GradMode.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 
 #include "jit_pass/builder/host_ops.h"
+#include "kernel_cache/program/recipe.h"
 
 namespace tsfuser {
 
@@ -91,16 +91,8 @@ void Call::checkPlacement(size_t k, c10::Device otherwise) const {
 }
 
 void Call::useDevice(c10::Device device) const {
-  if (device.is_cuda() && !device.has_index()) {
-    const auto current = [](std::vector<c10::IValue>& stack) {
-      stack.emplace_back(c10::impl::VirtualGuardImpl(c10::kCUDA).getDevice());
-    };
-    device = definition_->pin(definition_->hostCall(current, {})).toDevice();
-  } else if (device.is_cpu()) {
-    device = c10::kCPU;
-  }
   definition_->useDevice(device);
-  *device_ = device;
+  *device_ = definition_->recipe().place;
 }
 
 void Call::giveElementwise(TensorView* value, c10::ScalarType dtype, const Operands& operands) {

@@ -5,11 +5,14 @@
 #include "fuser/ops/arithmetic.h"
 #include "fuser/ops/indexing.h"
 #include "jit_pass/builder/call.h"
+#include "jit_pass/builder/storage.h"
 #include "jit_pass/ops/aliases.h"
 #include "jit_pass/ops/op_table.h"
 
 namespace tsfuser {
 namespace {
+
+constexpr int64_t kSmallTarget = 1 << 16;
 
 // Nullopt for an axis that is taken whole.
 using AxisIndices = std::vector<std::optional<Operand>>;
@@ -47,6 +50,10 @@ void checkAccumulation(const Call& call, const Operand& x, const Operand& values
   TSFUSER_SUPPORT(!c10::isFloatingType(x.dtype()) || !at::globalContext().deterministicAlgorithms(),
                   "float atomics are not deterministic");
   checkSeparate(call, values);
+  // A fused scatter rewrites all of its target, where eager touches only what it adds to.
+  const bool writes_argument = call.isInPlace() && x.storage()->argument().has_value();
+  TSFUSER_SUPPORT(!writes_argument || holds(x.numel() <= maxOf(values.numel(), kSmallTarget)),
+                  "few values are added to a large argument");
 }
 
 void indexSelectOp(Call& call) {

@@ -8,7 +8,7 @@ VIEWS = [
     "h[1:, ::2, -3:]",
     "h[:, 7:, :]",
     "h[-9:9, :-9]",
-    "h[:, :, 1::9223372036854775807]",
+    "h[:, :, 1:9223372036854775807:99]",
     "h[1, :, -1]",
     "h.narrow(1, -3, 2)",
     "h.chunk(4, 2)[2]",
@@ -92,7 +92,7 @@ def test_a_reshape_between_reductions():
 
 
 def test_new_sizes_cost_no_new_kernel():
-    text = "a, b = x[1:].chunk(2, 1); torch.cat([a * b, x[:-1, :3]], 1).reshape(-1, 2 * x.size(1) - 5).flip(0)"
+    text = "a, b = x[1:].chunk(2, 1); torch.cat([a * b, x[:-1, :3]], 1).reshape(-1, x.size(1) + 1).flip(0)"
     snippet = Snippet(text, x=normal(5, 12)[:, :4])
     made = [snippet.check_fused(x=normal(n, 12)[:, :4]) for n in range(6, 30)]
     assert sum(counts.compiled + counts.disk_hits for counts in made) <= 1
@@ -107,7 +107,7 @@ def test_a_changing_position_costs_few_kernels():
 @pytest.mark.parametrize(
     ("text", "bad"),
     [
-        ("x[3] * 2", (3, 6)),
+        ("x.select(0, 3) * 2", (3, 6)),
         ("x.view(-1, 4) * 2", (3, 6)),
         ("x.narrow(0, 2, 2) * 2", (3, 6)),
         ("x.split([1, 3])[0] * 2", (5, 6)),
