@@ -91,6 +91,17 @@ bool isWellFormed(const jit::Node* node) {
   return schema->returns().size() == outputs;
 }
 
+// A node with no outputs is printed as " = kind(...)", which parseIR reads only without the sign.
+std::string withoutBareEquals(const std::string& printed) {
+  std::string text;
+  std::istringstream lines(printed);
+  for (std::string line; std::getline(lines, line);) {
+    const size_t first = line.find_first_not_of(' ');
+    text += (first != std::string::npos && line[first] == '=' ? line.erase(first - 1, 3) : line) + '\n';
+  }
+  return text;
+}
+
 std::shared_ptr<jit::Graph> parseGraph(std::string_view text) {
   auto graph = std::make_shared<jit::Graph>();
   try {
@@ -133,7 +144,8 @@ std::string writeProgram(const GroupProgram& program) {
   body.imbue(std::locale::classic());
   body << (program.differentiable ? kDifferentiable : kPlain) << '\n';
   program.graph->print(body, /*print_source_locations=*/false);
-  return fmt::format("{}{} {}\n{}", kMagic, kProgramFormatVersion, checksum(body.str()), body.str());
+  const std::string text = withoutBareEquals(body.str());
+  return fmt::format("{}{} {}\n{}", kMagic, kProgramFormatVersion, checksum(text), text);
 }
 
 GroupProgram readProgram(const std::string& text) {
