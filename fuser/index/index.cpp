@@ -128,6 +128,28 @@ Indices unflattenPosition(const Index& position, const Indices& sizes) {
   return coordinates;
 }
 
+Indices regroupCoordinates(const Indices& coordinates, const Indices& from, const Indices& to) {
+  // Each run of axes that holds as many elements on both sides is regrouped on its own.
+  Indices result;
+  for (size_t taken = 0; result.size() < to.size();) {
+    Index position = 0;
+    Index have = 1;
+    Indices run{to[result.size()]};
+    Index need = run[0];
+    while (have != need && (taken < from.size() || result.size() + run.size() < to.size())) {
+      if (taken < from.size() && (have.hint() <= need.hint() || result.size() + run.size() == to.size())) {
+        position = position * from[taken] + coordinates[taken];
+        have = have * from[taken++];
+      } else {
+        need = need * run.emplace_back(to[result.size() + run.size()]);
+      }
+    }
+    const Indices part = unflattenPosition(position, run);
+    result.insert(result.end(), part.begin(), part.end());
+  }
+  return result;
+}
+
 void forEachPart(const Index& index, const std::function<void(const Index&)>& visit) {
   std::unordered_set<Index> seen;
   visitParts(index, visit, seen);
@@ -150,6 +172,30 @@ Index substitute(const Index& index, const std::function<Index(const Index&)>& r
     replaced.emplace(part, operands == part.node()->operands ? part : rebuild(*part.node(), operands));
   });
   return replaced.at(index);
+}
+
+void forEachVariable(const Index& index, const std::function<void(const Index&)>& visit) {
+  if (isKind(index, IndexKind::Variable)) {
+    visit(index);
+  } else if (!index.isHost()) {
+    forEachPart(index, [&](const Index& part) {
+      if (isKind(part, IndexKind::Variable)) {
+        visit(part);
+      }
+    });
+  }
+}
+
+int64_t hintAt(const Index& index, const std::function<int64_t(const Index&)>& value) {
+  if (index.isHost() || isLeaf(index)) {
+    return index.isHost() ? index.hint() : value(index);
+  }
+  const IndexNode& node = *index.node();
+  std::vector<int64_t> operands;
+  for (const Index& operand : node.operands) {
+    operands.push_back(hintAt(operand, value));
+  }
+  return evaluateNode(node.kind, node.constant, node.coefficients.data(), operands.data(), operands.size());
 }
 
 bool dependsOn(const Index& index, const Index& leaf) {

@@ -73,6 +73,9 @@ int64_t specialize(const Index& value);
 // The row-major position of `coordinates` among `sizes`, and the reverse.
 Index flattenCoordinates(const Indices& coordinates, const Indices& sizes);
 Indices unflattenPosition(const Index& position, const Indices& sizes);
+// The coordinates among `to` of the row-major position that `coordinates` have among `from`. Both hold as many
+// elements.
+Indices regroupCoordinates(const Indices& coordinates, const Indices& from, const Indices& to);
 // Row-major strides.
 Indices denseStrides(const Indices& sizes);
 Index dot(const Indices& a, const Indices& b);
@@ -81,6 +84,10 @@ Index dot(const Indices& a, const Indices& b);
 Index substitute(const Index& index, const std::function<Index(const Index&)>& replace);
 // Calls `visit` once on each distinct subexpression that is not a constant, operands first.
 void forEachPart(const Index& index, const std::function<void(const Index&)>& visit);
+// Calls `visit` once on each variable that enters `index`.
+void forEachVariable(const Index& index, const std::function<void(const Index&)>& visit);
+// The value of `index` for the inputs at hand, with `value` giving that of each variable.
+int64_t hintAt(const Index& index, const std::function<int64_t(const Index&)>& value);
 // Whether a variable or symbol enters `index`.
 bool dependsOn(const Index& index, const Index& leaf);
 

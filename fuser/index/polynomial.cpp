@@ -225,6 +225,26 @@ Multiples takeMultiples(const Index& index, const Index& divisor) {
   return quotient.empty() ? Multiples{0, index} : Multiples{sumOf(quotient), sumOf(rest)};
 }
 
+std::vector<HostMultiple> hostMultiples(const Index& index) {
+  std::vector<HostMultiple> parts;
+  for (const Summand& term : termsOf(index)) {
+    Summand scale{term.coefficient, {}};
+    Indices varying;
+    for (const Index& factor : term.factors) {
+      (factor.isHost() ? scale.factors : varying).push_back(factor);
+    }
+    const Index monomial = varying.empty() ? 1 : monomialOf(varying);
+    const Index host = scale.factors.empty() ? Index(scale.coefficient) : sumOf({scale});
+    const auto same = std::find_if(parts.begin(), parts.end(), [&](const auto& x) { return x.monomial == monomial; });
+    if (same == parts.end()) {
+      parts.push_back({host, monomial});
+    } else {
+      same->scale = same->scale + host;
+    }
+  }
+  return parts;
+}
+
 Index operator+(const Index& a, const Index& b) {
   if (a.isConstant() && b.isConstant()) {
     return checkedSum(a.constant(), b.constant());

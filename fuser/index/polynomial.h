@@ -29,6 +29,13 @@ struct Multiples {
 };
 Multiples takeMultiples(const Index& index, const Index& divisor);
 
+// An index is the sum of these. `scale` is a host expression, and `monomial` is 1 or a product of what is not.
+struct HostMultiple {
+  Index scale;
+  Index monomial;
+};
+std::vector<HostMultiple> hostMultiples(const Index& index);
+
 // The expression that `node` is, over other operands.
 Index rebuild(const IndexNode& node, const Indices& operands);
 

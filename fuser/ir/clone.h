@@ -9,4 +9,7 @@ namespace tsfuser {
 // UserError, naming the input or tensor and the axis, where those sizes do not fit.
 Tensors cloneInto(const Fusion& from, Fusion& into, const Tensors& inputs);
 
+// Adds inputs like those of `from` to `into`, and returns them. Sizes that its ops require to be equal become one.
+Tensors cloneInputs(const Fusion& from, Fusion& into);
+
 }  // namespace tsfuser

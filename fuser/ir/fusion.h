@@ -43,6 +43,8 @@ class Fusion {
   // Allows hardware approximations in the expressions made since exprCount() was `first`.
   void approximateSince(size_t first);
 
+  // Axis ids are below this.
+  size_t axisCount() const { return axes_.size(); }
   IterDomain* newAxis(IterType type, const Index& size);
   // A tensor with no definition yet.
   TensorView* newTensor(DataType dtype, const Domain& root);

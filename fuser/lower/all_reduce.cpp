@@ -1,0 +1,248 @@
+#include "fuser/lower/all_reduce.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "fuser/ops/primitives.h"
+
+namespace tsfuser::lower {
+namespace {
+
+using Kind = Statement::Kind;
+
+constexpr int64_t kMostUnrolledPlaces = 32;
+
+Buffer* addParameter(Kernel& kernel, std::string name, DataType dtype, Parameter parameter) {
+  Buffer* buffer = kernel.addLocal(std::move(name), dtype, 1);
+  buffer->memory = MemoryType::Global;
+  buffer->parameter = parameter;
+  buffer->is_written = true;
+  return buffer;
+}
+
+}  // namespace
+
+void AllReducer::Place::extend(const Index& inner, const Index& extent) {
+  index = index * extent + inner;
+  count = count * extent;
+}
+
+AllReducer::AllReducer(Kernel& kernel, IndexContext& context, const ParallelTypes& across_blocks,
+                       const DeviceProperties& device)
+    : kernel_(kernel), context_(context) {
+  std::array<Index, 3> cluster{1, 1, 1};
+  for (size_t k = 0; k < cluster.size(); ++k) {
+    cluster[k] = across_blocks.count(kBlockTypes[k]) == 0 ? 1 : kernel.launch.at(kBlockTypes[k]).extent;
+  }
+  const Index size = product({cluster.begin(), cluster.end()});
+  has_cluster_ = size.isConstant() && size != 1 && size.constant() <= device.max_cluster_size;
+  if (has_cluster_) {
+    kernel.cluster = cluster;
+  }
+}
+
+std::string AllReducer::freshName(const Buffer& buffer, const char* role) {
+  return fmt::format("{}_{}{}", buffer.name.substr(0, buffer.name.find('_')), role, names_++);
+}
+
+AllReducer::Threads AllReducer::threadsAcross(const ParallelTypes& across) const {
+  Threads threads;
+  for (auto type = kThreadTypes.rbegin(); type != kThreadTypes.rend(); ++type) {
+    const LaunchDimension& dimension = kernel_.launch.at(*type);
+    (across.count(*type) != 0 ? threads.peer : threads.group).extend(dimension.variable, dimension.extent);
+  }
+  return threads;
+}
+
+void AllReducer::forEachElement(Block& block, const Partials& partials,
+                                const std::function<Block(const Index&)>& make) {
+  const Index element = context_.variable(partials.buffer->size);
+  appendLoop(block, element, partials.buffer->size, ParallelType::Unroll, make(element));
+}
+
+void AllReducer::gather(Block& block, const Partials& partials, const Index& count,
+                        const std::function<Element(const Index&, const Index&)>& source,
+                        const std::function<Index(const Index&)>& is_there) {
+  Buffer* buffer = partials.buffer;
+  const Element identity = literal(reductionIdentity(partials.op, buffer->dtype), buffer->dtype);
+  forEachElement(block, partials, [&](const Index& k) { return Block{assign({buffer, k}, {identity})}; });
+  const Index place = context_.variable(count);
+  Block each;
+  forEachElement(each, partials, [&](const Index& k) {
+    // The op may name an operand twice, and a load that is not plain would then be made twice.
+    const Element loaded{kernel_.addLocal(freshName(*buffer, "next"), buffer->dtype, 1)};
+    return Block{statement(Kind::Allocate, loaded), assign(loaded, {source(place, k)}),
+                 assign({buffer, k}, {{buffer, k}, loaded}, partials.op)};
+  });
+  Block guarded;
+  appendIf(guarded, is_there ? is_there(place) : 1, std::move(each));
+  const bool is_short = count.highest() <= kMostUnrolledPlaces && count.isConstant();
+  appendLoop(block, place, count, is_short ? ParallelType::Unroll : ParallelType::Serial, std::move(guarded));
+}
+
+void AllReducer::combineInBlock(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across) {
+  // Shuffles take the low digit of each dimension that lies whole within the lane number.
+  const Index threads = kernel_.threadsPerBlock();
+  int64_t lanes = threads.isConstant() && threads.constant() % kWarpSize == 0 ? 1 : kWarpSize;
+  Threads rest;
+  Indices is_leader;
+  for (const ParallelType type : kThreadTypes) {
+    const auto [extent, variable] = kernel_.launch.at(type);
+    const int64_t digit = lanes < kWarpSize ? std::gcd(extent.constant(), kWarpSize / lanes) : 1;
+    if (across.count(type) == 0) {
+      rest.group = {variable * rest.group.count + rest.group.index, rest.group.count * extent};
+    } else {
+      for (const Partials& each : digit > 1 ? partials : std::vector<Partials>{}) {
+        forEachElement(block, each, [&](const Index& k) {
+          Statement shuffle = statement(Kind::Shuffle, {each.buffer, k}, {}, each.op);
+          shuffle.value = lanes;
+          shuffle.count = lanes * digit;
+          return Block{shuffle};
+        });
+      }
+      rest.peer.extend(variable / digit, extent / digit);
+      is_leader.push_back(variable % digit < 1);
+    }
+    lanes = extent == digit ? lanes * digit : kWarpSize;
+  }
+  if (rest.peer.count == 1) {
+    return;
+  }
+
+  std::vector<Buffer*> boards;
+  const auto slot = [&](const Index& peer, const Index& k) {
+    return (k * rest.peer.count + peer) * rest.group.count + rest.group.index;
+  };
+  Block publish;
+  for (const Partials& each : partials) {
+    const Buffer& buffer = *each.buffer;
+    boards.push_back(
+        kernel_.addShared(freshName(buffer, "warps"), buffer.dtype, buffer.size * rest.peer.count * rest.group.count));
+    forEachElement(publish, each, [&](const Index& k) {
+      return Block{assign({boards.back(), slot(rest.peer.index, k)}, {{each.buffer, k}})};
+    });
+  }
+  appendIf(block, allOf(is_leader), std::move(publish));
+  // The barrier is placed here so that the pass does not put it inside the loop that follows.
+  block.push_back(statement(Kind::Barrier));
+  for (size_t n = 0; n < partials.size(); ++n) {
+    gather(block, partials[n], rest.peer.count, [&](const Index& peer, const Index& k) {
+      return Element{boards[n], slot(peer, k)};
+    });
+  }
+}
+
+void AllReducer::combineInCluster(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across) {
+  const Threads threads = threadsAcross(across);
+  Indices extents;
+  Indices peers;
+  for (size_t k = kBlockTypes.size(); k-- > 0;) {
+    extents.push_back(kernel_.cluster[k]);
+    peers.push_back(across.count(kBlockTypes[k]) == 0 ? 1 : kernel_.cluster[k]);
+  }
+  const auto rankOf = [&](const Index& peer) {
+    Indices place = unflattenPosition(peer, peers);
+    for (size_t k = 0; k < place.size(); ++k) {
+      if (peers[k] != extents[k]) {
+        place[k] = kernel_.launch.at(kBlockTypes[place.size() - 1 - k]).variable;
+      }
+    }
+    return flattenCoordinates(place, extents);
+  };
+
+  std::vector<Buffer*> boards;
+  Block publish;
+  for (const Partials& each : partials) {
+    const Buffer& buffer = *each.buffer;
+    boards.push_back(kernel_.addShared(freshName(buffer, "block"), buffer.dtype, buffer.size * threads.group.count));
+    forEachElement(publish, each, [&](const Index& k) {
+      return Block{assign({boards.back(), k * threads.group.count + threads.group.index}, {{each.buffer, k}})};
+    });
+  }
+  appendIf(block, threads.peer.index < 1, std::move(publish));
+  block.push_back(statement(Kind::ClusterBarrier));
+  for (size_t n = 0; n < partials.size(); ++n) {
+    gather(block, partials[n], product(peers), [&](const Index& peer, const Index& k) {
+      return Element{boards[n], k * threads.group.count + threads.group.index, Element::Access::Remote, rankOf(peer)};
+    });
+  }
+}
+
+Index AllReducer::combineInGrid(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
+                                Place segment) {
+  const Threads threads = threadsAcross(across);
+  Place part;
+  for (const ParallelType type : kBlockTypes) {
+    const LaunchDimension& dimension = kernel_.launch.at(type);
+    (across.count(type) != 0 ? part : segment).extend(dimension.variable, dimension.extent);
+  }
+  const auto slot = [&](const Partials& each, const Index& of, const Index& k) {
+    return ((segment.index * part.count + of) * each.buffer->size + k) * threads.group.count + threads.group.index;
+  };
+
+  std::vector<Buffer*> boards;
+  Block publish;
+  for (const Partials& each : partials) {
+    const Buffer& buffer = *each.buffer;
+    const Parameter scratch{Parameter::Kind::Scratch, static_cast<int>(kernel_.scratch_bytes.size()), 0};
+    kernel_.scratch_bytes.push_back(segment.count * part.count * buffer.size * threads.group.count *
+                                    sizeOf(buffer.dtype));
+    boards.push_back(addParameter(kernel_, freshName(buffer, "blocks"), buffer.dtype, scratch));
+    forEachElement(publish, each, [&](const Index& k) {
+      return Block{assign({boards.back(), slot(each, part.index, k)}, {{each.buffer, k}})};
+    });
+  }
+  appendIf(block, threads.peer.index < 1, std::move(publish));
+
+  if (tickets_ == nullptr) {
+    tickets_ = addParameter(kernel_, "tickets", DataType::Int32, {Parameter::Kind::Tickets, 0, 0});
+  }
+  const Element flag{kernel_.addShared(freshName(*partials[0].buffer, "last"), DataType::Int32, 1)};
+  Statement ticket = statement(Kind::Ticket, flag, {{tickets_, tickets_->parameter.value + segment.index}});
+  tickets_->parameter.value = tickets_->parameter.value + segment.count;
+  ticket.variable = context_.variable(2);
+  ticket.value = part.count;
+  const Index is_last = ticket.variable;
+  block.push_back(std::move(ticket));
+
+  Block last;
+  const auto partAt = [&](const Index& round) { return round * threads.peer.count + threads.peer.index; };
+  for (size_t n = 0; n < partials.size(); ++n) {
+    gather(
+        last, partials[n], ceilDiv(part.count, threads.peer.count),
+        [&](const Index& round, const Index& k) {
+          return Element{boards[n], slot(partials[n], partAt(round), k), Element::Access::Coherent};
+        },
+        [&](const Index& round) { return partAt(round) < part.count; });
+  }
+  combineInBlock(last, partials, across);
+  appendIf(block, is_last, std::move(last));
+  return is_last;
+}
+
+Index AllReducer::combine(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
+                          const Index& iteration, const Index& iterations) {
+  combineInBlock(block, partials, across);
+  if (std::none_of(across.begin(), across.end(), isBlockParallel)) {
+    return 1;
+  }
+  if (!has_cluster_) {
+    return combineInGrid(block, partials, across, {iteration, iterations});
+  }
+  combineInCluster(block, partials, across);
+  if (iterations != 1) {
+    block.push_back(statement(Kind::ClusterBarrier));
+  }
+  return 1;
+}
+
+void AllReducer::finish(Block& block) const {
+  // A block's shared memory must outlive the reads of its peers.
+  if (has_cluster_) {
+    block.push_back(statement(Kind::ClusterBarrier));
+  }
+}
+
+}  // namespace tsfuser::lower

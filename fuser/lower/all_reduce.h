@@ -1,0 +1,65 @@
+#pragma once
+
+#include <set>
+
+#include "fuser/lower/kernel.h"
+
+namespace tsfuser::lower {
+
+using ParallelTypes = std::set<ParallelType>;
+
+// A register buffer of partial results, to be combined element by element.
+struct Partials {
+  Buffer* buffer = nullptr;
+  Op op = Op::Add;
+};
+
+// Combines partial results across threads and blocks. The order is fixed, so the bits are the same on every run.
+class AllReducer {
+ public:
+  // `across_blocks` are the dimensions of the grid that any reduction of the kernel crosses. Where they fit in a
+  // cluster, the kernel is given one.
+  AllReducer(Kernel& kernel, IndexContext& context, const ParallelTypes& across_blocks, const DeviceProperties& device);
+
+  // Appends the statements after which every thread holds the totals over `across`. Across a grid, only the last block
+  // to arrive does: the condition for that is returned, and otherwise 1. `iteration` counts the `iterations` of the
+  // enclosing serial loops.
+  Index combine(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
+                const Index& iteration, const Index& iterations);
+
+  // What must come last in the kernel.
+  void finish(Block& block) const;
+
+ private:
+  // A point in a space of launch dimensions.
+  struct Place {
+    Index index = 0;
+    Index count = 1;
+    void extend(const Index& inner, const Index& extent);
+  };
+  // A thread among those that it is combined with, and among those that it is not.
+  struct Threads {
+    Place peer;
+    Place group;
+  };
+
+  Threads threadsAcross(const ParallelTypes& across) const;
+  void combineInBlock(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across);
+  void combineInCluster(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across);
+  Index combineInGrid(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across, Place segment);
+
+  void forEachElement(Block& block, const Partials& partials, const std::function<Block(const Index&)>& make);
+  // Sets the partials to the combination of `source` at each of `count` places that `is_there`.
+  void gather(Block& block, const Partials& partials, const Index& count,
+              const std::function<Element(const Index& place, const Index& element)>& source,
+              const std::function<Index(const Index& place)>& is_there = nullptr);
+  std::string freshName(const Buffer& buffer, const char* role);
+
+  Kernel& kernel_;
+  IndexContext& context_;
+  bool has_cluster_ = false;
+  int names_ = 0;
+  Buffer* tickets_ = nullptr;
+};
+
+}  // namespace tsfuser::lower

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "fuser/lower/kernel.h"
+
+namespace tsfuser::lower {
+
+struct LowerOptions {
+  DeviceProperties device;
+  LaunchDimensions given;
+  bool sizes_are_known = true;  // false if the hints are only examples
+};
+
+// The kernel that computes `fusion` as it is scheduled. Throws UserError, naming the tensor and the axis, for an
+// illegal schedule.
+Kernel lowerFusion(const Fusion& fusion, const LowerOptions& options);
+
+}  // namespace tsfuser::lower

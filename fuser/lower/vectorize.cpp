@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <numeric>
+
+#include "fuser/index/lanes.h"
+#include "fuser/lower/passes.h"
+
+namespace tsfuser::lower {
+namespace {
+
+using Kind = Statement::Kind;
+
+bool isCopyThroughRegisters(const Statement& each) {
+  if (each.kind != Kind::Assign || each.op != Op::Copy || each.operands[0].buffer == nullptr ||
+      each.operands[0].isIn(MemoryType::Parameter)) {
+    return false;
+  }
+  return each.target.isIn(MemoryType::Local) != each.operands[0].isIn(MemoryType::Local);
+}
+
+int64_t widthOf(const Statement& copy, const Index& lane, int64_t lanes) {
+  int64_t width = lanes;
+  for (const Element* element : {&copy.target, copy.operands.data()}) {
+    const int64_t aligned = std::min(element->buffer->alignment, kMaxVectorBytes) / sizeOf(element->dtype());
+    width = vectorWidth(element->index, lane, std::gcd(width, std::max<int64_t>(aligned, 1)));
+  }
+  return width;
+}
+
+Index holdsInAllLanes(const Index& condition, const Index& lane, int64_t lanes) {
+  Indices conditions;
+  for (const Index& part : conjuncts(condition)) {
+    const bool is_bound = isKind(part, IndexKind::IsNegative);
+    const Index step = is_bound ? withValue(part.node()->operands[0], lane, lane + 1) - part.node()->operands[0] : lane;
+    for (int64_t k = 0; k < lanes; ++k) {
+      // A bound on something that moves by a constant step needs testing at one end only.
+      if (!step.isConstant() || k == (step.constant() > 0 ? lanes - 1 : 0)) {
+        conditions.push_back(withValue(part, lane, k));
+      }
+    }
+  }
+  return allOf(conditions);
+}
+
+// Appends the vector form of `loop` and returns true, if it has one.
+bool appendVectors(Block& out, const Statement& loop, IndexContext& context) {
+  const bool is_tested = loop.body.size() == 1 && loop.body[0].kind == Kind::If;
+  const Block& copies = is_tested ? loop.body[0].body : loop.body;
+  if (!loop.value.isConstant() || copies.size() != 1 || !isCopyThroughRegisters(copies[0])) {
+    return false;
+  }
+  const int64_t lanes = loop.value.constant();
+  const int64_t width = widthOf(copies[0], loop.variable, lanes);
+  if (width == 1) {
+    return false;
+  }
+  const Index vector = context.variable(lanes / width);
+  Statement move = copies[0];
+  move.kind = Kind::Move;
+  move.count = width;
+  for (Element* element : {&move.target, move.operands.data()}) {
+    element->index = withValue(element->index, loop.variable, vector * width);
+  }
+  Block moves;
+  appendLoop(moves, vector, lanes / width, ParallelType::Unroll, {std::move(move)});
+  const Index is_whole = is_tested ? holdsInAllLanes(loop.body[0].value, loop.variable, lanes) : 1;
+  if (is_whole == 0) {
+    return false;
+  }
+  appendIf(out, is_whole, std::move(moves));
+  if (is_whole != 1) {
+    out.back().otherwise = {loop};
+  }
+  return true;
+}
+
+}  // namespace
+
+void vectorize(Block& block, IndexContext& context) {
+  Block out;
+  for (Statement& each : block) {
+    vectorize(each.body, context);
+    if (each.kind != Kind::Loop || each.loop_type != ParallelType::Vectorize || !appendVectors(out, each, context)) {
+      out.push_back(std::move(each));
+    }
+  }
+  block = std::move(out);
+}
+
+}  // namespace tsfuser::lower

@@ -1,0 +1,48 @@
+#pragma once
+
+// What the schedulers ask about a kernel's loads and stores.
+
+#include "fuser/schedule/kernel_graph.h"
+
+namespace tsfuser::schedule {
+
+// Axis numbers, outermost first.
+using AxisOrder = std::vector<size_t>;
+
+AxisSet setOf(const AxisOrder& axes);
+Index countOf(const KernelGraph& graph, const AxisOrder& axes);
+
+struct Access {
+  const Value* value = nullptr;
+  int64_t element_bytes = 0;
+  std::vector<int64_t> strides;  // their sizes, for the inputs at hand
+  double bytes = 0;              // all that it touches
+
+  bool isLoad() const { return value->kind == Value::Kind::Load; }
+  // The axis with the least stride other than 0, or the number of axes if there is none.
+  size_t innermost() const;
+};
+
+std::vector<Access> accessesOf(const KernelGraph& graph);
+
+// The access that moves the most bytes along all of `axes` that any does; a store wins a tie.
+const Access& dominantAccess(const std::vector<Access>& accesses);
+
+// `axes` in the order that they have in the memory of `access`.
+AxisOrder orderAxes(AxisSet axes, const Access& access);
+
+// How many consecutive points of the merged `axes` a thread should take: the most at which half of the traffic moves in
+// whole vectors. It may have `graph` show that the innermost extent is a multiple of that.
+int64_t chooseVectorWidth(KernelGraph& graph, const std::vector<Access>& accesses, const AxisOrder& axes,
+                          int64_t most = kMaxVectorBytes);
+
+// The bytes that are loaded for each point of the space, by loads that vary along all of `axes`.
+int64_t loadedBytesPerPoint(const std::vector<Access>& accesses, AxisSet axes);
+
+// Roughly how many instructions the values take that vary along all of `along` and none of `not_along`.
+int64_t instructionCount(const KernelGraph& graph, AxisSet along = 0, AxisSet not_along = 0);
+
+// The bytes that the kernel reads and writes.
+Index bytesMoved(const KernelGraph& graph);
+
+}  // namespace tsfuser::schedule

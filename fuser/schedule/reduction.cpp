@@ -1,0 +1,121 @@
+#include "fuser/schedule/reduction.h"
+
+#include <algorithm>
+
+#include "fuser/ops/primitives.h"
+
+namespace tsfuser::schedule {
+namespace {
+
+using Member = KernelFusion::Member;
+
+void bind(TensorView* tensor, int first, const std::vector<ParallelType>& types) {
+  for (const ParallelType type : types) {
+    tensor->axis(first++)->parallelize(type);
+  }
+}
+
+// The last loop becomes [blocks, threads, steps, unroll, vector].
+void splitRow(TensorView* tensor, const ReductionParams& params, int64_t width) {
+  const int64_t span = params.threads_per_row * width;
+  tensor->split(-1, params.blocks_per_row * params.unroll * span)->split(-1, params.unroll * span);
+  tensor->split(-1, span)->split(-1, width)->reorder({{-5, -3}, {-4, -5}, {-3, -2}, {-2, -4}});
+}
+
+// [row blocks, rows | blocks, threads, steps, unroll, vector]
+void scheduleInner(TensorView* tensor, const ReductionParams& params) {
+  using P = ParallelType;
+  splitRow(tensor, params, params.vector_width);
+  tensor->split(0, params.threads_across_rows);
+  bind(tensor, 0, {P::BIDx, P::TIDy, P::BIDy, P::TIDx, P::Serial, P::Unroll, P::Vectorize});
+}
+
+// [row blocks, threads across | blocks, threads, steps, unroll, 1, vector of rows]
+void scheduleOuter(TensorView* tensor, const ReductionParams& params) {
+  using P = ParallelType;
+  splitRow(tensor, params, 1);
+  tensor->split(0, params.threads_across_rows * params.vector_width)->split(1, params.vector_width)->reorder({{2, -1}});
+  bind(tensor, 0, {P::BIDx, P::TIDx, P::BIDy, P::TIDy, P::Serial, P::Unroll, P::Unroll, P::Vectorize});
+}
+
+// [batch, parts, rounds, rows | 1, threads, 1, unroll, vector]
+void scheduleWithColumns(TensorView* tensor, const ReductionParams& params, int64_t parts) {
+  using P = ParallelType;
+  splitRow(tensor, params, params.vector_width);
+  tensor->split(1, parts * params.threads_across_rows)->split(2, params.threads_across_rows)->reorder({{1, 2}});
+  bind(tensor, 0, {P::BIDx, P::BIDz, P::Serial, P::TIDy, P::BIDy, P::TIDx, P::Serial, P::Unroll, P::Vectorize});
+}
+
+// Has each block store its own sums, for a later kernel to add up.
+void storeColumns(KernelFusion& kernel, const KernelGraph& graph, const Member& member,
+                  const std::vector<AxisOrder>& groups) {
+  TensorView* partial = member.tensor->rFactor({2, 3});
+  // Its logical axes are the batch, the row and last the part, and the array has the first two in the graph's order.
+  Indices parameters;
+  for (const size_t group : {0, 2}) {
+    for (const size_t axis : groups[group]) {
+      parameters.push_back(graph.axes()[axis].variable);
+    }
+    parameters.resize(std::max<size_t>(parameters.size(), 1), 0);
+  }
+  const Index part = parameters.emplace_back(graph.context().variable(graph.parts));
+  const auto position = [&](AxisSet axes) { return flattenCoordinates(graph.variables(axes), graph.extents(axes)); };
+  const Index address =
+      (position(graph.batch) * graph.parts + part) * graph.count(graph.reduced()) + position(graph.reduced());
+
+  Domain root;
+  for (const IterDomain* axis : partial->axes()) {
+    root.push_back(kernel.fusion().newAxis(axis->type(), axis->size()));
+  }
+  Expr expr;
+  expr.kind = ExprKind::Write;
+  expr.operands = {kernel.inputFor(member.value->array), partial};
+  expr.map = IndexMap(parameters, {{address}});
+  TensorView* store = kernel.fusion().define(kernel.fusion().newTensor(partial->dtype(), root), std::move(expr));
+  kernel.fusion().addOutput(store->replayAs(partial));
+  partial->inlineAt(2);
+}
+
+}  // namespace
+
+KernelFusion applyReduction(const KernelGraph& graph, const std::shared_ptr<IndexContext>& context,
+                            const ReductionParams& params) {
+  const bool has_columns = graph.parts != 0;
+  std::vector<AxisOrder> groups{params.kept, params.reduced};
+  if (has_columns) {
+    groups = {{}, {}, params.reduced};
+    for (const size_t axis : params.kept) {
+      groups[(graph.batch & axisBit(axis)) != 0 ? 0 : 1].push_back(axis);
+    }
+  }
+  KernelFusion kernel(graph, context, groups, params.persistence);
+  for (const Member& member : kernel.members()) {
+    if (has_columns) {
+      scheduleWithColumns(member.tensor, params, graph.parts);
+    } else {
+      params.is_inner ? scheduleInner(member.tensor, params) : scheduleOuter(member.tensor, params);
+    }
+  }
+
+  const int row = has_columns ? 4 : 2;
+  kernel.inlineMembers([&](const Member& member) {
+    const bool is_along_row =
+        (member.axes & graph.reduced()) != 0 && member.tensor->definition()->kind != ExprKind::Reduce;
+    return is_along_row && !params.is_one_step ? row + 3 : row;
+  });
+  bool revisits = false;
+  for (const Member& member : kernel.members()) {
+    revisits = revisits || (member.pass > 0 && (member.axes & graph.reduced()) != 0);
+    if (member.value->kind == Value::Kind::ColumnStore) {
+      storeColumns(kernel, graph, member, groups);
+    }
+  }
+
+  const char* kind = has_columns ? "outer" : !revisits ? "reduction" : params.is_one_step ? "persistent" : "multipass";
+  kernel.scheduler = std::string(params.is_inner ? "inner_" : "outer_") + kind;
+  kernel.vector_width = params.vector_width;
+  kernel.least_blocks = params.least_blocks;
+  return kernel;
+}
+
+}  // namespace tsfuser::schedule

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "fuser/schedule/kernel_fusion.h"
+
+namespace tsfuser::schedule {
+
+// The kept axes are merged into rows, and the reduced ones into the elements of a row. `blocks_per_row` blocks of
+// `threads_per_row` threads share a row, and each thread takes `unroll` vectors at a time.
+struct ReductionParams {
+  AxisOrder kept;
+  AxisOrder reduced;
+  bool is_inner = true;  // whether vectors and neighbouring threads run along a row, or across rows
+  int64_t vector_width = 1;
+  int64_t threads_per_row = 1;
+  int64_t threads_across_rows = 1;
+  Index blocks_per_row = 1;
+  int64_t unroll = 1;
+  bool is_one_step = false;  // whether that covers the row
+  Persistence persistence = Persistence::Values;
+  int64_t least_blocks = 0;
+};
+
+// Why one kernel should not compute `graph`, if it should not. Only a graph that uses a reduced value along the row, or
+// that has column stores, is ever refused.
+std::optional<std::string> refuseReduction(const KernelGraph& graph, const DeviceProperties& device);
+
+// Into how many parts the column stores of `graph` should cut the rows of each `batch`.
+int64_t chooseColumnParts(const KernelGraph& graph, AxisSet batch, const DeviceProperties& device);
+
+ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& device);
+KernelFusion applyReduction(const KernelGraph& graph, const std::shared_ptr<IndexContext>& context,
+                            const ReductionParams& params);
+
+}  // namespace tsfuser::schedule

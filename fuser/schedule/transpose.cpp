@@ -1,0 +1,113 @@
+#include "fuser/schedule/transpose.h"
+
+#include <algorithm>
+
+#include "fuser/schedule/sizing.h"
+
+namespace tsfuser::schedule {
+namespace {
+
+// On shorter sides the caches do as well.
+constexpr int64_t kLeastSide = 16;
+constexpr int64_t kMostSharedBytes = 48 * 1024;
+
+// The innermost axes of `access` that follow one another in its memory, as far as one of `taken`.
+AxisOrder denseRun(const KernelGraph& graph, const Access& access, AxisSet taken) {
+  const AxisOrder order = orderAxes(graph.all(), access);
+  AxisOrder run;
+  int64_t stride = access.strides[order.back()];
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    if ((taken & axisBit(*axis)) != 0 || access.strides[*axis] != stride) {
+      break;
+    }
+    run.insert(run.begin(), *axis);
+    stride *= graph.axes()[*axis].extent.hint();
+  }
+  return run;
+}
+
+// [outer, first, second] becomes [tiles, threads, unroll, vector], with threads running along the second.
+void scheduleTile(TensorView* tensor, const TransposeParams& params, bool is_crossing) {
+  tensor->split(2, params.tile)->split(1, params.tile)->merge(0, 1)->merge(0, 2);
+  is_crossing ? tensor->merge(2, 1) : tensor->merge(1, 2);
+  tensor->split(1, params.vector_width)->split(1, params.threads)->reorder({{1, 2}});
+  tensor->axis(0)->parallelize(ParallelType::BIDx);
+  tensor->axis(1)->parallelize(ParallelType::TIDx);
+  tensor->axis(2)->parallelize(ParallelType::Unroll);
+  tensor->axis(3)->parallelize(ParallelType::Vectorize);
+}
+
+}  // namespace
+
+std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceProperties& device) {
+  const std::vector<Access> accesses = accessesOf(graph);
+  const Access& main = dominantAccess(accesses);
+  const size_t along = main.innermost();
+  const auto crosses = [&](const Access& access) {
+    return access.value->axes == graph.all() && access.value->lookups.empty() && access.value->op == Op::Copy &&
+           access.innermost() != along && access.strides[along] >= kLeastSide &&
+           access.strides[access.innermost()] == 1;
+  };
+  const auto other =
+      along == graph.axes().size() ? accesses.end() : std::find_if(accesses.begin(), accesses.end(), crosses);
+  if (other == accesses.end()) {
+    return std::nullopt;
+  }
+
+  TransposeParams params;
+  params.across = denseRun(graph, *other, axisBit(along));
+  params.along = denseRun(graph, main, setOf(params.across));
+  params.outer = orderAxes(graph.all() & ~setOf(params.across) & ~setOf(params.along), main);
+  if (!holds(allOf({countOf(graph, params.across) >= kLeastSide, countOf(graph, params.along) >= kLeastSide}))) {
+    return std::nullopt;
+  }
+  int64_t widest = main.element_bytes;
+  int64_t staged_bytes = 0;
+  for (const Access& access : accesses) {
+    if (crosses(access) && access.innermost() == other->innermost()) {
+      params.crossing.insert(access.value);
+      widest = std::max(widest, access.element_bytes);
+      staged_bytes += access.element_bytes;
+    }
+  }
+  params.tile = knob("TR_TILE", widest <= 2 ? 64 : 32);
+  if (params.tile * params.tile * staged_bytes > kMostSharedBytes) {
+    return std::nullopt;
+  }
+  params.threads = std::min(knob("TR_THREADS", 128), device.max_threads_per_block);
+  params.vector_width = std::max(chooseVectorWidth(graph, accesses, params.along, kMaxVectorBytes / widest),
+                                 chooseVectorWidth(graph, {*other}, params.across, kMaxVectorBytes / widest));
+  return params;
+}
+
+KernelFusion applyTranspose(const KernelGraph& graph, const std::shared_ptr<IndexContext>& context,
+                            const TransposeParams& params) {
+  KernelFusion kernel(graph, context, {params.outer, params.across, params.along});
+  std::vector<KernelFusion::Member>& members = kernel.members();
+  std::unordered_set<const TensorView*> crossing;
+  for (size_t k = 0; k < members.size(); ++k) {
+    const KernelFusion::Member member = members[k];
+    if (params.crossing.count(member.value) == 0) {
+      continue;
+    }
+    crossing.insert(member.tensor);
+    if (member.value->kind == Value::Kind::Load) {
+      TensorView* tile = kernel.addCopyAfter(members[k++]).tensor;
+      tile->setMemoryType(MemoryType::Shared);
+      crossing.insert(tile);
+    } else {
+      kernel.addCopyBefore(members[k++]).tensor->setMemoryType(MemoryType::Shared);
+      crossing.insert(kernel.addCopyBefore(members[k++]).tensor);
+    }
+  }
+  for (const KernelFusion::Member& member : members) {
+    scheduleTile(member.tensor, params, crossing.count(member.tensor) != 0);
+  }
+  kernel.inlineMembers(
+      [](const KernelFusion::Member& member) { return member.tensor->memoryType() == MemoryType::Shared ? 1 : 2; });
+  kernel.scheduler = "transpose";
+  kernel.vector_width = params.vector_width;
+  return kernel;
+}
+
+}  // namespace tsfuser::schedule

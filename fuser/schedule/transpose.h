@@ -1,0 +1,24 @@
+#pragma once
+
+#include "fuser/schedule/kernel_fusion.h"
+
+namespace tsfuser::schedule {
+
+// A block takes a square tile of the `across` by the `along` axes. Most accesses run along; the `crossing` ones run
+// across, and their values pass through shared memory.
+struct TransposeParams {
+  AxisOrder outer;
+  AxisOrder across;
+  AxisOrder along;
+  std::unordered_set<const Value*> crossing;
+  int64_t tile = 1;
+  int64_t vector_width = 1;
+  int64_t threads = 1;
+};
+
+// nullopt unless the kernel has large accesses whose innermost axes differ.
+std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceProperties& device);
+KernelFusion applyTranspose(const KernelGraph& graph, const std::shared_ptr<IndexContext>& context,
+                            const TransposeParams& params);
+
+}  // namespace tsfuser::schedule

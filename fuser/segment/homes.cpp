@@ -1,0 +1,97 @@
+#include "fuser/segment/homes.h"
+
+#include <algorithm>
+
+namespace tsfuser::segment {
+namespace {
+
+// Evaluation recurses along a chain, and the CUDA compiler's time grows faster than a kernel's length.
+constexpr int kLongestChain = 2048;
+
+}  // namespace
+
+Homes::Homes(Fusion& fusion, bool contract) : fusion_(fusion), contract_(contract) {
+  const auto addArray = [&](const TensorView& tensor, Parameter::Kind kind, size_t number) {
+    const bool is_scalar = kind == Parameter::Kind::Input && tensor.memoryType() == MemoryType::Parameter;
+    arrays_.push_back({{kind, static_cast<int>(number), 0}, tensor.dtype(), tensor.layout().alignment, is_scalar});
+    return Home{&arrays_.back(), tensor.layout().strides};
+  };
+  for (size_t k = 0; k < fusion.inputs().size(); ++k) {
+    homes_.emplace(fusion.inputs()[k], addArray(*fusion.inputs()[k], Parameter::Kind::Input, k));
+  }
+  for (size_t k = 0; k < fusion.outputs().size(); ++k) {
+    const TensorView* output = fusion.outputs()[k];
+    output_homes_.push_back(addArray(*output, Parameter::Kind::Output, k));
+    homes_.emplace(resolve(withoutCopies(output)), output_homes_.back());
+  }
+  cutLongChains();
+}
+
+void Homes::cutLongChains() {
+  std::unordered_map<const TensorView*, int> lengths;
+  for (const TensorView* tensor : fusion_.liveTensors()) {
+    int length = 0;
+    for (const TensorView* operand : tensor->definition() == nullptr ? Tensors{} : tensor->definition()->operands) {
+      length = std::max(length, lengths.at(operand) + 1);
+    }
+    if (length > kLongestChain && tensor->definition()->kind != ExprKind::Write &&
+        tensor->definition()->kind != ExprKind::CheckIndex) {
+      cut(tensor);
+      length = 0;
+    }
+    lengths.emplace(tensor, length);
+  }
+}
+
+const Home& Homes::of(const TensorView* tensor) {
+  const auto [place, is_new] = homes_.try_emplace(tensor);
+  if (is_new) {
+    const Indices extents = extentsOf(*tensor);
+    const Parameter parameter{Parameter::Kind::Scratch, static_cast<int>(scratch_bytes_.size()), 0};
+    scratch_bytes_.push_back(product(extents) * sizeOf(tensor->dtype()));
+    place->second = {&arrays_.emplace_back(Array{parameter, tensor->dtype()}), denseStrides(extents)};
+  }
+  return place->second;
+}
+
+const TensorView* Homes::resolve(const TensorView* tensor) const {
+  if (const TensorView* stored = fusion_.stored(tensor)) {
+    return stored;
+  }
+  const auto found = replacements_.find(tensor);
+  return found == replacements_.end() ? tensor : found->second;
+}
+
+bool Homes::isCut(const TensorView* tensor) const {
+  return cut_.count(tensor) != 0 || tensor->definition()->kind == ExprKind::Accumulate;
+}
+
+bool Homes::isContracted(const TensorView* tensor) const {
+  const Expr* expr = tensor->definition();
+  if (!contract_ || expr == nullptr || expr->kind != ExprKind::Elementwise || expr->op != Op::Mul ||
+      !isFloating(tensor->dtype()) || tensor->uses().size() != 1) {
+    return false;
+  }
+  const Tensors& siblings = tensor->uses()[0]->operands;
+  return std::count(siblings.begin(), siblings.end(), tensor) == 1 && !isCut(tensor) && resolve(tensor) == tensor;
+}
+
+const TensorView* withoutCopies(const TensorView* tensor) {
+  for (const Expr* expr = tensor->definition();
+       expr != nullptr && expr->kind == ExprKind::Elementwise && (expr->op == Op::Copy || expr->op == Op::Detach) &&
+       extentsOf(*expr->operands[0]) == tensor->sizes();
+       expr = tensor->definition()) {
+    tensor = expr->operands[0];
+  }
+  return tensor;
+}
+
+Indices extentsOf(const TensorView& tensor) {
+  Indices extents;
+  for (const IterDomain* axis : tensor.axes()) {
+    extents.push_back(axis->extent());
+  }
+  return extents;
+}
+
+}  // namespace tsfuser::segment
