@@ -2,8 +2,12 @@
 
 # Defines torch::headers and torch::libraries for the torch in the folder `root`.
 function(tsfuser_import_torch root cxx11_abi cuda_version)
+  # conda keeps the headers in the environment's own include folder.
+  find_path(tsfuser_torch_include ATen/ATen.h PATHS ${root}/include ${root}/../../../../include
+            NO_DEFAULT_PATH NO_CACHE REQUIRED)
   add_library(torch::headers INTERFACE IMPORTED)
-  target_include_directories(torch::headers INTERFACE ${root}/include ${root}/include/torch/csrc/api/include)
+  target_include_directories(torch::headers INTERFACE
+    ${tsfuser_torch_include} ${tsfuser_torch_include}/torch/csrc/api/include)
   target_compile_definitions(torch::headers INTERFACE _GLIBCXX_USE_CXX11_ABI=${cxx11_abi})
 
   set(names c10 torch_cpu torch)
