@@ -15,7 +15,8 @@ namespace {
 
 namespace jit = torch::jit;
 
-constexpr int64_t kMostTrips = 64;
+constexpr int64_t kMostFixedTrips = 64;
+constexpr int64_t kMostChangingTrips = 8;  // each count is a build of its own
 
 bool holdsTensor(const Value& value) {
   if (value.isTensor() || !value.isList() || value.hostItem()) {
@@ -101,11 +102,13 @@ class Builder {
     bindAll(node.outputs(), buildBlock(taken));
   }
 
-  // A loop over the axes of a tensor is unrolled. One whose length may change between calls is not taken.
+  // A short loop over numbers, such as the sizes of a tensor, is unrolled.
   void buildLoop(const jit::Node& node) {
     const jit::Block& body = *node.blocks()[0];
     const Value trips = values_.at(node.input(0));
-    TSFUSER_SUPPORT(trips.isLiteral() && trips.pin().toInt() <= kMostTrips, "the loop is not short and fixed");
+    const int64_t most = trips.isLiteral() ? kMostFixedTrips : kMostChangingTrips;
+    TSFUSER_SUPPORT(trips.operand().meets([most](const c10::Scalar& count) { return count.toLong() <= most; }),
+                    "the loop has more than {} trips", most);
     // The condition, and then the values that are carried.
     std::vector<Value> state = valuesOf(node.inputs().slice(1));
     for (int64_t trip = 0; trip < trips.pin().toInt() && state[0].pin().toBool(); ++trip) {

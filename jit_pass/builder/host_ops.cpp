@@ -46,6 +46,7 @@ const std::unordered_map<std::string_view, WholeOp>& wholeOps() {
       {"floor_divide", {2, floorDivide}},
       {"div floor", {2, floorDivide}},
       {"div trunc", {2, truncDivide}},
+      {"__round_to_zero_floordiv", {2, truncDivide}},
       {"remainder", {2, [](const Indices& x) { return x[0] % divisor(x); }}},
       {"min", {2, [](const Indices& x) { return x.size() > 1 ? minOf(x[0], x[1]) : x[0]; }}},
       {"max", {2, [](const Indices& x) { return x.size() > 1 ? maxOf(x[0], x[1]) : x[0]; }}},
