@@ -1,5 +1,6 @@
 #include "jit_pass/group.h"
 
+#include <c10/core/GradMode.h>
 #include <torch/csrc/jit/ir/ir.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 
@@ -31,13 +32,18 @@ class LazyCode {
   jit::Code code_;
 };
 
-bool hasWrites(const jit::Block& block) {
-  return std::any_of(block.nodes().begin(), block.nodes().end(), [](const jit::Node* node) {
-    const c10::FunctionSchema* schema = node->maybeSchema();
-    return (schema != nullptr && schema->is_mutable()) ||
-           std::any_of(node->blocks().begin(), node->blocks().end(),
-                       [](const jit::Block* inner) { return hasWrites(*inner); });
-  });
+bool writes(const jit::Node* node) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  return (schema != nullptr && schema->is_mutable()) ||
+         std::any_of(node->blocks().begin(), node->blocks().end(), [](const jit::Block* block) {
+           return std::any_of(block->nodes().begin(), block->nodes().end(), writes);
+         });
+}
+
+bool needGradients(c10::ArrayRef<c10::IValue> arguments) {
+  return c10::GradMode::is_enabled() && std::any_of(arguments.begin(), arguments.end(), [](const c10::IValue& value) {
+           return value.isTensor() && value.toTensor().defined() && value.toTensor().requires_grad();
+         });
 }
 
 // What the build function shares with its group. An autograd node may keep it after the group has gone.
@@ -64,34 +70,25 @@ struct Group::State {
   std::shared_ptr<Program> program;
   size_t input_count = 0;
   bool differentiable = false;
-  bool has_writes = false;
+  const jit::Node* last_write = nullptr;
 
   LazyCode unfused;
   LazyCode cut_at_writes;
+  LazyCode cut_after_writes;
   LazyCode cut_at_obstacle;
 
-  void runCutAtWrites(jit::Stack& stack) {
-    cut_at_writes.run(stack, [this] {
+  // Runs the subgraph carved anew. The new groups check their own inputs, so that is right for any arguments.
+  void runCut(LazyCode& code, jit::Stack& stack, CarveOptions options) const {
+    code.run(stack, [&] {
       std::shared_ptr<jit::Graph> graph = source->graph->copy();
-      CarveOptions options;
-      options.differentiable = differentiable;
-      options.fuse_writes = false;
-      carveGroups(graph, options);
-      return graph;
-    });
-  }
-
-  // The groups on either side check their own inputs, so this is right whatever the call was refused for.
-  void runCutAtObstacle(jit::Stack& stack) {
-    cut_at_obstacle.run(stack, [this] {
-      std::shared_ptr<jit::Graph> graph = source->graph->copy();
-      auto copy = graph->nodes().begin();
-      for (auto node = source->graph->nodes().begin(); *node != source->obstacle; ++node) {
-        ++copy;
+      if (options.left_out != nullptr) {
+        auto copy = graph->nodes().begin();
+        for (auto node = source->graph->nodes().begin(); *node != options.left_out; ++node) {
+          ++copy;
+        }
+        options.left_out = *copy;
       }
-      CarveOptions options;
       options.differentiable = differentiable;
-      options.left_out = *copy;
       carveGroups(graph, options);
       return graph;
     });
@@ -101,7 +98,9 @@ struct Group::State {
 Group::Group(std::shared_ptr<jit::Graph> subgraph, bool differentiable) : state_(std::make_unique<State>()) {
   state_->input_count = subgraph->inputs().size();
   state_->differentiable = differentiable;
-  state_->has_writes = hasWrites(*subgraph->block());
+  for (const jit::Node* node : subgraph->nodes()) {
+    state_->last_write = writes(node) ? node : state_->last_write;
+  }
   state_->source = std::make_shared<Source>();
   state_->source->graph = std::move(subgraph);
   BuildFunction build = [source = state_->source](Definition& definition) { source->build(definition); };
@@ -125,15 +124,22 @@ void Group::run(jit::Stack& stack) {
     }
     return;
   }
-  const bool has_obstacle = state.source->obstacle != nullptr;
-  // A write that autograd must see is eager's to do, and the rest stays fused.
-  if (state.has_writes && (outcome == Outcome::Overlap || (state.differentiable && !has_obstacle))) {
-    state.runCutAtWrites(stack);
-    return;
+  CarveOptions cut;
+  cut.left_out = state.source->obstacle;
+  if (outcome == Outcome::Refused) {
+    counters().fallbacks.fetch_add(1, std::memory_order_relaxed);
   }
-  counters().fallbacks.fetch_add(1, std::memory_order_relaxed);
-  if (has_obstacle) {
-    state.runCutAtObstacle(stack);
+  if (state.differentiable && state.last_write != nullptr && needGradients(jit::last(stack, state.input_count))) {
+    // A group saves its inputs for backward, so none may come before a write that is now PyTorch's to do.
+    cut.left_out = state.last_write;
+    cut.fuse_before_left_out = false;
+    state.runCut(state.cut_after_writes, stack, cut);
+  } else if (outcome == Outcome::Overlap) {
+    cut.left_out = nullptr;
+    cut.fuse_writes = false;
+    state.runCut(state.cut_at_writes, stack, cut);
+  } else if (cut.left_out != nullptr) {
+    state.runCut(state.cut_at_obstacle, stack, cut);
   } else {
     runUnfused(stack);
   }

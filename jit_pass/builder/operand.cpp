@@ -8,6 +8,7 @@
 #include "fuser/ops/primitives.h"
 #include "jit_pass/builder/host_item.h"
 #include "jit_pass/builder/storage.h"
+#include "kernel_cache/program/recipe.h"
 
 namespace tsfuser {
 
@@ -42,24 +43,17 @@ bool comesFrom(const TensorView* value, DataType type) {
   return false;
 }
 
-// No signature holds the stride of an axis of size 1, but eager's rules for the layout of a result look at it. These
-// are the strides that such axes have in a contiguous or a channels-last tensor.
-Indices withUnitStrides(const Indices& sizes, Indices strides) {
-  const int rank = static_cast<int>(sizes.size());
-  std::vector<int> order;
-  for (int k = rank - 1; k >= 0; --k) {
-    order.push_back(k);
-  }
-  const bool has_channels = (rank == 4 || rank == 5) && sizes[1] != 1 && strides[1] == 1;
-  if (has_channels && std::any_of(sizes.begin() + 2, sizes.end(), [](const Index& size) { return size != 1; })) {
-    std::rotate(order.begin(), order.end() - 2, order.end() - 1);
-  }
-  Index next = 1;
-  for (const int axis : order) {
+// No signature holds the stride of an axis of size 1, and no kernel reads it. But eager's rules for the layout of a
+// result do, so it is a symbol, and is guarded only as far as they compare it.
+Indices stridesOf(Definition& definition, size_t k) {
+  const TensorView& input = *definition.tensor(k);
+  const Indices sizes = input.sizes();
+  Indices strides = input.layout().strides;
+  for (int axis = 0; axis < input.rank(); ++axis) {
     if (sizes[axis] == 1) {
-      strides[axis] = next;
-    } else if (strides[axis] != 0 && sizes[axis] != 0) {
-      next = strides[axis] * sizes[axis];
+      const IntegerSource source{IntegerSource::Kind::Stride, static_cast<int>(k), axis};
+      strides[axis] = definition.fusion().indices().symbol(source.read(definition.arguments()), 0);
+      definition.recipe().bindings.push_back({source, strides[axis]});
     }
   }
   return strides;
@@ -92,7 +86,7 @@ Operand Operand::argument(Definition& definition, size_t k) {
   auto state = std::make_shared<State>();
   state->dtype = toScalarType(input->dtype());
   state->sizes = input->sizes();
-  state->strides = withUnitStrides(state->sizes, input->layout().strides);
+  state->strides = stridesOf(definition, k);
   state->storage = std::make_shared<Storage>(cast(input, computeType(input->dtype())), state->strides, k);
   return Operand(std::move(state));
 }

@@ -39,7 +39,7 @@ bool isDenseIn(const Operand& tensor, const std::vector<int>& order) {
 // Whether `axis` lies outside `other` in memory; nullopt if no operand tells.
 std::optional<bool> liesOutside(int axis, int other, const Indices& sizes, const std::vector<Indices>& operands) {
   for (const Indices& strides : operands) {
-    if (strides[axis] == 0 || strides[other] == 0) {
+    if (holds(equal(strides[axis], 0)) || holds(equal(strides[other], 0))) {
       continue;
     }
     if (holds(strides[axis] < strides[other])) {
@@ -139,12 +139,12 @@ bool isDense(const Operand& tensor) {
 MemoryFormat suggestedFormat(const Operand& tensor) {
   const MemoryFormat last = tensor.rank() == 4 ? MemoryFormat::ChannelsLast : MemoryFormat::ChannelsLast3d;
   const std::optional<std::vector<int>> order = formatOrder(tensor.rank(), last);
-  if (!order || tensor.isEmpty() || tensor.strides()[1] == 0) {
+  if (!order || tensor.isEmpty()) {
     return MemoryFormat::Contiguous;
   }
   // Each axis must lie outside the one before it. A tensor of one pixel and one channel counts as contiguous.
   const Indices& strides = tensor.strides();
-  Indices nested;
+  Indices nested = {strides[1] > 0};
   Index least = strides[1];
   for (auto axis = order->rbegin(); axis != order->rend(); ++axis) {
     nested.push_back(strides[*axis] >= least);

@@ -88,7 +88,7 @@ const char* Candidates::objection(jit::Node* node) {
 }
 
 const char* Candidates::judge(jit::Node* node) {
-  if (node == options_.left_out) {
+  if (node == options_.left_out || (!options_.fuse_before_left_out && node->isBefore(options_.left_out))) {
     return "it does not fuse for these inputs";
   }
   if (isSkipped(node->kind())) {

@@ -16,6 +16,8 @@ struct CarveOptions {
   bool fuse_writes = true;
   // A node of the graph that joins no group.
   const torch::jit::Node* left_out = nullptr;
+  // Whether the nodes before `left_out` may.
+  bool fuse_before_left_out = true;
 };
 
 // Replaces the fusible nodes of `graph`, in every block, with tsfuser::group nodes. The graph computes what it did.

@@ -64,7 +64,7 @@ void addPlanKey(c10::ArrayRef<c10::IValue> arguments, Key& key) {
     const c10::IntArrayRef strides = tensor.strides();
     for (size_t k = 0; k < sizes.size(); ++k) {
       key.add(sizes[k]);
-      key.add(sizes[k] == 1 ? 0 : strides[k]);
+      key.add(strides[k]);
     }
   };
   const auto add_list = [&](c10::ArrayRef<c10::IValue> list) {

@@ -62,9 +62,9 @@ def check_round(program, eager, scripted, round_, device, calls):
     if largest and any(top > (1e3 if program.smooth else EXACT_BELOW[dtype]) for dtype, top in largest.items()):
         return
     if largest is None:
-        with contextlib.suppress(RuntimeError, IndexError, ZeroDivisionError, torch.jit.Error):
+        with torch.no_grad(), contextlib.suppress(RuntimeError, IndexError, ZeroDivisionError):
             eager(*program.arguments(round_, device).values())
-            return
+            return  # only autograd objects, to a write that a fused group need not refuse
         with contextlib.suppress(RuntimeError, IndexError, torch.jit.Error):
             scripted(*program.arguments(round_, device).values())
             raise AssertionError("no error, but eager raises")
@@ -160,6 +160,7 @@ def work(seeds, options):
     import tsfuser
 
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
     for seed in seeds:
         print(f"@seed {seed}", flush=True)
         program, before = generate(random.Random(seed)), tsfuser.stats().launches

@@ -136,3 +136,11 @@ def test_gradients_pass_through_a_write_to_an_input():
         got = gradients(tsfuser.optimize(scripted))
     assert counts.launches > 0
     assert_same(got, gradients(eager))
+
+
+def test_a_write_does_not_spoil_what_backward_needs():
+    x, y = normal(5, requires_grad=True), normal(5)
+    _, scripted = compile_snippet("h = (x - y).sin(); y[1:].mul_(2); (h * y).cos()", {"x": x, "y": y})
+    before = y.clone()
+    (result,) = tsfuser.optimize(scripted)(x, y)
+    assert_same(torch.autograd.grad(result.sum(), x), torch.autograd.grad(((x - before).sin() * y).cos().sum(), x))

@@ -142,3 +142,9 @@ def test_moves_keep_every_dtype(dtype):
 )
 def test_gradients_pass_through_views(text):
     assert check_gradients(text, x=normal(4, 6)).fallbacks == 0
+
+
+def test_the_stride_of_an_axis_of_size_one_orders_results_as_in_eager():
+    snippet = Snippet("torch.cat([x * 2, x], 1)", x=normal(2, 1, 4, 5))
+    snippet.check_fused()
+    snippet.check_fused(x=normal(2, 4, 5, 1).permute(0, 3, 1, 2))
