@@ -14,6 +14,7 @@
 
 #include "jit_pass/carve/carve.h"
 #include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/group_op.h"
 
 namespace tsfuser {
 namespace {
@@ -57,6 +58,12 @@ void simplify(std::shared_ptr<jit::Graph>& graph) {
 }
 
 void carveInlined(std::shared_ptr<jit::Graph> graph) {
+  // Reading the groups that are there already refuses any that is damaged or too new.
+  for (const jit::Node* node : allNodes(*graph)) {
+    if (isGroup(node)) {
+      node->getOperation();
+    }
+  }
   if (hasAutocastRegion(*graph)) {
     return;
   }

@@ -168,6 +168,9 @@ void define(const Fusion& fusion, const ExecutorOptions& options, Definition& de
     }
   }
 
+  if (options.extend) {
+    options.extend(definition, inputs);
+  }
   if (options.scheduling == Scheduling::AsWritten) {
     definition.recipe().compile = [given = LaunchDimensions(options.launch.begin(), options.launch.end())](
                                       Fusion& scheduled, const CompileOptions& compile_options) {

@@ -2,6 +2,7 @@
 
 #include <ATen/core/ivalue.h>
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <utility>
@@ -11,6 +12,8 @@
 #include "kernel_cache/launch_log.h"
 
 namespace tsfuser {
+
+class Definition;
 
 enum class Scheduling : uint8_t {
   AsWritten,  // one kernel, with the schedule that the Fusion has
@@ -26,6 +29,9 @@ struct ExecutorOptions {
   // Pairs of Int64 scalar inputs that are left out of `run`'s inputs. At each call, each pair gets Philox's key and a
   // fresh counter from the device's default generator.
   std::vector<std::pair<TensorView*, TensorView*>> random = {};
+  // Adds work and results that depend on the sizes at hand. It is called whenever a variant is built, with the tensors
+  // that stand for the inputs there, once they have been checked.
+  std::function<void(Definition&, const Tensors& inputs)> extend = nullptr;
 };
 
 // Compiles a hand-built Fusion and runs it on tensors of any sizes that fit it. Any number of threads may run it.

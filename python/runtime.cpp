@@ -2,6 +2,8 @@
 
 #include "fuser/ir/contiguity.h"
 #include "jit_pass/ops/op_table.h"
+#include "kernel_cache/diagnosis.h"
+#include "kernel_cache/disk/disk_cache.h"
 #include "kernel_cache/launch_log.h"
 #include "kernel_cache/options.h"
 #include "kernel_cache/program.h"
@@ -48,6 +50,30 @@ void bindRuntime(py::module_& module) {
     action();
     return log.records();
   });
+
+  py::class_<DiskCacheInfo>(module, "DiskCacheInfo")
+      .def_readonly("folder", &DiskCacheInfo::folder)
+      .def_readonly("max_bytes", &DiskCacheInfo::max_bytes)
+      .def_readonly("kernels", &DiskCacheInfo::kernels)
+      .def_readonly("bytes", &DiskCacheInfo::bytes)
+      .def_readonly("writable", &DiskCacheInfo::writable)
+      .def_readonly("problem", &DiskCacheInfo::problem);
+  module.def("disk_cache_info", [] { return diskCache().info(); });
+  module.def("clear_disk_cache", [] { return diskCache().clear(); });
+
+  py::class_<GpuReport>(module, "GpuReport")
+      .def_readonly("name", &GpuReport::name)
+      .def_readonly("compute_capability", &GpuReport::compute_capability)
+      .def_readonly("problem", &GpuReport::problem);
+  py::class_<CudaReport>(module, "CudaReport")
+      .def_readonly("built_with_cuda", &CudaReport::built_with_cuda)
+      .def_readonly("nvrtc_version", &CudaReport::nvrtc_version)
+      .def_readonly("nvrtc_path", &CudaReport::nvrtc_path)
+      .def_readonly("nvrtc_problem", &CudaReport::nvrtc_problem)
+      .def_readonly("driver_version", &CudaReport::driver_version)
+      .def_readonly("driver_problem", &CudaReport::driver_problem)
+      .def_readonly("gpus", &CudaReport::gpus);
+  module.def("diagnose_cuda", &diagnoseCuda);
 }
 
 }  // namespace tsfuser::python

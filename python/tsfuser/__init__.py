@@ -6,6 +6,16 @@ from tsfuser.build import __version__, version  # first: it refuses another torc
 from tsfuser import _C
 from tsfuser.contiguity import compute_contiguity
 from tsfuser.counters import Stats, stats
+from tsfuser.definition import (
+    DataType,
+    DefinitionError,
+    FusionCache,
+    FusionDefinition,
+    MemoryType,
+    ParallelType,
+    Scalar,
+    Tensor,
+)
 from tsfuser.explanation import Explanation, Group, Kernel, UnfusedOp, explain
 from tsfuser.optimization import optimize
 from tsfuser.switches import (
@@ -21,10 +31,18 @@ from tsfuser.switches import (
 from tsfuser.switches import install_nvfuser_switches as _install_nvfuser_switches
 
 __all__ = [
+    "DataType",
+    "DefinitionError",
     "Explanation",
+    "FusionCache",
+    "FusionDefinition",
     "Group",
     "Kernel",
+    "MemoryType",
+    "ParallelType",
+    "Scalar",
     "Stats",
+    "Tensor",
     "UnfusedOp",
     "__version__",
     "compute_contiguity",
