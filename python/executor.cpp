@@ -53,8 +53,8 @@ class Builder {
     for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
       strides.at(*axis) = std::exchange(dense, dense * maxOf(axes.at(*axis)->size(), 1));
     }
-    const bool is_expanded = std::any_of(axes.begin(), axes.end(),
-                                         [](const IterDomain* axis) { return axis->size() != axis->extent(); });
+    const bool is_expanded =
+        std::any_of(axes.begin(), axes.end(), [](const IterDomain* axis) { return axis->size() != axis->extent(); });
     const bool needs_copy = is_expanded || tensor->definition() == nullptr || definition_.fusion().isOutput(tensor);
     definition_.returnTensor(needs_copy ? definition_.materialize(tensor, strides)
                                         : definition_.allocate(tensor, strides));

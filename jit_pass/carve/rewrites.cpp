@@ -60,19 +60,30 @@ void peelBias(jit::Node* convolution, size_t spatial_rank) {
   jit::Value* bias = convolution->input(2);
   jit::Value* unbiased = convolution->output();
   const jit::use_list uses = unbiased->uses();
-  {
-    const jit::WithInsertPoint before(convolution);
-    convolution->replaceInput(2, graph.insertConstant(c10::IValue()));
-  }
-  const jit::WithInsertPoint after(convolution->next());
+  const jit::WithInsertPoint before(convolution);
+  jit::Value* none = graph.insertConstant(c10::IValue());
+  convolution->replaceInput(2, none);
+
+  graph.setInsertPoint(convolution->next());
   const auto insert = [&](c10::Symbol kind, c10::ArrayRef<jit::Value*> inputs) {
     return graph.insertNode(graph.create(kind, inputs))->copyMetadata(convolution)->output();
   };
+  // The bias of a scripted module is optional.
+  jit::Node* branch = nullptr;
+  if (!isTensor(bias)) {
+    branch = insert(prim::If, {insert(aten::__isnot__, {bias, none})->setType(c10::BoolType::get())})->node();
+    graph.setInsertPoint(branch->addBlock());
+    branch->addBlock()->registerOutput(unbiased);
+    bias = graph.insertUncheckedCast(bias, c10::TensorType::get());
+  }
   bias = insert(aten::type_as, {bias, unbiased});  // autocast narrows the bias with the other operands
   for (size_t k = 0; k < spatial_rank; ++k) {
     bias = insert(aten::unsqueeze, {bias, graph.insertConstant(-1)});
   }
   jit::Value* biased = insert(aten::add, {unbiased, bias, graph.insertConstant(1)});
+  if (branch != nullptr) {
+    branch->blocks()[0]->registerOutput(std::exchange(biased, branch->output()));
+  }
   for (const jit::Use& use : uses) {
     use.user->replaceInput(use.offset, biased);
   }
@@ -140,8 +151,8 @@ void peelConvolutionBias(jit::Graph& graph, const Placement& placement) {
   }
   for (jit::Node* node : allNodes(graph)) {
     const std::optional<size_t> rank = spatialRank(node);
-    if (rank && isTensor(node->input(2)) && isModuleState(node->input(2)) && placement.objection(node) == nullptr &&
-        feedsFusibleWork(node->output())) {
+    if (rank && !node->input(2)->mustBeNone() && isModuleState(node->input(2)) &&
+        placement.objection(node) == nullptr && feedsFusibleWork(node->output())) {
       peelBias(node, *rank);
     }
   }

@@ -81,7 +81,9 @@ def _kernel_finding() -> Finding:
 
 def findings() -> Iterator[Finding]:
     yield Finding("tsfuser", tsfuser.__version__)
-    yield Finding("torch", f"{torch.__version__}, " + (f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"))
+    yield Finding(
+        "torch", f"{torch.__version__}, " + (f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA")
+    )
     yield from _cuda_findings(torch.cuda.is_available())
     yield _cache_finding()
     yield _switch_finding()

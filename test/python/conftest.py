@@ -1,4 +1,4 @@
-"""Tests run on the GPU if there is one, and otherwise in the emulator. TSFUSER_EMULATE=1 chooses the emulator anyway."""
+"""Tests run on the GPU if there is one, and otherwise in the emulator, which TSFUSER_EMULATE=1 also chooses."""
 
 import atexit
 import os

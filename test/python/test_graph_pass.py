@@ -175,7 +175,7 @@ def test_a_list_that_is_changed_later_is_fresh_at_each_call(assert_fused, pair):
         shape.extend(more)
         return h, shape
 
-    assert_fused(grown, pair[0], [7], kernels=1)
+    assert_fused(grown, pair[0], [7], kernels=1, eager=lambda a, more: (a.sin() + 1, [4, 4, 7]))
 
 
 def test_a_list_from_outside_stays_outside(assert_fused, pair):
@@ -345,7 +345,13 @@ def test_the_bias_of_a_convolution_joins_the_work_after_it(assert_fused, device,
     with torch.no_grad():
         scripted = torch.jit.freeze(torch.jit.trace(network, x)) if frozen else torch.jit.script(network)
         assert_fused(scripted, x, kernels=1, eager=network, atol=1e-3, rtol=1e-3)
-        assert outline(warm_graph(scripted, x))[-1][-2:] == ("add", "relu_")
+        assert {"add", "relu_"} <= set(outline(warm_graph(scripted, x))[-1])
+
+
+def test_a_convolution_may_have_no_bias(assert_fused, device):
+    network = nn.Sequential(nn.Conv2d(2, 3, 3, bias=False), nn.ReLU(inplace=True)).to(device)
+    with torch.no_grad():
+        assert_fused(torch.jit.script(network), torch.randn(2, 2, 5, 5, device=device), kernels=1, eager=network)
 
 
 def test_a_peeled_bias_keeps_the_dtype_of_autocast(assert_fused, device):

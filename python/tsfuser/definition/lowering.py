@@ -106,7 +106,9 @@ class Lowering:
 
     # Reductions
 
-    def _reduce(self, function: Callable[..., View], arg: View, axes: list[int], keepdim: bool, dtype: DataType) -> View:
+    def _reduce(
+        self, function: Callable[..., View], arg: View, axes: list[int], keepdim: bool, dtype: DataType
+    ) -> View:
         if function in (ir.max, ir.min):
             require(not any(arg.sizes[axis].equals(0) for axis in axes), "an empty axis has no max or min")
         if dtype is DataType.Null:

@@ -108,7 +108,9 @@ class Operators:
 
     def var_mean(self, arg: Tensor, axes: Axes, correction: float = 1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
         reduced, rank = _reduced(arg, axes, keepdim)
-        variance, mean = self._tensors("var_mean", [rank] * 2, arg, axes=reduced, correction=correction, keepdim=keepdim)
+        variance, mean = self._tensors(
+            "var_mean", [rank] * 2, arg, axes=reduced, correction=correction, keepdim=keepdim
+        )
         return variance, mean
 
     def batch_norm(
