@@ -7,6 +7,7 @@
 #include "fuser/ir/axis_map.h"
 #include "fuser/ir/printer.h"
 #include "fuser/ops/inputs.h"
+#include "fuser/ops/primitives.h"
 #include "fuser/ops/views.h"
 #include "kernel_cache/definition.h"
 #include "kernel_cache/fusion_executor.h"

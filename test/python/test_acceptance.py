@@ -1,0 +1,20 @@
+"""The regression cases, and the benchmark's programs with their kernel counts."""
+
+import pytest
+from support import DEVICE, ROOT, run_python
+
+OPTIMIZE = pytest.mark.parametrize("options", [[], ["--optimize"]], ids=["import", "optimize"])
+
+
+@OPTIMIZE
+def test_every_regression_case_holds(options):
+    assert "cases hold" in run_python(ROOT / "test/cases/check.py", "--device", DEVICE, *options).stdout
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--only", "bandwidth|latency"], ["--only", "training/", "--any-count"], ["--optimize"]],
+    ids=["inference", "training", "optimize"],
+)
+def test_every_workload_holds(options):
+    assert "workloads hold" in run_python(ROOT / "bench/verify.py", "--device", DEVICE, *options).stdout

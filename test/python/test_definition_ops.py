@@ -1,0 +1,171 @@
+"""Each of `fd.ops` against PyTorch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_same, counting
+
+from tsfuser import DataType, DefinitionError, FusionDefinition
+from tsfuser.definition.operators import ELEMENTWISE
+
+
+def run(body, *inputs):
+    """`body(ops, *inputs)` gives the outputs. The definition is printed and rebuilt first, which must not change it."""
+    with FusionDefinition() as fd:
+        declared = [fd.from_pytorch(x) if torch.is_tensor(x) else fd.define_scalar(DataType.Int) for x in inputs]
+        for output in body(fd.ops, *declared):
+            fd.add_output(output)
+    scope = {}
+    exec(repr(fd), scope)
+    with FusionDefinition() as again:
+        scope[f"nvfuser_fusion_id{fd.id()}"](again)
+    assert again.id() == fd.id()
+    with counting() as counts:
+        results = fd.execute(inputs)
+    assert counts.launches > 0
+    return results
+
+
+REFERENCES = {
+    "add_alpha": lambda a, b, c: a + b * c,
+    "addcmul": lambda a, b, c, d: a + b * c * d,
+    "erfcinv": lambda a: torch.erfinv(1 - a),
+    "mod": torch.fmod,
+    "set": torch.clone,
+    "silu": F.silu,
+    "sub_alpha": lambda a, b, c: a - b * c,
+    "threshold": lambda a, b, c: torch.where(a <= b, c, a),
+    "truediv": torch.div,
+    "where": lambda a, b, c: torch.where(a != 0, b, c),
+}
+
+
+@pytest.mark.parametrize("count", ELEMENTWISE)
+@pytest.mark.parametrize("integers", [False, True])
+def test_the_elementwise_ops(device, count, integers):
+    def is_for_integers(name):
+        return name.startswith(("bitwise", "logical")) or name in ("gcd", "where", "addcmul")
+
+    names = [name for name in ELEMENTWISE[count].split() if "rand" not in name]
+    names = [name for name in names if is_for_integers(name) == integers or name == "addcmul"]
+    operands = [torch.randn(3, 8, device=device) for _ in range(count)]
+    if integers:
+        operands = [torch.randint(6, (3, 8), device=device) for _ in range(count)]
+    elif count == 1:
+        operands[0][0, :4] = torch.tensor([0.0, torch.inf, -torch.inf, torch.nan])
+    results = run(lambda ops, *xs: [getattr(ops, name)(*xs) for name in names], *operands)
+    for name, result in zip(names, results, strict=True):
+        want = (REFERENCES.get(name) or getattr(torch, name))(*operands)
+        torch.testing.assert_close(result, want, equal_nan=True, rtol=1e-4, atol=1e-5, msg=name)
+
+
+def test_half_is_widened_until_it_is_cast(device):
+    x = torch.randn(9, device=device).half()
+    results = run(lambda ops, x: [ops.mul(x, x), ops.cast(ops.mul(x, x), DataType.Half), ops.cast(x, torch.int32)], x)
+    assert_same(results, [x.float() * x.float(), x * x, x.int()], exact=True)
+
+
+def test_numbers_stand_for_scalars_and_lower_ranks_broadcast(device):
+    x, row = torch.randn(3, 4, device=device), torch.randn(4, device=device)
+
+    def body(ops, x, row):
+        return [ops.clamp(x, -0.5, 0.5), ops.clamp(x, max=0.0), ops.where(ops.gt(x, row), 1.0, 0), ops.pow(x, 2)]
+
+    assert_same(run(body, x, row), [x.clamp(-0.5, 0.5), x.clamp(max=0.0), (x > row).float(), x * x])
+
+
+def test_the_reductions(device):
+    x = torch.randn(3, 4, 5, device=device)
+
+    def body(ops, x):
+        return [
+            ops.sum(x, [-1], False, DataType.Double),
+            ops.sum(x),
+            ops.max(x, axis=1, keepdim=True),
+            ops.min(x, [0, 2]),
+            ops.prod(x, 0),
+            ops.var(x, [2], 1),
+            *ops.var_mean(x, [0, 1], correction=0, keepdim=True),
+        ]
+
+    want = [x.sum(-1, dtype=torch.float64), x.sum(), x.amax(1, True), x.amin((0, 2)), x.prod(0), x.var(2)]
+    assert_same(run(body, x), [*want, *torch.var_mean(x, (0, 1), correction=0, keepdim=True)])
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_batch_norm(device, training, channels_last):
+    x, (weight, bias, mean, variance) = torch.randn(4, 3, 5, device=device), torch.rand(4, 3, device=device) + 0.5
+    given = x.transpose(1, 2).contiguous() if channels_last else x
+    running, expected = [mean.clone(), variance.clone()], [mean.clone(), variance.clone()]
+    y, centre, scale = run(
+        lambda ops, *xs: ops.batch_norm(*xs, 0.1, 1e-5, training, channels_last), given, weight, bias, *running
+    )
+    want = F.batch_norm(x, *expected, weight, bias, training, 0.1, 1e-5)
+    torch.testing.assert_close(y.transpose(1, 2) if channels_last else y, want)
+    spread, middle = torch.var_mean(x, (0, 2), correction=0) if training else (variance, mean)
+    assert_same([centre, scale, running], [middle, (spread + 1e-5).rsqrt(), expected])
+
+
+def test_the_ops_that_move_data(device):
+    x, index = torch.randn(4, 1, 6, device=device), torch.randint(4, (3, 1, 2), device=device)
+
+    def body(ops, x, index, rows):
+        return [
+            ops.broadcast(x, [False, True, False, False]),
+            ops.broadcast_in_dim(x, [2, 4, 3, 6], [1, 2, 3]),
+            ops.reshape(x, [4, 1, 6], [3, -1]),
+            ops.squeeze(x, [4, 1, 6], [1]),
+            ops.permute(x, [2, 0, 1]),
+            ops.slice(x, [1, 0, 0], [3, 1, 99], [1, 1, 2]),
+            ops.pad(x, [1, -2, 0, 1], 7.0),
+            ops.cat([x, ops.neg(x)], -1),
+            ops.index_select(x, rows, 0),
+            ops.gather(x, index, 0),
+        ]
+
+    want = [x[:, None], x.expand(2, 4, 3, 6), x.view(3, -1), x[:, 0], x.permute(2, 0, 1), x[1:3, :, ::2]]
+    want += [F.pad(x, [1, -2, 0, 1], value=7.0), torch.cat([x, -x], -1), x[index.flatten()], x.gather(0, index)]
+    torch.testing.assert_close(run(body, x, index, index.flatten()), want, rtol=0, atol=0)
+
+
+def test_sizes_follow_the_inputs(device):
+    def body(ops, x, length):
+        (size,) = ops.tensor_sizes(x)
+        table = ops.broadcast_in_dim(x, [ops.add(length, 1), size], [1])
+        return [ops.div(table, size), ops.iota(length, 10, -2), ops.full([size, 2], length, DataType.Half)]
+
+    for size, length in ((3, 5), (6, 2), (7, 0)):
+        x = torch.randn(size, device=device)
+        want = [x.repeat(length + 1, 1) / size, 10 - 2 * torch.arange(length), torch.full((size, 2), length).half()]
+        assert_same(run(body, x, length), [t.to(device) for t in want])
+    with pytest.raises(DefinitionError, match="a size cannot be -1"):
+        run(body, x, -1)
+
+
+def test_random_ops_are_fresh_seeded_and_distributed_as_asked(device):
+    def body(ops, x):
+        return [
+            ops.uniform(2.0, 4.0, [4000]),
+            ops.normal(3.0, 0.5, [4000], DataType.Double),
+            ops.rand_like(x),
+            ops.randn_like(x),
+            ops.uniform(0.0, 1.0, [4000], DataType.BFloat16),
+        ]
+
+    x = torch.zeros(4000, device=device)
+    first, second = run(body, x), run(body, x)
+    torch.manual_seed(0)
+    assert_same(run(body, x), first, exact=True)
+    moments = [(3, 3**-0.5), (3, 0.5), (0.5, 12**-0.5), (0, 1), (0.5, 12**-0.5)]
+    for drawn, again, (mean, deviation) in zip(first, second, moments, strict=True):
+        assert not torch.equal(drawn, again)
+        assert drawn.double().mean().item() == pytest.approx(mean, abs=0.07 * deviation)
+        assert drawn.double().std().item() == pytest.approx(deviation, rel=0.07)
+    assert first[0].min() >= 2
+    assert first[4].max() < 1
+
+
+def test_an_unknown_op_lists_the_known_ones():
+    with pytest.raises(AttributeError, match=r"no op 'matmul'.*broadcast_in_dim"):
+        FusionDefinition().ops.matmul  # noqa: B018
