@@ -10,7 +10,7 @@ PROGRAM = f"""
 import json, os, torch, tsfuser
 
 def check(source):
-    function = torch.jit.CompilationUnit("def f(x):\\n    return " + source).f
+    function = torch.jit.CompilationUnit("def f(x):\\n    return " + source + "\\n").f
     x = torch.rand(1000, device={DEVICE!r})
     for _ in range(3):
         torch.testing.assert_close(function(x), eval(source))
