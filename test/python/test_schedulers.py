@@ -1,0 +1,168 @@
+"""Each scheduler, on the shapes that reach it. In the emulator a tiny GPU brings small tensors to every rule."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import DEVICE, assert_same, environment, script, single_ops
+
+import tsfuser
+
+EMULATORS = ["tiny,nvrtc", "tiny,reverse,no_clusters"] if DEVICE == "cpu" else [""]
+
+
+@pytest.fixture(params=EMULATORS)
+def any_gpu(request):
+    words = request.param if torch.version.cuda else request.param.replace(",nvrtc", "")
+    with environment(TSFUSER_EMULATOR=words or None):
+        yield
+
+
+def normal(*shape, dtype=torch.float32):
+    return torch.randn(shape, device=DEVICE).to(dtype)
+
+
+def kernels_of(program, *arguments):
+    """The kernels of `program`, after checking its results against a float64 run."""
+    scripted = script(program)
+    with single_ops():
+        kernels = tsfuser.explain(scripted, *arguments).kernels
+        got = [scripted(*arguments) for _ in range(3)][-1]
+    wide = program(*(a.double() if a.is_floating_point() else a for a in arguments))
+    pairs = zip(got, wide, strict=True) if isinstance(got, tuple) else [(got, wide)]
+    for ours, exact in pairs:
+        slack = 2e-4 if ours.dtype == torch.float32 else 2e-2
+        assert_same(ours, exact.to(ours.dtype), rtol=slack, atol=slack)
+    assert kernels
+    return kernels
+
+
+def scale_and_shift(x, scale, shift):
+    return torch.relu(x * scale + shift)
+
+
+def row_sum(x):
+    return (x * x).sum(-1)
+
+
+def column_sum(x):
+    return (x * 0.5).sum(0)
+
+
+def channel_sum(x):
+    return (x * 0.5).sum([0, 2])
+
+
+def row_softmax(x):
+    return torch.softmax(x * 2, -1)
+
+
+def column_norm(x):
+    centred = x - x.mean(0, keepdim=True)
+    return centred * torch.rsqrt((centred * centred).mean(0, keepdim=True) + 0.1)
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("shape", [(3, 5), (70, 136), (33, 333), (4, 3000)])
+def test_pointwise_with_broadcasts(shape):
+    (kernel,) = kernels_of(scale_and_shift, normal(*shape), normal(shape[0], 1), normal(shape[1]))
+    assert kernel.scheduler == "pointwise"
+
+
+@pytest.mark.parametrize(("sizes", "dtype", "width"), [((4, 10, 3), torch.float32, 4), ((8, 10, 5), torch.float16, 8)])
+def test_an_expanded_operand_leaves_the_vector_width_alone(sizes, dtype, width):
+    expanded = normal(sizes[0], 1, sizes[2], dtype=dtype).expand(sizes)
+    (kernel,) = kernels_of(scale_and_shift, expanded, normal(*sizes, dtype=dtype), normal(*sizes, dtype=dtype))
+    assert kernel.vector_width == width
+    assert f"storeVector<{width}>" in kernel.source
+
+
+def test_contiguous_operands_are_indexed_without_division():
+    (kernel,) = kernels_of(scale_and_shift, *(normal(5, 6, 7) for _ in range(3)))
+    assert "divide" not in kernel.source
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 33, 70), torch.float32), ((1, 72, 136), torch.float16)])
+def test_transposes_go_through_shared_memory(shape, dtype):
+    def blend(a, b):
+        return a.sigmoid() + b.transpose(1, 2), b * 2
+
+    a = normal(*shape, dtype=dtype)
+    kernels = kernels_of(blend, a, normal(shape[0], shape[2], shape[1], dtype=dtype))
+    assert "transpose" in [kernel.scheduler for kernel in kernels]
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("program", [row_sum, column_sum])
+@pytest.mark.parametrize("shape", [(37, 17), (5, 1000), (700, 24), (1, 40001)])
+def test_a_reduction_is_one_kernel(program, shape):
+    assert len(kernels_of(program, normal(*shape))) == 1
+
+
+@pytest.mark.usefixtures("any_gpu")
+def test_a_reduction_over_inner_and_outer_axes():
+    (kernel,) = kernels_of(channel_sum, normal(30, 3, 200))
+    assert kernel.scheduler == "inner_reduction"
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(9, 7), (9, 33), (3, 1024), (2, 12000), (3, 20001)])
+def test_softmax_is_one_kernel_at_any_width(shape, dtype):
+    assert len(kernels_of(row_softmax, normal(*shape, dtype=dtype))) == 1
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("shape", [(24, 40), (96, 37), (400, 64), (900, 100)])
+def test_a_normalisation_over_an_outer_axis(shape):
+    (kernel,) = kernels_of(column_norm, normal(*shape))
+    assert kernel.scheduler.startswith("outer_")
+
+
+def test_one_very_long_row_is_reduced_by_the_whole_device_first():
+    def centre(x):
+        return x - x.mean()
+
+    assert [kernel.scheduler for kernel in kernels_of(centre, normal(300_000))] == ["inner_reduction", "pointwise"]
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("shape", [(1, 50, 40), (3, 70, 264)])
+def test_sums_along_and_over_rows_share_one_pass(shape):
+    def both(x, g):
+        return g - x * (g * x).mean(-1, keepdim=True), (g * x).sum(1), g.sum(1)
+
+    kernels = kernels_of(both, normal(*shape), normal(*shape))
+    assert len(kernels) == 2
+    assert kernels[0].scheduler == "inner_outer"
+
+
+def test_reductions_of_different_lengths_share_their_rows():
+    def cost(a, b):
+        return (a * a).sum(1) + b.abs().amax(1)
+
+    assert len(kernels_of(cost, normal(9, 23), normal(9, 48))) == 1
+
+
+def test_a_deep_stencil_is_cut_instead_of_recomputed():
+    def smooth(x):
+        x = (x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2]).tanh()
+        x = (x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2]).tanh()
+        x = (x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2]).tanh()
+        return (x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2]).tanh()
+
+    assert len(kernels_of(smooth, normal(40, 50))) == 2
+
+
+def test_results_of_unlike_shapes_share_a_launch():
+    def three(a, b):
+        return a.sin() + 1, F.normalize(b, dim=-1), b.cos().sum(-1)
+
+    assert len(kernels_of(three, normal(50, 7), normal(11, 3))) == 1
+
+
+def test_a_grid_reduction_gives_the_same_bits_on_every_run():
+    scripted, x = script(column_sum), normal(5000, 24)
+    results = [scripted(x) for _ in range(6)]
+    assert "arrivesLast" in tsfuser.explain(scripted, x).kernels[0].source
+    assert all(torch.equal(result, results[-1]) for result in results[2:])
