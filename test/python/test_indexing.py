@@ -20,7 +20,7 @@ GATHERS = [
 SCATTERS = [
     "x.index_add(0, i, x[i].sin(), alpha=2)",
     "x.new_zeros([4, 4]).index_add(1, i, x[:, i, 0])",
-    "x[0].scatter_add(0, j[:, :2], x[1, :, 1:].repeat(2, 1))",
+    "x[0].scatter_add(0, j[:, :2], x[1, :, 1:3].repeat(2, 1)[:5])",
     "x.index_put([i - 4, i], x[0, 0], accumulate=True)",
     "x.clone().index_add_(2, i, x[:, :, i])",
 ]
@@ -49,6 +49,10 @@ def test_gradients_pass_through_indexing(text):
 def test_scatters_take_every_dtype(dtype):
     x, values = integers(100, (3, 2)).to(dtype), integers(100, (9, 2)).to(dtype)
     check_fused("x.index_add(0, i, v)", kernels=None, x=x, i=integers(3, (9,)), v=values)
+
+
+def test_a_scatter_ignores_the_part_of_its_source_that_the_index_lacks():
+    check_fused("x[0].scatter_add(0, j[:3, :2], x[1] * 2)", kernels=None, **operands())
 
 
 def test_an_edge_count_costs_no_new_kernel():
