@@ -3,8 +3,11 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
+#include <algorithm>
+
 #include "fuser/error.h"
 #include "jit_pass/autograd/backward.h"
+#include "jit_pass/autograd/batched_seeds.h"
 #include "kernel_cache/program/signature.h"
 
 namespace tsfuser {
@@ -12,12 +15,17 @@ namespace {
 
 namespace autograd = torch::autograd;
 
+bool isUnusual(const at::Tensor& seed) {
+  return seed.defined() && !isPlain(seed);
+}
+
 // Gradients that other nodes give may be sparse, lazily negated or lazily zero.
-at::Tensor plainGradient(at::Tensor gradient) {
-  if (isPlain(gradient)) {
-    return gradient;
+void makePlain(autograd::variable_list& seeds) {
+  for (at::Tensor& seed : seeds) {
+    if (isUnusual(seed)) {
+      seed = seed.layout() == c10::kStrided ? seed.clone() : seed.to_dense();
+    }
   }
-  return gradient.layout() == c10::kStrided ? gradient.clone() : gradient.to_dense();
 }
 
 class FusedBackward final : public autograd::Node {
@@ -51,18 +59,36 @@ class FusedBackward final : public autograd::Node {
   }
 
  private:
+  using Arguments = c10::SmallVector<c10::IValue, 32>;
+
   autograd::variable_list apply(autograd::variable_list&& seeds) override {
-    autograd::variable_list gradients(num_outputs());
-    c10::SmallVector<c10::IValue, 32> arguments(integers_.begin(), integers_.end());
+    // Saved tensors are unpacked once: checkpointing allows no more.
+    Arguments saved(integers_.begin(), integers_.end());
     {
       const std::lock_guard<std::mutex> lock(mutex_);
       const auto self = getptr();
       for (const autograd::SavedVariable& variable : saved_) {
-        arguments.emplace_back(variable.unpack(self));
+        saved.emplace_back(variable.unpack(self));
       }
     }
+    return gradientsFor(std::move(seeds), saved);
+  }
+
+  // Appends to `arguments`, which hold what was saved.
+  autograd::variable_list gradientsFor(autograd::variable_list seeds, Arguments& arguments) {
+    if (std::any_of(seeds.begin(), seeds.end(), isUnusual)) {
+      const auto for_member = [&](autograd::variable_list members) {
+        Arguments copy = arguments;
+        return gradientsFor(std::move(members), copy);
+      };
+      if (std::optional<autograd::variable_list> gradients = mapOverBatch(seeds, for_member)) {
+        return *std::move(gradients);
+      }
+      makePlain(seeds);
+    }
+    autograd::variable_list gradients(num_outputs());
     for (at::Tensor& seed : seeds) {
-      arguments.push_back(seed.defined() ? c10::IValue(plainGradient(std::move(seed))) : c10::IValue());
+      arguments.push_back(seed.defined() ? c10::IValue(std::move(seed)) : c10::IValue());
     }
     for (size_t k = 0; k < gradients.size(); ++k) {
       arguments.push_back(task_should_compute_output(k) ? c10::IValue(true) : c10::IValue());
@@ -73,7 +99,7 @@ class FusedBackward final : public autograd::Node {
       backward_->program().run(arguments, results);
     } catch (const Unsupported& error) {
       TORCH_CHECK_NOT_IMPLEMENTED(false, "tsfuser cannot run the backward pass of a fused group: ", error.what(),
-                                  ". Batched and subclassed gradients, and modes that were off in the forward pass, "
+                                  ". Subclassed gradients, and modes that were off in the forward pass, "
                                   "need the program as it was before tsfuser.optimize.");
     }
     for (size_t k = 0; k < gradients.size(); ++k) {

@@ -288,11 +288,20 @@ def test_a_sparse_gradient_may_arrive():
     assert_same(got, torch.autograd.grad(gated(x, gain)[rows].sum(), x))
 
 
-def test_batched_gradients_are_refused_with_the_reason():
-    x = leaf(3)
-    result = optimized(gated)(x, x.detach())
-    with pytest.raises(NotImplementedError, match="Batched"):
-        torch.autograd.grad(result, x, torch.eye(3).to(x), is_grads_batched=True)
+def test_hessians_may_be_vectorised():
+    def hessians(program):
+        def total(x):
+            return program(x, gain).square().sum()
+
+        (gradient,) = torch.autograd.grad(total(x), x, create_graph=True)
+        row = torch.vmap(lambda seed: torch.autograd.grad(gradient, x, seed, retain_graph=True)[0])
+        nested = torch.vmap(row)(torch.eye(18).to(x).view(3, 6, 18))
+        return torch.autograd.functional.hessian(total, x, vectorize=True), nested
+
+    x, gain = leaf(18), leaf(18)
+    with counting() as counts:
+        torch.testing.assert_close(hessians(optimized(normalised)), hessians(normalised))
+    assert counts.launches > 2 * 18 and counts.fallbacks == 0
 
 
 def test_forward_mode_runs_unfused():
