@@ -149,24 +149,18 @@ std::shared_ptr<const Plan> Program::State::replan(Arguments arguments, HostValu
   if (auto plan = latest == known ? nullptr : search(*latest)) {
     return plan;
   }
-  std::shared_ptr<const Variant> variant;
-  auto list = std::make_shared<Variants>(*latest);
-  if (list->size() < kMaxVariants) {
-    variant = buildVariant(arguments);
-  } else if (options.rethrow) {
-    list->erase(list->begin());
-    variant = buildVariant(arguments);
-  } else {
-    const std::string reason =
-        fmt::format("it has {} variants already, so an axis, a dtype or a flag keeps changing", kMaxVariants);
-    warnOnce(reason);
-    variant = refusingVariant(Recipe(), reason);
+  if (latest->size() == kMaxVariants && !options.rethrow) {
+    last_refusal = fmt::format("it has {} variants already, so an axis, a dtype or a flag keeps changing", kMaxVariants);
+    warnOnce(last_refusal);
+    return nullptr;
   }
+  std::shared_ptr<const Variant> variant = buildVariant(arguments);
   if (variant == nullptr) {
     return nullptr;
   }
   auto plan = makePlan(variant, arguments, per_call);
   TSFUSER_ASSERT(plan != nullptr, "the arguments that a variant was built for do not meet its guards");
+  auto list = std::make_shared<Variants>(latest->begin() + (latest->size() == kMaxVariants ? 1 : 0), latest->end());
   list->push_back(std::move(variant));
   const std::lock_guard<std::mutex> lock(variants_mutex);
   variants[signature] = std::move(list);

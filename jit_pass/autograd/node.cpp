@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "fuser/error.h"
 #include "jit_pass/autograd/backward.h"
@@ -14,6 +15,8 @@ namespace tsfuser {
 namespace {
 
 namespace autograd = torch::autograd;
+
+std::atomic<bool (*)()> dismiss_recomputation_stop{nullptr};
 
 bool isUnusual(const at::Tensor& seed) {
   return seed.defined() && !isPlain(seed);
@@ -42,10 +45,10 @@ class FusedBackward final : public autograd::Node {
     }
     saved_.reserve(wiring.arguments.size() + wiring.results.size());
     for (const int argument : wiring.arguments) {
-      saved_.emplace_back(call.arguments[argument].toTensor(), /*is_output=*/false);
+      saveTensor(call.arguments[argument].toTensor(), /*is_output=*/false);
     }
     for (size_t k = 0; k < wiring.results.size(); ++k) {
-      saved_.emplace_back(call.allocations[wiring.results[k]], /*is_output=*/k < wiring.seeded_results);
+      saveTensor(call.allocations[wiring.results[k]], /*is_output=*/k < wiring.seeded_results);
     }
   }
 
@@ -60,6 +63,17 @@ class FusedBackward final : public autograd::Node {
 
  private:
   using Arguments = c10::SmallVector<c10::IValue, 32>;
+
+  void saveTensor(const at::Tensor& tensor, bool is_output) {
+    try {
+      saved_.emplace_back(tensor, is_output);
+    } catch (const std::exception&) {
+      if (const auto dismiss = dismiss_recomputation_stop.load(); dismiss == nullptr || !dismiss()) {
+        throw;
+      }
+      saved_.emplace_back();  // the checkpoint has the tensor, and drops this graph
+    }
+  }
 
   autograd::variable_list apply(autograd::variable_list&& seeds) override {
     // Saved tensors are unpacked once: checkpointing allows no more.
@@ -128,6 +142,10 @@ auto makeNode(const std::shared_ptr<Backward>& backward, Edges edges) {
 }
 
 }  // namespace
+
+void setRecomputationStopFilter(bool (*dismiss)()) {
+  dismiss_recomputation_stop = dismiss;
+}
 
 void recordNode(const std::shared_ptr<Backward>& backward, const Launched& call) {
   const Backward::Wiring& wiring = backward->wiring();
