@@ -150,7 +150,8 @@ std::shared_ptr<const Plan> Program::State::replan(Arguments arguments, HostValu
     return plan;
   }
   if (latest->size() == kMaxVariants && !options.rethrow) {
-    last_refusal = fmt::format("it has {} variants already, so an axis, a dtype or a flag keeps changing", kMaxVariants);
+    last_refusal =
+        fmt::format("it has {} variants already, so an axis, a dtype or a flag keeps changing", kMaxVariants);
     warnOnce(last_refusal);
     return nullptr;
   }

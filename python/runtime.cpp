@@ -1,6 +1,7 @@
 #include <pybind11/stl.h>
 
 #include "fuser/ir/contiguity.h"
+#include "jit_pass/autograd/node.h"
 #include "jit_pass/ops/op_table.h"
 #include "kernel_cache/diagnosis.h"
 #include "kernel_cache/disk/disk_cache.h"
@@ -14,7 +15,22 @@ namespace tsfuser::python {
 
 namespace py = pybind11;
 
+namespace {
+
+bool dismissRecomputationStop() {
+  const py::gil_scoped_acquire interpreter;
+  const auto* pending = reinterpret_cast<PyTypeObject*>(PyErr_Occurred());
+  if (pending == nullptr || std::string_view(pending->tp_name) != "_StopRecomputationError") {
+    return false;
+  }
+  PyErr_Clear();
+  return true;
+}
+
+}  // namespace
+
 void bindRuntime(py::module_& module) {
+  setRecomputationStopFilter(dismissRecomputationStop);
   module.def("counters", [] {
     const Counters& totals = counters();
     return py::make_tuple(totals.compiled.load(), totals.disk_hits.load(), totals.launches.load(),
