@@ -7,9 +7,10 @@ struct PhiloxBlock {
   long long low, high;
 };
 
-__device__ __forceinline__ PhiloxBlock philox(unsigned long long key, unsigned long long counter,
+__device__ __forceinline__ PhiloxBlock philox(unsigned long long key, unsigned long long offset,
                                               unsigned long long block) {
-  unsigned a = counter, b = counter >> 32, c = block, d = block >> 32;
+  // PyTorch's offset counts words. Read the same way, it keeps these numbers apart from those that eager draws.
+  unsigned a = offset >> 2, b = offset >> 34, c = block, d = block >> 32;
   unsigned key_low = key, key_high = key >> 32;
 #pragma unroll
   for (int round = 0; round < 10; ++round) {

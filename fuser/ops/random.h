@@ -7,7 +7,8 @@
 
 namespace tsfuser {
 
-// Philox's key and counter, as rank-0 Int64 tensors. Each random op needs a counter of its own.
+// Philox's key and counter, as rank-0 Int64 tensors. The counter counts 32-bit words, as PyTorch's offset does, and
+// each random op needs a multiple of 4 of its own.
 struct RandomSource {
   TensorView* key;
   TensorView* counter;
