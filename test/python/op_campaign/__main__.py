@@ -22,7 +22,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gradients", action="store_true", help="check gradients in float64, and not values")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes share the work")
-    parser.add_argument("--dtypes", type=int, help="how many dtypes each row is tried in (default: all)")
+    parser.add_argument("--dtypes", type=int, help="how many dtypes to try, each with one kind of sample (default: all)")
     parser.add_argument("--samples", type=int, default=sys.maxsize, help="how many samples of each row and dtype")
     parser.add_argument("--only", default="", help="a regular expression over the rows' names")
     parser.add_argument("--seed", type=int, default=0)
@@ -41,11 +41,20 @@ def chosen_cases(source, options, device):
     def choose(cases):
         return samples.choose([c for c in cases if re.search(options.only, c.row)], options.samples, chooser)
 
-    if options.gradients:
-        return choose(source.cases(device, torch.float64, smooth=True)) if torch.float64 in source.dtypes(device) else []
+    def thin(items):
+        """Enough to reach each overload, as recording all of them takes longer than the slice itself."""
+        return chooser.sample(items, min(len(items), 12 * options.samples))
+
     supported = source.dtypes(device)
-    dtypes = samples.DTYPES if options.dtypes is None else chooser.sample(supported, min(options.dtypes, len(supported)))
-    return [case for dtype in dtypes for case in choose(source.cases(device, dtype))] + choose(source.errors(device))
+    if options.gradients:
+        return choose(source.cases(device, torch.float64, "smooth", thin)) if torch.float64 in supported else []
+    if options.dtypes is None:
+        plans = [(dtype, source.kinds) for dtype in samples.DTYPES]
+    else:
+        dtypes = chooser.sample(supported, min(options.dtypes, len(supported)))
+        plans = [(dtype, [chooser.choice(source.kinds)]) for dtype in dtypes]
+    groups = [[c for kind in kinds for c in source.cases(device, dtype, kind, thin)] for dtype, kinds in plans]
+    return [case for group in [*groups, source.errors(device)] for case in choose(group)]
 
 
 def run_shard(options, shard):

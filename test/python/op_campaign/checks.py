@@ -8,6 +8,7 @@ import tsfuser
 from op_campaign.samples import KINDS, base_name, schema_of
 from support import TOLERANCE, counting
 
+FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
 UNDEFINED_VALUES = {"empty_like", "empty", "new_empty"}
 
 
@@ -78,7 +79,7 @@ class Program:
             return self.node("prim::ListConstruct", elements, [expected])[0]
         if self.is_input(value):
             return self.graph.addInput().setType(expected)
-        return self.graph.insertConstant(value)
+        return self.graph.insertConstant(FORMATS.index(value) if isinstance(value, torch.memory_format) else value)
 
     def inputs(self, value, declared):
         if isinstance(value, list | tuple) and "Tensor" in str(declared):
@@ -158,7 +159,7 @@ def check_values(case):
     if counts.fallbacks:
         raise Unfused(tsfuser._C.last_refusal())
     if not counts.launches and any(t.numel() for t in tensors_in(want)):
-        raise Unfused("no kernel was launched")
+        raise Unfused(f"no kernel was launched; the last refusal: {tsfuser._C.last_refusal()}")
     return True
 
 

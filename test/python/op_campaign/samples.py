@@ -17,6 +17,8 @@ from op_campaign.own_samples import OWN_SAMPLES
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 MOST_ELEMENTS = 20_000
+# Reference samples hold extreme values, mixed dtypes and odd layouts. "smooth" ones are for gradient checks.
+VALUE_KINDS = ["plain", "strided", "reference"]
 KINDS = {name: kind for name, kind in tsfuser._C.op_table() if kind != "Host" and name.startswith("aten::")}
 
 # OpInfos that are not named after the ATen op that they call.
@@ -108,7 +110,7 @@ def fits(value, expected):
         is_plain = isinstance(value, torch.Tensor) and value.layout == torch.strided and value.dtype in DTYPES
         return is_plain and value.numel() <= MOST_ELEMENTS
     integers = (int, torch.dtype, torch.layout, torch.memory_format)
-    accepted = {"NumberType": (bool, int, float), "FloatType": (float,), "BoolType": (bool,), "StringType": (str,)}
+    accepted = {"NumberType": (int, float), "FloatType": (float,), "BoolType": (bool,), "StringType": (str,)}
     return type(value) in (accepted | {"IntType": integers, "DeviceObjType": (torch.device,)}).get(kind, ())
 
 
@@ -141,6 +143,7 @@ def gather(generate):
 class OpInfoSource:
     def __init__(self, info):
         self.info, self.name = info, info.full_name
+        self.kinds = VALUE_KINDS if info.reference_inputs_func else VALUE_KINDS[:2]
         names = RENAMED.get(info.name), info.aten_name, info.name.replace(".", "_"), info.name.rpartition(".")[2]
         self.op_name = next((name for name in names if name and rows_like(name)), None)
 
@@ -151,21 +154,22 @@ class OpInfoSource:
         return [dtype for dtype in DTYPES if self.info.supports_dtype(dtype, device)]
 
     def calls(self, samples, label):
-        for k, sample in enumerate(samples):
+        for sample in samples:
             if all(t.numel() <= MOST_ELEMENTS for t in tree_leaves(sample.input) if isinstance(t, torch.Tensor)):
                 for name, arguments in record(lambda s=sample: self.info(s.input, *s.args, **s.kwargs)):
                     if name == self.op_name:
-                        yield from cases_of(name, arguments, f"{self.name} {label} {k}")
+                        yield from cases_of(name, arguments, f"{self.name}, {label}")
 
-    def cases(self, device, dtype, smooth=False):
-        """With `smooth`, only the samples that PyTorch itself takes for its gradient checks."""
-        plain = gather(lambda: self.info.sample_inputs(device, dtype, requires_grad=smooth))
-        if smooth:
-            plain = [s.transform(lambda t: t.detach() if isinstance(t, torch.Tensor) else t) for s in plain]
-            return list(self.calls(plain, "sample"))
-        spread = gather(lambda: (sample.noncontiguous() for sample in plain))
-        extreme = gather(lambda: self.info.reference_inputs(device, dtype)) if self.info.reference_inputs_func else []
-        return [*self.calls(plain, "sample"), *self.calls(spread, "strided"), *self.calls(extreme, "reference")]
+    def cases(self, device, dtype, kind, thin):
+        """`thin` picks some of a list of samples."""
+        if kind == "reference":
+            return list(self.calls(thin(gather(lambda: self.info.reference_inputs(device, dtype))), kind))
+        samples = thin(gather(lambda: self.info.sample_inputs(device, dtype, requires_grad=kind == "smooth")))
+        if kind == "smooth":
+            samples = [s.transform(lambda t: t.detach() if isinstance(t, torch.Tensor) else t) for s in samples]
+        if kind == "strided":
+            samples = gather(lambda: (sample.noncontiguous() for sample in samples))
+        return list(self.calls(samples, kind))
 
     def errors(self, device):
         inputs = gather(lambda: self.info.error_inputs(device)) if self.info.error_inputs_func else []
@@ -176,7 +180,7 @@ class OwnSource:
     """For the rows that no OpInfo reaches."""
 
     def __init__(self, function):
-        self.function, self.name = function, function.__name__
+        self.function, self.name, self.kinds = function, function.__name__, VALUE_KINDS[:1]
 
     def may_reach(self, pattern):
         return True
@@ -184,12 +188,12 @@ class OwnSource:
     def dtypes(self, device):
         return [dtype for dtype in DTYPES if dtype.is_floating_point]
 
-    def cases(self, device, dtype, smooth=False):
+    def cases(self, device, dtype, kind, thin):
         def make(*shape, **options):
             return torch.testing.make_tensor(shape, **{"device": device, "dtype": dtype} | options)
 
         calls = gather(lambda: self.function(make))
-        return [case for k, (name, *rest) in enumerate(calls) for case in cases_of(name, tuple(rest), f"{self.name} {k}")]
+        return [case for name, *rest in calls for case in cases_of(name, tuple(rest), self.name)]
 
     def errors(self, device):
         return []
