@@ -70,7 +70,7 @@ void giveFilledLike(Call& call, const Operand& value, size_t first) {
 void addCastRows(OpRows& rows) {
   addRows(rows,
           {"aten::to.dtype", "aten::to.device", "aten::to.dtype_layout", "aten::to.other", "aten::to.prim_Device",
-           "aten::to.prim_dtype", "aten::to.prim_other", "aten::type_as"},
+           "aten::to.prim_dtype", "aten::type_as"},
           buildTo, OpKind::View, staysOnDevice);
   addRows(
       rows, {"aten::_to_copy"},

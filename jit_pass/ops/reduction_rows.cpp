@@ -7,10 +7,13 @@
 namespace tsfuser {
 namespace {
 
+constexpr int kMaxRank = 64;
+
 // What a reduction's arguments say. A schema has each of them at its own place, or not at all.
 class Reduction {
  public:
   explicit Reduction(Call& call) : call_(call), input_(call.tensor(0)) {
+    TSFUSER_CHECK(input_.rank() <= kMaxRank, "eager reduces tensors of at most {} axes", kMaxRank);
     const std::optional<size_t> dim = findArgument(call, "dim");
     std::vector<int64_t> dims;
     if (dim && !call.isNone(*dim)) {

@@ -18,11 +18,11 @@ def values(numbers, dtype=torch.float64):
 
 def programs(expression, parameters="x"):
     """`expression` as an eager function, and as a fused one."""
-    source = f"def f({parameters}):\n    return {expression}\n"
+    source = f"def f({parameters}):\n    return {expression}\n".replace("nn.", "torch.ops.aten.")
     scope = {"torch": torch}
-    exec(source.replace("nn.", "torch._C._nn."), scope)
+    exec(source, scope)
     with single_ops():
-        return scope["f"], tsfuser.optimize(torch.jit.CompilationUnit(source.replace("nn.", "torch.")).f)
+        return scope["f"], tsfuser.optimize(torch.jit.CompilationUnit(source).f)
 
 
 def assert_eager_gradients(expression, *arguments):

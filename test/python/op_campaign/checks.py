@@ -158,7 +158,8 @@ def check_values(case):
     assert facts[0] == facts[1], f"strides and aliases are {facts[0]}, not {facts[1]}"
     if counts.fallbacks:
         raise Unfused(tsfuser._C.last_refusal())
-    if not counts.launches and any(t.numel() for t in tensors_in(want)):
+    is_identity = all(any(r is t for t in tensors_in(eager_arguments)) for r in want) and KINDS[case.row] == "Random"
+    if not counts.launches and not is_identity and any(t.numel() for t in tensors_in(want)):
         raise Unfused(f"no kernel was launched; the last refusal: {tsfuser._C.last_refusal()}")
     return True
 

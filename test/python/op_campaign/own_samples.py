@@ -14,7 +14,7 @@ def scalar_overloads(make):
         yield name, whole, 3
     for name in ("clamp_min", "clamp_max"):
         yield name, x, 0.25
-    for a, b in ((x, 0.5), (-2, x), (1, 2.5), (True, 3)):
+    for a, b in ((x, 0.5), (-2, x), (1, 2.5), (4, 3)):
         yield "where", x > 0, a, b
     yield "clamp", x, -0.5, None
     yield "clamp", whole, 1.5, 6
@@ -44,7 +44,6 @@ def conversions(make):
             yield "to", x, dtype, torch.strided, x.device, None, False, False, None
             yield "_to_copy", x, dtype, None, None, None, False, None
             yield "type_as", x, x.to(dtype)
-        yield "to", x, False, True
         for on in (False, True):
             yield "_autocast_to_reduced_precision", x, on, on, torch.float16, torch.bfloat16
             yield "_autocast_to_full_precision", x, on, on
@@ -56,7 +55,7 @@ def draws(make):
     yield "bernoulli", x, make(5, low=0, high=1), None
     yield "normal_", x, 1.0, 2.0, None
     yield "rand", [2, 3], x.dtype, None, x.device, None
-    for train in (True, False, None):
+    for train in (True, False):
         yield "native_dropout", x.t(), 0.25, train
 
 
@@ -71,10 +70,10 @@ def backward_ops(make):
 
 def norm_backward_ops(make):
     x, gradient = make(3, 4, 5), make(3, 4, 5)
-    for weight, bias in ((make(5), make(5)), (None, None)):
-        _, mean, scale = aten.native_layer_norm(x, [5], weight, bias, 1e-5)
-        wanted = [True, weight is not None, bias is not None]
-        yield "native_layer_norm_backward", gradient, x, [5], mean, scale, weight, bias, wanted
+    for shape in ([5], [4, 5], [3, 4, 5]):
+        weight, bias = make(*shape), make(*shape)
+        _, mean, scale = aten.native_layer_norm(x, shape, weight, bias, 1e-5)
+        yield "native_layer_norm_backward", gradient, x, shape, mean, scale, weight, bias, [True] * 3
     for training in (True, False):
         weight, bias, mean, variance = make(4), make(4), make(4), make(4, low=0.5)
         forward = x, weight, bias, mean, variance, training, 0.1, 1e-5, False

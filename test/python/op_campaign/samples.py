@@ -122,12 +122,21 @@ def with_numbers(arguments):
             yield (*arguments[:k], value.item(), *arguments[k + 1 :])
 
 
+def overlaps_itself(tensor):
+    """Whether elements share memory other than by `expand`. What a write to it leaves depends on the order of stores."""
+    if not isinstance(tensor, torch.Tensor) or tensor.is_contiguous() or 0 in tensor.stride():
+        return False
+    span = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)) + 1
+    return torch.arange(span).as_strided(tensor.shape, tensor.stride()).unique().numel() < tensor.numel()
+
+
 def cases_of(name, arguments, origin):
     for variant in with_numbers(arguments):
         for row in rows_like(name):
             expected = schema_of(row).arguments
             if len(expected) == len(variant) and all(fits(v, a.type) for v, a in zip(variant, expected, strict=True)):
-                yield Case(row, variant, origin)
+                if not (schema_of(row).is_mutable and overlaps_itself(variant[0])):
+                    yield Case(row, variant, origin)
 
 
 def gather(generate):
@@ -203,10 +212,15 @@ def sources():
     return [s for s in map(OpInfoSource, op_db) if s.op_name] + [OwnSource(function) for function in OWN_SAMPLES]
 
 
+def has_tensors(case):
+    """TorchScript folds a node whose arguments are all constants."""
+    return any(isinstance(value, torch.Tensor) for value in tree_leaves(case.arguments))
+
+
 def choose(cases, most, chooser: random.Random):
     """At most `most` cases of each row. Each has its numbers as constants or as inputs, by chance."""
     by_row = defaultdict(list)
     for case in cases:
         by_row[case.row].append(case)
     chosen = [case for group in by_row.values() for case in chooser.sample(group, min(most, len(group)))]
-    return [replace(case, literal=chooser.random() < 0.5) for case in chosen]
+    return [replace(case, literal=has_tensors(case) and chooser.random() < 0.5) for case in chosen]
