@@ -60,6 +60,16 @@ Operand probability(const Call& call, size_t k) {
   return p;
 }
 
+// Eager's result needs gradients if a tensor argument does, though they are zero.
+Term withZeroGradients(const Call& call, Term value) {
+  for (const Value& argument : call.arguments()) {
+    if (call.tracksGradients() && argument.usesDevice() && c10::isFloatingType(argument.operand().dtype())) {
+      value = where(true, value, sign(argument.operand().value()));
+    }
+  }
+  return value;
+}
+
 struct Dropped {
   Term value;
   Term mask;
@@ -120,11 +130,11 @@ void buildBernoulli(Call& call) {
   const Draw draw(call, x);
   const std::optional<size_t> k = findArgument(call, "p");
   if (k && !call.argument(*k).isTensor()) {
-    return call.give(draw.tensor(draw.succeeds(probability(call, *k).as(c10::kFloat)), x.dtype()));
+    return call.give(draw.tensor(withZeroGradients(call, draw.succeeds(probability(call, *k).as(c10::kFloat))), x.dtype()));
   }
   const Indices& chances = call.tensor(k.value_or(0)).sizes();
   TSFUSER_CHECK(sameSizes(broadcastSizes(x.sizes(), chances), x.sizes()), "the probabilities have the wrong shape");
-  call.give(draw.tensor(succeedsByTensor(call, draw, k.value_or(0)), x.dtype()));
+  call.give(draw.tensor(withZeroGradients(call, succeedsByTensor(call, draw, k.value_or(0))), x.dtype()));
 }
 
 auto drawLike(Distribution distribution) {
@@ -164,7 +174,7 @@ void buildUniformFill(Call& call) {
       "the bounds are reversed, or so far apart that some dtype cannot hold the distance");
   const Term value =
       Draw(call, x).between(call.operand(1).checkedAs(x.dtype()), call.operand(2).checkedAs(x.dtype()), x.dtype());
-  writeFirstArgument(call, value);
+  writeFirstArgument(call, withZeroGradients(call, value));
   call.give(x);
 }
 
@@ -173,7 +183,8 @@ void buildNormalFill(Call& call) {
   const Operand deviation = call.operand(2);
   TSFUSER_CHECK(deviation.meets([](const c10::Scalar& value) { return value.toDouble() >= 0; }),
                 "the deviation is negative");
-  writeFirstArgument(call, Draw(call, x).gaussian(x.dtype()) * deviation.as(x.dtype()) + call.operand(1).as(x.dtype()));
+  const Term value = Draw(call, x).gaussian(x.dtype()) * deviation.as(x.dtype()) + call.operand(1).as(x.dtype());
+  writeFirstArgument(call, withZeroGradients(call, value));
   call.give(x);
 }
 
