@@ -130,7 +130,8 @@ void buildBernoulli(Call& call) {
   const Draw draw(call, x);
   const std::optional<size_t> k = findArgument(call, "p");
   if (k && !call.argument(*k).isTensor()) {
-    return call.give(draw.tensor(withZeroGradients(call, draw.succeeds(probability(call, *k).as(c10::kFloat))), x.dtype()));
+    return call.give(
+        draw.tensor(withZeroGradients(call, draw.succeeds(probability(call, *k).as(c10::kFloat))), x.dtype()));
   }
   const Indices& chances = call.tensor(k.value_or(0)).sizes();
   TSFUSER_CHECK(sameSizes(broadcastSizes(x.sizes(), chances), x.sizes()), "the probabilities have the wrong shape");

@@ -102,6 +102,21 @@ std::string withoutBareEquals(const std::string& printed) {
   return text;
 }
 
+// Inlining a function of numbers leaves results typed as Scalar whose operands are now known to be ints or floats.
+// parseIR refuses a result whose type is wider than its operator's.
+std::shared_ptr<jit::Graph> withNarrowedResults(jit::Graph& original) {
+  std::shared_ptr<jit::Graph> graph = original.copy();
+  for (jit::Node* node : allNodes(*graph)) {
+    const c10::FunctionSchema* schema = node->outputs().size() == 1 ? node->maybeSchema() : nullptr;
+    if (schema != nullptr && schema->returns().size() == 1 &&
+        node->output()->type()->kind() == c10::TypeKind::NumberType) {
+      const c10::TypePtr& returned = schema->returns()[0].type();
+      node->output()->setType(returned->isSubtypeOf(*c10::NumberType::get()) ? returned : node->output()->type());
+    }
+  }
+  return graph;
+}
+
 std::shared_ptr<jit::Graph> parseGraph(std::string_view text) {
   auto graph = std::make_shared<jit::Graph>();
   try {
@@ -143,7 +158,7 @@ std::string writeProgram(const GroupProgram& program) {
   std::ostringstream body;
   body.imbue(std::locale::classic());
   body << (program.differentiable ? kDifferentiable : kPlain) << '\n';
-  program.graph->print(body, /*print_source_locations=*/false);
+  withNarrowedResults(*program.graph)->print(body, /*print_source_locations=*/false);
   const std::string text = withoutBareEquals(body.str());
   return fmt::format("{}{} {}\n{}", kMagic, kProgramFormatVersion, checksum(text), text);
 }
