@@ -171,6 +171,9 @@ class OpInfoSource:
 
     def cases(self, device, dtype, kind, thin):
         """`thin` picks some of a list of samples."""
+        if kind == "error":
+            inputs = gather(lambda: self.info.error_inputs(device)) if self.info.error_inputs_func else []
+            return list(self.calls([error.sample_input for error in inputs], kind))
         if kind == "reference":
             return list(self.calls(thin(gather(lambda: self.info.reference_inputs(device, dtype))), kind))
         samples = thin(gather(lambda: self.info.sample_inputs(device, dtype, requires_grad=kind == "smooth")))
@@ -179,10 +182,6 @@ class OpInfoSource:
         if kind == "strided":
             samples = gather(lambda: (sample.noncontiguous() for sample in samples))
         return list(self.calls(samples, kind))
-
-    def errors(self, device):
-        inputs = gather(lambda: self.info.error_inputs(device)) if self.info.error_inputs_func else []
-        return list(self.calls([error.sample_input for error in inputs], "error"))
 
 
 class OwnSource:
@@ -201,11 +200,8 @@ class OwnSource:
         def make(*shape, **options):
             return torch.testing.make_tensor(shape, **{"device": device, "dtype": dtype} | options)
 
-        calls = gather(lambda: self.function(make))
+        calls = gather(lambda: self.function(make)) if kind != "error" else []
         return [case for name, *rest in calls for case in cases_of(name, tuple(rest), self.name)]
-
-    def errors(self, device):
-        return []
 
 
 def sources():
