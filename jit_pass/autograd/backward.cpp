@@ -38,11 +38,17 @@ TensorView* narrowed(TensorView* gradient, DataType dtype) {
   return is_widened ? expr->operands[0] : cast(gradient, dtype);
 }
 
+Program::Options optionsAfter(Definition& forward) {
+  Program::Options options = forward.recipe().options;
+  options.rethrow = true;  // there is no unfused backward to fall back on
+  return options;
+}
+
 }  // namespace
 
 Backward::Backward(Definition& forward, const std::vector<int>& outputs, const Tensors& sources)
     : derivative_(forward.fusion(), allocatedTensors(forward.recipe(), outputs), sources),
-      program_([this](Definition& backward) { define(backward); }, {/*rethrow=*/true}) {
+      program_([this](Definition& backward) { define(backward); }, optionsAfter(forward)) {
   const Derivative::Needs& needs = derivative_.needs();
   Recipe& recipe = forward.recipe();
   TSFUSER_SUPPORT(!needs.accumulates || !wantsDeterminism(), "backward needs atomics, which are not deterministic");

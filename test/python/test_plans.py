@@ -182,10 +182,11 @@ def test_a_call_takes_no_device_memory_beyond_its_output():
     assert (torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()) == (before + x.nbytes, before)
 
 
+@needs_gpu
 def test_out_of_memory_raises_pytorchs_error_and_the_next_call_works():
     fused, one = optimized(blend), normal(1, 1)
-    with pytest.raises(RuntimeError, match=r"out of memory|can't allocate memory"):
-        fused(one.expand(1 << 24, 1 << 24), one)
+    with pytest.raises(RuntimeError, match="out of memory"):
+        fused(one.expand(1 << 18, 1 << 19), one)
     with counting() as counts:
         assert_same(fused(one.expand(3, 4), one), blend(one.expand(3, 4), one))
     assert counts.launches == 1
