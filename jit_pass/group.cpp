@@ -1,7 +1,9 @@
 #include "jit_pass/group.h"
 
 #include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/jit/ir/ir.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 
 #include <algorithm>
@@ -30,6 +32,27 @@ class LazyCode {
  private:
   std::once_flag made_;
   jit::Code code_;
+};
+
+// A graph in an executor of its own, which profiles it, differentiates it and carves the two halves. A group that was
+// carved while nothing needed gradients runs so once something does.
+class LazyExecutor {
+ public:
+  // The groups of such an executor must not make executors in turn: TorchScript has left them as they are.
+  static bool isRunning() { return running; }
+
+  void run(jit::Stack& stack, jit::Graph& graph) {
+    std::call_once(made_, [&] { executor_ = jit::GraphExecutor(graph.copy(), "tsfuser_group"); });
+    running = true;
+    const auto reset = c10::make_scope_exit([] { running = false; });
+    executor_.run(stack);
+  }
+
+ private:
+  static inline thread_local bool running = false;
+
+  std::once_flag made_;
+  jit::GraphExecutor executor_;
 };
 
 bool writes(const jit::Node* node) {
@@ -76,6 +99,7 @@ struct Group::State {
   LazyCode cut_at_writes;
   LazyCode cut_after_writes;
   LazyCode cut_at_obstacle;
+  LazyExecutor with_stock_gradients;
 
   // Runs the subgraph carved anew. The new groups check their own inputs, so that is right for any arguments.
   void runCut(LazyCode& code, jit::Stack& stack, CarveOptions options) const {
@@ -129,7 +153,10 @@ void Group::run(jit::Stack& stack) {
   if (outcome == Outcome::Refused) {
     counters().fallbacks.fetch_add(1, std::memory_order_relaxed);
   }
-  if (state.differentiable && state.last_write != nullptr && needGradients(jit::last(stack, state.input_count))) {
+  const bool needs_gradients = needGradients(jit::last(stack, state.input_count));
+  if (needs_gradients && !state.differentiable && !LazyExecutor::isRunning()) {
+    state.with_stock_gradients.run(stack, *state.source->graph);
+  } else if (needs_gradients && state.differentiable && state.last_write != nullptr) {
     // A group saves its inputs for backward, so none may come before a write that is now PyTorch's to do.
     cut.left_out = state.last_write;
     cut.fuse_before_left_out = false;

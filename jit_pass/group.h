@@ -13,7 +13,7 @@ namespace tsfuser {
 // Runs one carved subgraph: as fused kernels where its inputs allow, and in the interpreter where they do not.
 class Group {
  public:
-  // Unless the group is `differentiable`, inputs that need gradients run unfused.
+  // Unless the group is `differentiable`, inputs that need gradients are left to TorchScript to differentiate.
   Group(std::shared_ptr<torch::jit::Graph> subgraph, bool differentiable);
   ~Group();
 

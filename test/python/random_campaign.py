@@ -103,8 +103,8 @@ def check_rounds(program, device, prepare):
     return None
 
 
-def fault(program, device):
-    """What tsfuser does wrong with `program`, or None. It is not blamed where TorchScript alone differs from eager."""
+def fault(program, device, excuse=lambda: None):
+    """What tsfuser does wrong with `program`, or None. Calls `excuse` where TorchScript alone differs from eager."""
     import tsfuser
 
     with warnings.catch_warnings():
@@ -113,7 +113,7 @@ def fault(program, device):
         if problem is None:
             return None
         with torch.jit.fuser("none"):
-            return None if check_rounds(program, device, lambda f: f) else problem
+            return excuse() if check_rounds(program, device, lambda f: f) else problem
 
 
 def names_in(text):
@@ -164,7 +164,7 @@ def work(seeds, options):
     for seed in seeds:
         print(f"@seed {seed}", flush=True)
         program, before = generate(random.Random(seed)), tsfuser.stats().launches
-        if fault(program, options.device):
+        if fault(program, options.device, lambda: print("@excused", flush=True)):
             report = describe(program if options.no_shrink else shrink(program, options.device), options.device)
             print(f"@failed\nseed {seed}, {report}\n", flush=True)
         elif tsfuser.stats().launches > before:
@@ -211,7 +211,8 @@ def main():
     with ThreadPoolExecutor(options.jobs) as pool:
         shards = [range(options.first + k, end, options.jobs) for k in range(options.jobs)]
         counts = sum(pool.map(lambda seeds: supervise(seeds, options), shards), Counter())
-    print(f"{counts['seed']} programs, {counts['fused']} of them fused, {counts['failed']} failed")
+    print(f"{counts['seed']} programs: {counts['fused']} launched kernels, and {counts['failed']} failed")
+    print(f"{counts['excused']} more differ from eager without tsfuser too")
     return int(counts["failed"] > 0 or counts["fused"] == 0)
 
 
