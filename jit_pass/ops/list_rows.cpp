@@ -27,11 +27,11 @@ void unpackOp(Call& call) {
 
 void itemOp(Call& call) {
   // A position that changes, as in a loop over a list of numbers, must not cost a build each time.
-  if (!call.argument(1).isLiteral() && !call.argument(0).usesDevice()) {
+  if (!call.argument(1).isLiteral() && call.node().output()->type()->isSubtypeOf(*c10::NumberType::get())) {
     call.runOnHost();
     return;
   }
-  TSFUSER_SUPPORT(call.argument(1).isLiteral(), "the position in a list of tensors may change");
+  TSFUSER_SUPPORT(call.argument(1).isLiteral(), "the position in the list may change");
   const Values elements = call.argument(0).elements();
   call.give(elements[wrapAxis(call.integer(1), static_cast<int>(elements.size()))]);
 }

@@ -55,8 +55,11 @@ def assert_near(got, want, what, slack):
 
 
 def check_round(program, eager, scripted, round_, device, calls):
+    variables = program.arguments(round_, device)
     try:
-        largest = evaluate(program.lines, program.arguments(round_, device))
+        largest = evaluate(program.lines, variables)
+    except NotImplementedError:  # eager lacks a kernel for this dtype on this device
+        return
     except (RuntimeError, IndexError, ZeroDivisionError):
         largest = None
     if largest and any(top > (1e3 if program.smooth else EXACT_BELOW[dtype]) for dtype, top in largest.items()):
@@ -74,6 +77,10 @@ def check_round(program, eager, scripted, round_, device, calls):
     arguments = program.arguments(round_, device)
     outputs, want_values, want_facts = observe(eager, arguments)
     want_gradients = None
+    tensors = [t for t in variables.values() if isinstance(t, torch.Tensor)]
+    if device == "cpu" and len({t.dtype for t in tensors}) > 1 and any(0 in t.stride() for t in tensors):
+        # Only on the CPU does eager promote an expanded operand to a dense copy, whose strides then order the result.
+        want_facts = {what: fact for what, fact in want_facts.items() if what.startswith("version")}
     with contextlib.suppress(RuntimeError):  # backward may need a tensor that was overwritten
         want_gradients = gradients(arguments, outputs)
     for _ in range(calls):
@@ -89,12 +96,24 @@ def check_round(program, eager, scripted, round_, device, calls):
                 assert_near(gradient, want_gradients[name], f"gradient of {name}", min(precision, 0.1) * scale)
 
 
+def trace(eager, *arguments):
+    """The last two arguments, which are numbers, become constants."""
+    try:
+        traced = torch.jit.trace(lambda *tensors: eager(*tensors, *arguments[-2:]), arguments[:-2], check_trace=False)
+    except (RuntimeError, IndexError, TypeError):  # not every program can be traced
+        return eager
+    return lambda *given: traced(*given[:-2])
+
+
 def check_rounds(program, device, prepare):
     source, scope = program.source(), {"torch": torch, "F": torch.nn.functional, "Tensor": torch.Tensor}
     exec(source, scope)
-    unit = torch.jit.CompilationUnit()
-    unit.define(source, scope.get)
-    scripted = prepare(unit.program)
+    if program.mode == "traced":
+        scripted = trace(scope["program"], *program.arguments(program.rounds[0], device).values())
+    else:
+        unit = torch.jit.CompilationUnit()
+        unit.define(source, scope.get)
+        scripted = prepare(unit.program)
     for k, round_ in enumerate(program.rounds):
         try:
             check_round(program, scope["program"], scripted, round_, device, WARM_UP_CALLS if k == 0 else 1)

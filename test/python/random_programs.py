@@ -18,6 +18,7 @@ DTYPES = [*FLOATS, torch.float32, torch.float16, torch.bfloat16, torch.int64, to
 SIZES = [1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 6, 7, 8, 8, 12, 16, 33, 64, 130]
 MOST_ELEMENTS = 20_000
 AXES = "abcd"
+MODES = ["inference"] * 3 + ["optimize"] * 3 + ["traced", "autodiff"]
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,20 @@ class Input:
 class Round:
     sizes: dict[str, int]
     seed: int  # of the values, the layouts and the numbers
+    aliases: bool = False  # whether inputs of one shape and dtype are one tensor
 
 
 @dataclass
 class Program:
     smooth: bool
-    mode: str  # "inference", "autodiff" (TorchScript's own) or "optimize"
+    mode: str  # "inference", "traced", "autodiff" (TorchScript's own) or "optimize"
     inputs: list[Input] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+
+    def has_gradients(self):
+        return self.mode in ("autodiff", "optimize")
 
     def source(self):
         parameters = ", ".join([*(f"{i.name}: Tensor" for i in self.inputs), "n: int", "s: float"])
@@ -50,8 +55,10 @@ class Program:
 
     def arguments(self, round_, device):
         """The same tensors each time, and new ones."""
-        numbers = random.Random(round_.seed)
-        tensors = {i.name: self.tensor(i, round_, device) for i in self.inputs}
+        numbers = random.Random(0 if self.mode == "traced" else round_.seed)
+        tensors, first = {i.name: self.tensor(i, round_, device) for i in self.inputs}, {}
+        if round_.aliases:
+            tensors = {i.name: first.setdefault((i.axes, i.dtype, i.is_index), tensors[i.name]) for i in self.inputs}
         return tensors | {"n": numbers.randint(1, 3), "s": numbers.choice([-2.0, -1.0, 2.0, 3.0])}
 
     def tensor(self, input_, round_, device):
@@ -67,7 +74,7 @@ class Program:
         else:
             values = torch.randint(-1 if input_.dtype == torch.bool else -3, 4, (count,), generator=generator)
         tensor = values.to(device, input_.dtype).as_strided(shape, strides, offset).detach()
-        return tensor.requires_grad_(self.mode != "inference" and tensor.is_floating_point() and input_.name != "x1")
+        return tensor.requires_grad_(self.has_gradients() and tensor.is_floating_point() and input_.name != "x1")
 
 
 def random_layout(r, shape):
@@ -104,9 +111,10 @@ class Writer:
 
     def __init__(self, r):
         self.r = r
-        self.program = Program(r.random() < 0.35, r.choice(["inference"] * 3 + ["optimize"] * 2 + ["autodiff"]))
+        self.program = Program(r.random() < 0.35, r.choice(MODES))
         self.first = Round(self.sizes(), r.getrandbits(30))
         self.dtype = r.choice(FLOATS if self.program.smooth else DTYPES)
+        self.aliases = self.program.mode == "inference" and r.random() < 0.3
         self.variables = self.program.arguments(self.first, "cpu")
         self.roots = {}  # the variable whose memory each may share
         self.new_input([r.choice([*AXES, *AXES, 1, 2, 3, 4]) for _ in range(r.choice([1, 2, 2, 2, 3, 3, 4]))])
@@ -205,7 +213,7 @@ class Writer:
     def write(self):
         v = self.r.choice([self.pick(), self.r.choice(list(self.roots))])
         # A leaf that needs gradients cannot be written.
-        if self.program.mode != "inference" and self.roots[v].startswith("x") and self.roots[v] != "x1":
+        if self.program.has_gradients() and self.roots[v].startswith("x") and self.roots[v] != "x1":
             return
         part = self.fill_in(self.r.choice(["{v}", "{v}", "{v}[{before}{range}]", "{v}[{before}{k}]"]), v)
         try:
@@ -214,7 +222,8 @@ class Writer:
             return
         source = self.partner(target.shape, dtype=self.r.choice([None, target.dtype]))
         # What eager gives for operands that overlap depends on the order of its loop.
-        source += ".clone()" if self.roots[source] == self.roots[v] else ""
+        roots = self.roots[source], self.roots[v]
+        source += ".clone()" if roots[0] == roots[1] or (self.aliases and roots[0][0] == roots[1][0] == "x") else ""
         template = self.r.choice(WRITES + ([] if self.program.smooth else EXACT_WRITES))
         self.attempt(self.fill_in(template.replace("PART", part).replace("SOURCE", source), v))
 
@@ -227,7 +236,7 @@ class Writer:
         for _ in range(8):
             other = self.sizes()
             changed = {axis: other[axis] for axis in r.sample(AXES, r.randint(1, len(AXES)))}
-            round_ = Round(self.first.sizes | changed, r.choice([self.first.seed, r.getrandbits(30)]))
+            round_ = Round(self.first.sizes | changed, r.choice([self.first.seed, r.getrandbits(30)]), self.aliases)
             if len(program.rounds) < 3 and self.is_worth_running(round_):
                 program.rounds.append(round_)
         return program
