@@ -74,9 +74,14 @@ bool tryPlan(Piece& piece, Homes& homes, const DeviceProperties& device) {
     addStores(piece, binding, evaluator, homes, graph);
   } catch (const Evaluator::Overflow&) {
     TSFUSER_SUPPORT(evaluator.crowded(root) != nullptr, "{} is too large to compute in kernels", piece.values->name());
+    homes.cut(evaluator.crowded(root));
+    return false;
   }
   if (const TensorView* crowded = evaluator.crowded(root)) {
-    homes.cut(crowded);
+    // The parts of a cat may each read all the parts of a chunk. Unrolled, they read them at the same places.
+    if (!evaluator.misfits().empty() || !(refineAxes(piece, evaluator) || unrollAxes(piece, evaluator))) {
+      homes.cut(crowded);
+    }
     return false;
   }
   if (refineAxes(piece, evaluator) || (!piece.reduces() && chooseRows(piece, evaluator))) {
