@@ -251,9 +251,12 @@ def test_a_write_that_autograd_must_see_gives_eagers_gradients():
         return x.tanh() * 2
 
     def through(program):
-        return lambda x, gain: program(x * 1, gain)
+        return derivatives(lambda x, gain: program(x * 1, gain), arguments, 1)
 
-    assert_gradients(through(bump), leaf(5), leaf(5), fused=through(optimized(bump)))
+    arguments = leaf(5), leaf(5)
+    with counting() as counts:
+        assert_same(through(optimized(bump)), through(bump))
+    assert counts.launches == 2  # what follows the write, forward and backward
 
 
 def test_running_statistics_are_updated_beside_the_node():
