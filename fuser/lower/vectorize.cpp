@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "fuser/index/lanes.h"
+#include "fuser/index/polynomial.h"
 #include "fuser/lower/passes.h"
 
 namespace tsfuser::lower {
@@ -26,14 +27,33 @@ int64_t widthOf(const Statement& copy, const Index& lane, int64_t lanes) {
   return width;
 }
 
+// 1 if `index` never falls as `lane` grows, -1 if it never rises, 0 if it stays, and nullopt if none of these is plain.
+std::optional<int> directionOf(const Index& index, const Index& lane) {
+  int direction = 0;
+  for (const auto& [scale, monomial] : hostMultiples(index)) {
+    if (!dependsOn(monomial, lane)) {
+      continue;
+    }
+    const Indices& operands = monomial.node()->operands;
+    const bool is_quotient = isKind(monomial, IndexKind::Divide) && operands[1].isHost() && operands[1].lowest() > 0;
+    const std::optional<int> own = monomial == lane ? 1 : is_quotient ? directionOf(operands[0], lane) : std::nullopt;
+    const int sign = scale.lowest() >= 0 ? 1 : scale.highest() <= 0 ? -1 : 0;
+    if (!own || sign == 0 || direction * sign * *own < 0) {
+      return std::nullopt;
+    }
+    direction = sign * *own;
+  }
+  return direction;
+}
+
 Index holdsInAllLanes(const Index& condition, const Index& lane, int64_t lanes) {
   Indices conditions;
   for (const Index& part : conjuncts(condition)) {
-    const bool is_bound = isKind(part, IndexKind::IsNegative);
-    const Index step = is_bound ? withValue(part.node()->operands[0], lane, lane + 1) - part.node()->operands[0] : lane;
+    // A bound on something that moves one way needs testing at one end only.
+    const int direction =
+        isKind(part, IndexKind::IsNegative) ? directionOf(part.node()->operands[0], lane).value_or(0) : 0;
     for (int64_t k = 0; k < lanes; ++k) {
-      // A bound on something that moves by a constant step needs testing at one end only.
-      if (!step.isConstant() || k == (step.constant() > 0 ? lanes - 1 : 0)) {
+      if (direction == 0 || k == (direction > 0 ? lanes - 1 : 0)) {
         conditions.push_back(withValue(part, lane, k));
       }
     }

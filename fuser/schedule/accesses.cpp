@@ -4,6 +4,7 @@
 
 #include "fuser/index/lanes.h"
 #include "fuser/ops/primitive_table.h"
+#include "fuser/schedule/sizing.h"
 
 namespace tsfuser::schedule {
 namespace {
@@ -172,6 +173,18 @@ int64_t instructionCount(const KernelGraph& graph, AxisSet along, AxisSet not_al
     count += !is_counted ? 0 : value->kind == Value::Kind::Elementwise ? opCost(value->op) : 1;
   }
   return count;
+}
+
+bool isSmall(const KernelGraph& graph, const DeviceProperties& device) {
+  constexpr int64_t kPointsPerMultiprocessor = 4096;
+  return holds(graph.count(graph.all()) < device.multiprocessors * kPointsPerMultiprocessor);
+}
+
+int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small) {
+  constexpr int64_t kMostInstructionsIfSmall = 256;
+  constexpr int64_t kMostInstructions = 4096;
+  return powerOfTwoBelow((is_small ? kMostInstructionsIfSmall : kMostInstructions) /
+                         std::max<int64_t>(instructionCount(graph), 1));
 }
 
 Index bytesMoved(const KernelGraph& graph) {

@@ -42,6 +42,12 @@ int64_t loadedBytesPerPoint(const std::vector<Access>& accesses, AxisSet axes);
 // Roughly how many instructions the values take that vary along all of `along` and none of `not_along`.
 int64_t instructionCount(const KernelGraph& graph, AxisSet along = 0, AxisSet not_along = 0);
 
+// Whether the kernel is over before it could reach the speed of memory. Its time is then that of one thread.
+bool isSmall(const KernelGraph& graph, const DeviceProperties& device);
+
+// The most points that a thread should take, a power of two, given how long their code is.
+int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small);
+
 // The bytes that the kernel reads and writes.
 Index bytesMoved(const KernelGraph& graph);
 

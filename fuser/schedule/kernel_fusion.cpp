@@ -1,7 +1,6 @@
 #include "fuser/schedule/kernel_fusion.h"
 
 #include <algorithm>
-#include <set>
 
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/primitives.h"
@@ -10,36 +9,6 @@ namespace tsfuser::schedule {
 namespace {
 
 using Kind = Value::Kind;
-
-// The passes in which each value is computed.
-std::vector<std::set<int>> choosePasses(const KernelGraph& graph, const Values& live, Persistence persistence) {
-  std::unordered_set<const Array*> loaded;
-  int last = 0;
-  for (const Value* value : live) {
-    last = std::max(last, value->stage);
-    loaded.insert(value->kind == Kind::Load ? value->array : nullptr);
-  }
-  std::vector<std::set<int>> passes(live.back()->id + 1);
-  for (auto next = live.rbegin(); next != live.rend(); ++next) {
-    const Value& value = **next;
-    std::set<int>& ours = passes[value.id];
-    const bool is_held =
-        persistence == Persistence::Values || (persistence == Persistence::Loads && value.kind == Kind::Load);
-    if (value.kind == Kind::Reduce) {
-      ours = {value.stage - 1};
-    } else if (value.isStore()) {
-      ours = {loaded.count(value.array) != 0 ? last : value.stage};
-    } else if (ours.empty()) {
-      ours = {value.stage};
-    } else if (is_held || (value.axes & graph.reduced()) == 0) {
-      ours = {*ours.begin()};
-    }
-    for (const Value* operand : value.operands) {
-      passes[operand->id].insert(ours.begin(), ours.end());
-    }
-  }
-  return passes;
-}
 
 ExprKind exprKindOf(Kind kind) {
   switch (kind) {
@@ -72,7 +41,7 @@ KernelFusion::KernelFusion(const KernelGraph& graph, const std::shared_ptr<Index
                            std::vector<AxisOrder> groups, Persistence persistence)
     : graph_(graph), fusion_(std::make_unique<Fusion>(context)), groups_(std::move(groups)) {
   const Values live = graph.live();
-  const std::vector<std::set<int>> passes = choosePasses(graph, live, persistence);
+  const std::vector<std::set<int>> passes = choosePasses(graph, persistence);
   tensors_.resize(passes.size());
   for (const Value* value : live) {
     if (value->array != nullptr) {
@@ -157,6 +126,7 @@ Expr KernelFusion::exprOf(const Value& value, Tensors operands, bool has_loops) 
 
 TensorView* KernelFusion::addMember(TensorView* tensor, const Value& value, AxisSet axes, int pass) {
   members_.push_back({tensor, &value, axes, pass});
+  passes_.emplace(tensor, pass);
   return tensor;
 }
 
@@ -207,6 +177,11 @@ KernelFusion::Member& KernelFusion::addCopyBefore(const Member& store) {
   mergeGroups(copy);
   fusion_->replaceOperand(write, write->operands[1], copy);
   return *members_.insert(members_.begin() + (&store - members_.data()), {copy, store.value, store.axes, store.pass});
+}
+
+bool KernelFusion::outlivesPass(const Member& member) const {
+  const std::vector<Expr*>& uses = member.tensor->uses();
+  return std::any_of(uses.begin(), uses.end(), [&](const Expr* use) { return passes_.at(use->output) != member.pass; });
 }
 
 void KernelFusion::inlineMembers(const std::function<int(const Member&)>& outer) {

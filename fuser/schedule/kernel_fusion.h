@@ -3,11 +3,9 @@
 #include <memory>
 
 #include "fuser/schedule/accesses.h"
+#include "fuser/schedule/passes.h"
 
 namespace tsfuser::schedule {
-
-// What a row holds from one reduction to the next. Everything else is computed again.
-enum class Persistence : uint8_t { Values, Loads, Nothing };
 
 // A KernelGraph as a Fusion, ready for the scheduling primitives.
 //
@@ -37,6 +35,9 @@ class KernelFusion {
   Member& addCopyBefore(const Member& store);
   TensorView* inputFor(const Array* array);
 
+  // Whether a consumer of `member` is computed after a reduction that comes after it.
+  bool outlivesPass(const Member& member) const;
+
   // Inlines each member as far as is useful. Loads, and values that are stored or used in several ways, stop at the
   // position that `outer` gives; the rest is computed in its consumers' innermost loop.
   void inlineMembers(const std::function<int(const Member&)>& outer);
@@ -58,6 +59,7 @@ class KernelFusion {
   std::vector<AxisOrder> groups_;
   std::vector<const Array*> arrays_;
   std::vector<Member> members_;
+  std::unordered_map<const TensorView*, int> passes_;
   std::vector<std::map<int, TensorView*>> tensors_;  // for each value, by pass
 };
 

@@ -8,11 +8,9 @@ namespace tsfuser::schedule {
 namespace {
 
 constexpr int64_t kThreads = 128;
-// A kernel with fewer points than this for each multiprocessor is over before it could reach the speed of memory.
-constexpr int64_t kSmallPointsPerMultiprocessor = 4096;
-// The most instructions that a thread of a small kernel should run one after another, and of any kernel.
-constexpr int64_t kMostInstructionsIfSmall = 256;
-constexpr int64_t kMostInstructions = 4096;
+// What a thread should have in flight, and the most vectors that it takes for that.
+constexpr int64_t kBytesInFlight = 32;
+constexpr int64_t kMostUnroll = 8;
 constexpr int64_t kLeastColumnVectors = 16;
 
 // What a tile of several rows saves for each point, as a share of the whole: loads count by their bytes, and arithmetic
@@ -29,20 +27,26 @@ double reusedShare(const KernelGraph& graph, const std::vector<Access>& accesses
   return reused / total;
 }
 
-// How many leading axes should be rows.
-size_t chooseRowAxes(const KernelGraph& graph, const std::vector<Access>& accesses, const AxisOrder& order,
-                     int64_t vector_width) {
+// The axes that should be rows: some leading ones, a single one, or none.
+AxisSet chooseRowAxes(const KernelGraph& graph, const std::vector<Access>& accesses, const AxisOrder& order,
+                      int64_t vector_width) {
   constexpr double kLeastShare = 0.1;
-  size_t best = 0;
+  constexpr int64_t kLeastRows = 4;
+  AxisSet best = 0;
   double best_share = kLeastShare;
-  for (size_t count = 1; count < order.size(); ++count) {
-    const AxisSet rows = setOf({order.begin(), order.begin() + static_cast<std::ptrdiff_t>(count)});
-    const Index columns = graph.count(graph.all() & ~rows);
-    const double share = reusedShare(graph, accesses, rows);
-    if (share >= best_share && graph.count(rows).hint() >= 8 && columns % vector_width == 0 &&
-        holds(columns >= kLeastColumnVectors * vector_width)) {
-      best = count;
-      best_share = share;
+  AxisSet leading = 0;
+  for (size_t k = 0; k + 1 < order.size(); ++k) {
+    leading |= axisBit(order[k]);
+    for (const AxisSet rows : {axisBit(order[k]), leading}) {
+      const Index columns = graph.count(graph.all() & ~rows);
+      const double share = reusedShare(graph, accesses, rows);
+      // Below a row in the middle, a warp must still cover whole sectors.
+      const bool is_coalesced = rows == leading || graph.count(graph.all() & ~leading).hint() >= kLeastColumnVectors;
+      if (share >= best_share && is_coalesced && graph.count(rows).hint() >= kLeastRows &&
+          columns % vector_width == 0 && holds(columns >= kLeastColumnVectors * vector_width)) {
+        best = rows;
+        best_share = share;
+      }
     }
   }
   return best;
@@ -51,7 +55,7 @@ size_t chooseRowAxes(const KernelGraph& graph, const std::vector<Access>& access
 // The most threads along the columns that leave few of the last tile's idle.
 int64_t chooseColumnThreads(const Index& vectors, int64_t threads) {
   if (!vectors.isConstant()) {
-    return std::min(threads, kWarpSize);
+    return holds(vectors >= kMostUnroll * threads) ? threads : std::min(threads, kWarpSize);
   }
   while (threads > kLeastColumnVectors &&
          divideUp(vectors.constant(), threads) * threads * 10 > vectors.constant() * 11) {
@@ -64,34 +68,32 @@ int64_t chooseColumnThreads(const Index& vectors, int64_t threads) {
 
 PointwiseParams choosePointwise(KernelGraph& graph, const DeviceProperties& device) {
   const std::vector<Access> accesses = accessesOf(graph);
-  const AxisOrder order = orderAxes(graph.all(), dominantAccess(accesses));
-  const bool is_small = holds(graph.count(graph.all()) < device.multiprocessors * kSmallPointsPerMultiprocessor);
-  const int64_t instructions = std::max<int64_t>(instructionCount(graph), 1);
-  const int64_t most_points = powerOfTwoBelow((is_small ? kMostInstructionsIfSmall : kMostInstructions) / instructions);
+  const Access& main = dominantAccess(accesses);
+  const AxisOrder order = orderAxes(graph.all(), main);
+  const bool is_small = isSmall(graph, device);
+  const int64_t most_points = mostPointsPerThread(graph, is_small);
+  const int64_t threads = order.empty() ? 1 : std::min(kThreads, device.max_threads_per_block);
 
   PointwiseParams params;
   params.columns = order;
   params.vector_width = chooseVectorWidth(graph, accesses, order, std::min(most_points, kMaxVectorBytes));
-  params.threads_x = order.empty() ? 1 : std::min(knob("PW_THREADS", kThreads), device.max_threads_per_block);
+  params.threads_x = threads;
   if (is_small) {
     return params;
   }
 
-  const int64_t most_unroll = std::max<int64_t>(most_points / params.vector_width, 1);
-  const int64_t loaded = params.vector_width * loadedBytesPerPoint(accesses, order.empty() ? 0 : axisBit(order.back()));
-  const size_t row_axes = knob("PW_2D", 1) != 0 ? chooseRowAxes(graph, accesses, order, params.vector_width) : 0;
-  if (row_axes == 0) {
-    const int64_t bytes = std::max(loaded, params.vector_width * dominantAccess(accesses).element_bytes);
-    params.unroll =
-        std::min(knob("PW_UNROLL", std::min<int64_t>(divideUp(knob("PW_BYTES", 32), bytes), 8)), most_unroll);
+  const int64_t most_unroll = std::clamp<int64_t>(most_points / params.vector_width, 1, kMostUnroll);
+  const AxisSet rows = chooseRowAxes(graph, accesses, order, params.vector_width);
+  if (rows == 0) {
+    const int64_t bytes = std::max(loadedBytesPerPoint(accesses, axisBit(order.back())), main.element_bytes);
+    params.unroll = std::min(divideUp(kBytesInFlight, bytes * params.vector_width), most_unroll);
     return params;
   }
-  params.rows.assign(order.begin(), order.begin() + static_cast<std::ptrdiff_t>(row_axes));
-  params.columns.assign(order.begin() + static_cast<std::ptrdiff_t>(row_axes), order.end());
-  const int64_t streamed = params.vector_width * loadedBytesPerPoint(accesses, graph.all());
+  params.rows = orderAxes(rows, main);
+  params.columns = orderAxes(graph.all() & ~rows, main);
+  const int64_t streamed = std::max<int64_t>(params.vector_width * loadedBytesPerPoint(accesses, graph.all()), 1);
   params.unroll = std::min(
-      knob("PW_ROWS", std::clamp<int64_t>(powerOfTwoBelow(64 / std::max<int64_t>(streamed, 1)), 2, 8)), most_unroll);
-  const int64_t threads = params.threads_x;
+      {std::max<int64_t>(powerOfTwoBelow(2 * kBytesInFlight / streamed), 2), most_unroll, graph.count(rows).highest()});
   params.threads_x = chooseColumnThreads(countOf(graph, params.columns) / params.vector_width, threads);
   params.threads_y = threads / params.threads_x;
   return params;

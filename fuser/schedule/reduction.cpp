@@ -22,12 +22,13 @@ void splitRow(TensorView* tensor, const ReductionParams& params, int64_t width) 
   tensor->split(-1, span)->split(-1, width)->reorder({{-5, -3}, {-4, -5}, {-3, -2}, {-2, -4}});
 }
 
-// [row blocks, rows | blocks, threads, steps, unroll, vector]
+// [row blocks, threads across | blocks, threads, steps, rows, unroll, vector]
 void scheduleInner(TensorView* tensor, const ReductionParams& params) {
   using P = ParallelType;
   splitRow(tensor, params, params.vector_width);
-  tensor->split(0, params.threads_across_rows);
-  bind(tensor, 0, {P::BIDx, P::TIDy, P::BIDy, P::TIDx, P::Serial, P::Unroll, P::Vectorize});
+  tensor->split(0, params.rows_per_thread * params.threads_across_rows)->split(1, params.threads_across_rows);
+  tensor->reorder({{1, -3}});
+  bind(tensor, 0, {P::BIDx, P::TIDy, P::BIDy, P::TIDx, P::Serial, P::Unroll, P::Unroll, P::Vectorize});
 }
 
 // [row blocks, threads across | blocks, threads, steps, unroll, 1, vector of rows]
@@ -99,9 +100,14 @@ KernelFusion applyReduction(const KernelGraph& graph, const std::shared_ptr<Inde
 
   const int row = has_columns ? 4 : 2;
   kernel.inlineMembers([&](const Member& member) {
-    const bool is_along_row =
-        (member.axes & graph.reduced()) != 0 && member.tensor->definition()->kind != ExprKind::Reduce;
-    return is_along_row && !params.is_one_step ? row + 3 : row;
+    if ((member.axes & graph.reduced()) == 0 || member.tensor->definition()->kind == ExprKind::Reduce ||
+        kernel.outlivesPass(member)) {
+      return row;
+    }
+    // What comes from memory is all asked for at once. The rest is taken a vector at a time, which saves registers.
+    const Value& value = *member.value;
+    const bool is_streamed = value.kind == Value::Kind::Load && value.axes == graph.all();
+    return is_streamed || params.unroll <= 2 ? (params.is_one_step ? row : row + 3) : -2;
   });
   bool revisits = false;
   for (const Member& member : kernel.members()) {

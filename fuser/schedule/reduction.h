@@ -15,7 +15,8 @@ struct ReductionParams {
   int64_t threads_across_rows = 1;
   Index blocks_per_row = 1;
   int64_t unroll = 1;
-  bool is_one_step = false;  // whether that covers the row
+  int64_t rows_per_thread = 1;  // of an inner reduction
+  bool is_one_step = false;     // whether `unroll` vectors in each thread cover the row
   Persistence persistence = Persistence::Values;
   int64_t least_blocks = 0;
 };

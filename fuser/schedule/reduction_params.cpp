@@ -11,15 +11,22 @@ namespace {
 // Elements of a row that a thread holds across a reduction: for preference, and at most.
 constexpr int64_t kHeldElements = 32;
 constexpr int64_t kMostHeldElements = 64;
+constexpr int64_t kBytesInFlight = 64;  // for each thread
+constexpr int64_t kMostUnroll = 16;
+constexpr int64_t kLineBytes = 128;
+constexpr int64_t kLargestBlock = 512;
+constexpr int64_t kBlock = 256;
 constexpr int64_t kLeastClassOfRow = 32;
 // Rereading is quick for a kernel with no more points than this, however few blocks it has.
 constexpr int64_t kFewPoints = int64_t{1} << 17;
+// What a thread needs beside the elements that it holds.
+constexpr int64_t kWorkingRegisters = 28;
 
 // What the rules need to know about a graph.
 struct Problem {
-  Problem(const KernelGraph& graph, const DeviceProperties& properties)
-      : device(properties),
-        context(graph.context()),
+  Problem(const KernelGraph& kernel, const DeviceProperties& properties)
+      : graph(kernel),
+        device(properties),
         accesses(accessesOf(graph)),
         rows(graph.count(graph.kept())),
         length(graph.count(graph.reduced())),
@@ -29,10 +36,11 @@ struct Problem {
     reduced = orderAxes(graph.reduced(), main);
     is_inner = main.innermost() == graph.axes().size() || (graph.reduced() & axisBit(main.innermost())) != 0;
     element_bytes = main.element_bytes;
+    loaded_bytes = std::max(loadedBytesPerPoint(accesses, graph.all()), element_bytes);
     for (const Value* value : graph.live()) {
       revisits = revisits || value->stage > ((value->axes & graph.reduced()) != 0 ? 0 : 1);
+      column_bytes += value->kind == Value::Kind::ColumnStore ? sizeOf(value->dtype) : 0;
     }
-    loaded_bytes = std::max(loadedBytesPerPoint(accesses, graph.all()), element_bytes);
   }
 
   int64_t blockLimit(int64_t threads) const { return std::min(threads, device.max_threads_per_block); }
@@ -41,12 +49,13 @@ struct Problem {
 
   // The longest row that fits in the registers of a cluster.
   int64_t longestHeld() const {
-    const int64_t across = is_inner ? 1 : 128 / element_bytes;
-    return blockLimit(512) * (has_columns ? kHeldElements : kMostHeldElements) * clusterLimit() / across;
+    const int64_t across = is_inner ? 1 : kLineBytes / element_bytes;
+    const int64_t elements = has_columns || element_bytes > 4 ? kHeldElements : kMostHeldElements;
+    return blockLimit(kLargestBlock) * elements * clusterLimit() / across;
   }
 
+  const KernelGraph& graph;
   const DeviceProperties& device;
-  IndexContext& context;
   std::vector<Access> accesses;
   Index rows;
   Index length;
@@ -56,108 +65,140 @@ struct Problem {
   bool is_inner = true;
   bool revisits = false;  // whether a reduced value is used along the row
   int64_t element_bytes = 0;
-  int64_t loaded_bytes = 0;
+  int64_t loaded_bytes = 0;  // for each point
+  int64_t column_bytes = 0;  // of running sums, for each element of a row
 };
 
-// Holding the loads pays where they are narrower than what is computed from them, and the row is long.
-Persistence choosePersistence(const Problem& problem, int64_t elements) {
-  const int64_t mode = knob("RD_PERSIST", -1);
-  if (mode >= 0) {
-    return static_cast<Persistence>(mode);
-  }
-  return problem.loaded_bytes < 4 && elements > kHeldElements ? Persistence::Loads : Persistence::Values;
+// Roughly the registers of a thread that holds `elements` of a row.
+int64_t registersFor(const Problem& problem, Persistence persistence, int64_t elements) {
+  return kWorkingRegisters + elements * (heldBytes(problem.graph, persistence) + problem.column_bytes) / 4;
 }
 
 void coverRowInOneStep(const Problem& problem, int64_t length, ReductionParams& params) {
-  const int64_t vectors = divideUp(length, problem.is_inner ? params.vector_width : 1);
-  params.unroll = divideUp(vectors, params.threads_per_row * params.blocks_per_row.constant());
+  const int64_t width = problem.is_inner ? params.vector_width : 1;
+  const int64_t span = params.threads_per_row * params.blocks_per_row.constant() * width;
+  params.unroll = divideUp(length, span);
   params.is_one_step = true;
-  const int64_t step = params.unroll * params.threads_per_row * (problem.is_inner ? params.vector_width : 1);
-  specialize(ceilDiv(problem.length, params.blocks_per_row * step));
-  params.persistence = choosePersistence(problem, params.unroll * params.vector_width);
+  specialize(ceilDiv(problem.length, params.unroll * span));
+
+  // Holding the loads and computing again pays where they are narrower than what is made of them, and the row is long.
+  const int64_t elements = params.unroll * params.vector_width;
+  const int64_t registers = registersFor(problem, Persistence::Values, elements);
+  if (registers > knob("RD_LOADS", 80) && registersFor(problem, Persistence::Loads, elements) < registers) {
+    params.persistence = Persistence::Loads;
+  }
+  // Left to itself, the CUDA compiler spends registers until few blocks fit, and then none loads while another stores.
+  const int64_t threads = params.threads_per_row * params.threads_across_rows;
+  const int64_t needed = registersFor(problem, params.persistence, elements) + knob("RD_SLACK", 0);
+  if (problem.has_columns || (problem.revisits && elements > knob("RD_BOUND", kHeldElements))) {
+    const int64_t fitting = problem.device.registers_per_multiprocessor / (threads * needed);
+    const int64_t most = problem.device.max_threads_per_multiprocessor / 2 / threads;
+    params.least_blocks =
+        std::max<int64_t>(std::min(problem.has_columns ? powerOfTwoBelow(fitting) : fitting, most), 1);
+  }
 }
 
 // Rows that are not held are walked in steps, by as many blocks as it takes to fill the device.
-void walkRowInSteps(const Problem& problem, int64_t rows_per_block, ReductionParams& params) {
-  const int64_t threads = params.threads_per_row * params.threads_across_rows;
-  params.unroll = knob("RD_UNROLL", std::clamp<int64_t>(64 / (problem.loaded_bytes * params.vector_width), 1, 8));
+void walkRowInSteps(const Problem& problem, int64_t rows_per_block, int64_t most_points, ReductionParams& params) {
+  const int64_t wanted = std::min(kBytesInFlight / problem.loaded_bytes, most_points) / params.vector_width;
+  params.unroll = std::clamp<int64_t>(wanted, 1, kMostUnroll);
   params.persistence = Persistence::Nothing;
-  const Index row_blocks = ceilDiv(problem.rows, rows_per_block);
   const int64_t step = params.threads_per_row * params.unroll * (problem.is_inner ? params.vector_width : 1);
-  const int64_t wanted = problem.machineThreads() / threads * knob("RD_WAVES", 4) / 4;
   if (problem.revisits) {
-    const int64_t blocks =
-        std::min(problem.clusterLimit(), divideUp(sizeClass(problem.length, 4 * step, 8 * step, 8), 4 * step));
-    params.blocks_per_row = powerOfTwoBelow(blocks);
+    const int64_t blocks = divideUp(sizeClass(problem.length, 4 * step, 8 * step, 8), 4 * step);
+    params.blocks_per_row = powerOfTwoBelow(std::min(blocks, problem.clusterLimit()));
     return;
   }
-  const Index blocks = minOf(Index(wanted) / row_blocks, ceilDiv(problem.length, 2 * step));
+  const int64_t resident = problem.machineThreads() / (params.threads_per_row * params.threads_across_rows);
+  const Index blocks = minOf(Index(resident * knob("RD_WAVES", 4) / 4) / ceilDiv(problem.rows, rows_per_block),
+                             ceilDiv(problem.length, 2 * step));
   if (holds(blocks > 1)) {
-    problem.context.notePositive(blocks);
+    problem.graph.context().notePositive(blocks);
     params.blocks_per_row = blocks;
   }
 }
 
+// With running sums for each column, a thread has room for one or two vectors.
 int64_t threadsForColumns(const Problem& problem, int64_t length) {
-  return problem.blockLimit(std::clamp<int64_t>(powerOfTwoAbove(divideUp(length, knob("IO_ELEMENTS", 16))), 8, 512));
+  constexpr int64_t kRegisters = 64;
+  constexpr int64_t kMostElements = 16;
+  const bool has_room = registersFor(problem, Persistence::Values, kMostElements) <= kRegisters + knob("IO_SLACK", 16);
+  const int64_t threads = powerOfTwoAbove(divideUp(length, has_room ? kMostElements : kMostElements / 2));
+  return problem.blockLimit(std::clamp<int64_t>(threads, 8, kLargestBlock));
 }
 
-void sizeInner(const Problem& problem, ReductionParams& params) {
-  const int64_t longest =
-      problem.revisits || problem.has_columns ? problem.longestHeld() : problem.blockLimit(256) * kHeldElements;
-  const int64_t length = sizeClass(problem.length, kLeastClassOfRow, longest);
-  if (length > longest) {
-    params.threads_per_row = problem.blockLimit(knob("RD_THREADS", problem.revisits ? 1024 : 256));
-    walkRowInSteps(problem, 1, params);
-    return;
-  }
-
-  const int64_t vectors = divideUp(length, params.vector_width);
-  const int64_t per_thread =
-      knob("RD_VECTORS", std::clamp<int64_t>(64 / (problem.element_bytes * params.vector_width), 1, 16));
-  int64_t threads = powerOfTwoAbove(divideUp(vectors, per_thread));
-  if (threads <= kWarpSize) {
-    // Short rows take a whole sector or more at each step.
-    threads = std::max(threads, std::min(powerOfTwoAbove(vectors), knob("RD_LEAST", 8)));
-  }
-  int64_t blocks = 1;
-  if (problem.has_columns) {
-    threads = threadsForColumns(problem, length);
-  } else if (threads > problem.blockLimit(512)) {
-    const int64_t all = powerOfTwoAbove(
-        divideUp(length, knob("RD_HELD", problem.element_bytes > 2 ? kHeldElements : kMostHeldElements)));
-    blocks = std::min(divideUp(all, problem.blockLimit(knob("RD_CLUSTER_THREADS", 256))), problem.clusterLimit());
-    threads = problem.blockLimit(std::min<int64_t>(all / blocks, 512));
-  } else if (threads >= kWarpSize && holds(problem.rows * threads < problem.machineThreads() / 16)) {
-    // With few rows, the time is that of one row.
-    threads = problem.blockLimit(std::min<int64_t>(powerOfTwoAbove(vectors), 512));
-  }
-  params.threads_per_row = threads;
-  params.threads_across_rows =
-      std::max<int64_t>(problem.blockLimit(knob("RD_BLOCK", problem.has_columns ? 256 : 128)) / threads, 1);
+// A row that is too long for a block at the usual number of elements in each thread.
+void spreadOverCluster(const Problem& problem, int64_t length, ReductionParams& params) {
+  const int64_t elements = problem.element_bytes > 2 || params.vector_width == 1 ? kHeldElements : kMostHeldElements;
+  const int64_t threads = powerOfTwoAbove(divideUp(length, knob("RD_HELD", elements)));
+  const int64_t blocks = threads <= problem.blockLimit(kLargestBlock)
+                             ? 1
+                             : std::min(threads / problem.blockLimit(knob("RD_CT", kBlock)), problem.clusterLimit());
   params.blocks_per_row = blocks;
-  coverRowInOneStep(problem, length, params);
+  params.threads_per_row = problem.blockLimit(std::min(threads / blocks, kLargestBlock));
 }
 
-void sizeOuter(const Problem& problem, ReductionParams& params) {
-  const int64_t block = problem.blockLimit(knob("RO_BLOCK", 256));
-  const int64_t width = params.vector_width;
-  const int64_t most_across = powerOfTwoAbove(divideUp(sizeClass(problem.rows, 8, 512, 8), width));
-  const int64_t longest = problem.revisits ? problem.longestHeld() : 64;
+void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
+  const int64_t most_points = mostPointsPerThread(problem.graph, is_small);
+  const bool is_held = problem.revisits || problem.has_columns;
+  const int64_t longest = is_held ? problem.longestHeld() : problem.blockLimit(kBlock) * kHeldElements;
   const int64_t length = sizeClass(problem.length, kLeastClassOfRow, longest);
   if (length > longest) {
-    params.threads_across_rows = std::min({most_across, knob("RO_ACROSS", problem.revisits ? 8 : kWarpSize), block});
-    params.threads_per_row = block / params.threads_across_rows;
-    walkRowInSteps(problem, params.threads_across_rows * width, params);
+    params.threads_per_row = problem.blockLimit(problem.revisits ? 2 * kLargestBlock : kBlock);
+    walkRowInSteps(problem, 1, most_points, params);
     return;
   }
-  const int64_t least_across = std::min({most_across, 128 / (problem.element_bytes * width), kWarpSize});
-  const int64_t most_along = problem.blockLimit(512) / least_across;
-  const int64_t along =
-      std::max(powerOfTwoAbove(divideUp(length * width, knob("RO_HELD", kHeldElements))), block / most_across);
-  params.threads_per_row = std::min(along, most_along);
-  params.blocks_per_row = problem.revisits ? std::min(along / params.threads_per_row, problem.clusterLimit()) : 1;
-  params.threads_across_rows = std::max(least_across, block / params.threads_per_row);
+
+  const int64_t width = params.vector_width;
+  const int64_t vectors = divideUp(length, width);
+  const int64_t per_thread = std::clamp<int64_t>(std::min(kBytesInFlight / problem.element_bytes, most_points) / width,
+                                                 1, knob("RD_VECTORS", kMostUnroll));
+  // Short rows still take a sector or so at each step.
+  const int64_t least = std::min(powerOfTwoAbove(vectors), knob("RD_LEAST", 8));
+  params.threads_per_row = std::max(powerOfTwoAbove(divideUp(vectors, per_thread)), least);
+  if (problem.has_columns) {
+    params.threads_per_row = threadsForColumns(problem, length);
+  } else if (length >
+                 problem.blockLimit(kLargestBlock) * std::min(kHeldElements, kBytesInFlight / problem.element_bytes) ||
+             (!is_small && params.threads_per_row > problem.blockLimit(kLargestBlock))) {
+    spreadOverCluster(problem, length, params);
+  } else if (is_small && params.threads_per_row >= kWarpSize) {
+    params.threads_per_row = problem.blockLimit(std::min(powerOfTwoAbove(vectors), kLargestBlock));
+  }
+  const int64_t block = problem.blockLimit(problem.has_columns ? kBlock : kBlock / 2);
+  params.threads_across_rows = std::max<int64_t>(block / params.threads_per_row, 1);
+  coverRowInOneStep(problem, length, params);
+  if (!is_small && !problem.has_columns) {
+    const int64_t bytes = std::max<int64_t>(length * problem.loaded_bytes / params.threads_per_row, 1);
+    params.rows_per_thread = std::clamp<int64_t>(
+        std::min(knob("RD_ROWBYTES", kBytesInFlight / 2) / bytes, kMostUnroll / params.unroll), 1, 8);
+  }
+}
+
+void sizeOuter(const Problem& problem, bool is_small, ReductionParams& params) {
+  constexpr int64_t kLongestInOneStep = 64;
+  constexpr int64_t kFewAcross = 8;
+  const int64_t most_points = mostPointsPerThread(problem.graph, is_small);
+  const int64_t block = problem.blockLimit(kBlock);
+  const int64_t width = params.vector_width;
+  const int64_t most_across = powerOfTwoAbove(divideUp(sizeClass(problem.rows, kFewAcross, kLargestBlock, 8), width));
+  const int64_t longest = problem.revisits ? problem.longestHeld() : kLongestInOneStep;
+  const int64_t length = sizeClass(problem.length, kLeastClassOfRow, longest);
+  const int64_t line = std::min({most_across, kLineBytes / (problem.element_bytes * width), kWarpSize});
+  if (length > longest) {
+    params.threads_across_rows =
+        problem.revisits ? line : std::min({most_across, is_small ? kFewAcross : knob("RO_ACROSS", kWarpSize), block});
+    params.threads_per_row = block / params.threads_across_rows;
+    walkRowInSteps(problem, params.threads_across_rows * width, most_points, params);
+    return;
+  }
+  const int64_t held = std::min(kHeldElements, is_small ? std::max(most_points, width) : kHeldElements);
+  const int64_t across = is_small && length * width <= held * kWarpSize * 2 ? std::min(line, kFewAcross) : line;
+  const int64_t along = std::max(powerOfTwoAbove(divideUp(length * width, held)), block / most_across);
+  params.threads_per_row = std::min(along, problem.blockLimit(kLargestBlock) / across);
+  const int64_t blocks = powerOfTwoAbove(divideUp(length * width, kHeldElements * params.threads_per_row));
+  params.blocks_per_row = problem.revisits ? std::min(blocks, problem.clusterLimit()) : 1;
+  params.threads_across_rows = std::max(across, block / params.threads_per_row);
   coverRowInOneStep(problem, length, params);
 }
 
@@ -171,9 +212,9 @@ std::optional<std::string> refuseReduction(const KernelGraph& graph, const Devic
   if (!problem.revisits || holds(problem.length <= problem.longestHeld())) {
     return std::nullopt;
   }
-  const Index row_blocks = problem.is_inner ? problem.rows : ceilDiv(problem.rows * problem.element_bytes, 128);
-  if (holds(anyOf({row_blocks * problem.clusterLimit() >= device.multiprocessors,
-                   problem.rows * problem.length <= kFewPoints}))) {
+  const Index row_blocks = problem.is_inner ? problem.rows : ceilDiv(problem.rows * problem.element_bytes, kLineBytes);
+  const Index fills_device = row_blocks * problem.clusterLimit() >= device.multiprocessors;
+  if (holds(anyOf({fills_device, problem.rows * problem.length <= kFewPoints}))) {
     return std::nullopt;
   }
   return "the rows are too long to hold, and too few to fill the device";
@@ -182,34 +223,33 @@ std::optional<std::string> refuseReduction(const KernelGraph& graph, const Devic
 int64_t chooseColumnParts(const KernelGraph& graph, AxisSet batch, const DeviceProperties& device) {
   Problem problem(graph, device);
   problem.has_columns = true;
+  problem.column_bytes = 4;
   const int64_t threads =
       threadsForColumns(problem, sizeClass(problem.length, kLeastClassOfRow, problem.longestHeld()));
-  const int64_t block = std::max(threads, problem.blockLimit(knob("RD_BLOCK", 256)));
-  const int64_t resident = device.multiprocessors *
-                           std::max<int64_t>(knob("IO_RESIDENT", device.max_threads_per_multiprocessor / 2) / block, 1);
+  const int64_t block = std::max(threads, problem.blockLimit(kBlock));
+  const int64_t resident = std::max(problem.machineThreads() / 2 / block, device.multiprocessors);
   const int64_t most = std::max<int64_t>(resident / sizeClass(graph.count(batch), 2, resident, 4), 1);
   const int64_t rows = sizeClass(graph.count(graph.kept() & ~batch), 64, most * block / threads, 16);
   return std::min(most, divideUp(rows, block / threads));
 }
 
 ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& device) {
+  constexpr int64_t kMostWidth = 8;
   ReductionParams params;
-  {
-    const Problem problem(graph, device);
-    const AxisOrder& along = problem.is_inner ? problem.reduced : problem.kept;
-    // Short rows whose length changes are not worth a variant for each alignment.
-    const bool is_short =
-        problem.is_inner && !problem.length.isConstant() && holds(problem.length <= 2 * kLeastClassOfRow);
-    params.vector_width = is_short ? 1 : chooseVectorWidth(graph, problem.accesses, along, 8);
+  const Problem first(graph, device);
+  // A length that changes has a variant for each class already, and is not worth more for its alignment while it is
+  // short, nor for the number of rows.
+  const bool varies = first.is_inner && !first.length.isConstant();
+  const bool is_small = !varies && isSmall(graph, device);
+  if (!varies || !holds(first.length <= 2 * kLeastClassOfRow)) {
+    const int64_t most = first.is_inner ? kMostWidth : std::min(kMostWidth, mostPointsPerThread(graph, is_small));
+    params.vector_width = chooseVectorWidth(graph, first.accesses, first.is_inner ? first.reduced : first.kept, most);
   }
   const Problem problem(graph, device);
   params.kept = problem.kept;
   params.reduced = problem.reduced;
   params.is_inner = problem.is_inner;
-  problem.is_inner ? sizeInner(problem, params) : sizeOuter(problem, params);
-  const int64_t threads = params.threads_per_row * params.threads_across_rows;
-  params.least_blocks =
-      knob("RD_MINBLOCKS", problem.has_columns ? std::max<int64_t>(knob("IO_RESIDENT", 1024) / threads, 1) : 0);
+  problem.is_inner ? sizeInner(problem, is_small, params) : sizeOuter(problem, is_small, params);
   return params;
 }
 

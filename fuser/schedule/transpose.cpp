@@ -7,8 +7,9 @@
 namespace tsfuser::schedule {
 namespace {
 
-// On shorter sides the caches do as well.
+// With a shorter side the caches do as well, unless it is the side across and the kernel is too large for them.
 constexpr int64_t kLeastSide = 16;
+constexpr int64_t kThreads = 256;
 constexpr int64_t kMostSharedBytes = 48 * 1024;
 
 // The innermost axes of `access` that follow one another in its memory, as far as one of `taken`.
@@ -28,7 +29,7 @@ AxisOrder denseRun(const KernelGraph& graph, const Access& access, AxisSet taken
 
 // [outer, first, second] becomes [tiles, threads, unroll, vector], with threads running along the second.
 void scheduleTile(TensorView* tensor, const TransposeParams& params, bool is_crossing) {
-  tensor->split(2, params.tile)->split(1, params.tile)->merge(0, 1)->merge(0, 2);
+  tensor->split(2, params.tile_along)->split(1, params.tile_across)->merge(0, 1)->merge(0, 2);
   is_crossing ? tensor->merge(2, 1) : tensor->merge(1, 2);
   tensor->split(1, params.vector_width)->split(1, params.threads)->reorder({{1, 2}});
   tensor->axis(0)->parallelize(ParallelType::BIDx);
@@ -45,8 +46,7 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
   const size_t along = main.innermost();
   const auto crosses = [&](const Access& access) {
     return access.value->axes == graph.all() && access.value->lookups.empty() && access.value->op == Op::Copy &&
-           access.innermost() != along && access.strides[along] >= kLeastSide &&
-           access.strides[access.innermost()] == 1;
+           access.innermost() != along && access.strides[along] > 1 && access.strides[access.innermost()] == 1;
   };
   const auto other =
       along == graph.axes().size() ? accesses.end() : std::find_if(accesses.begin(), accesses.end(), crosses);
@@ -58,7 +58,8 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
   params.across = denseRun(graph, *other, axisBit(along));
   params.along = denseRun(graph, main, setOf(params.across));
   params.outer = orderAxes(graph.all() & ~setOf(params.across) & ~setOf(params.along), main);
-  if (!holds(allOf({countOf(graph, params.across) >= kLeastSide, countOf(graph, params.along) >= kLeastSide}))) {
+  const Index across = countOf(graph, params.across);
+  if (!holds(countOf(graph, params.along) >= kLeastSide) || (!holds(across >= kLeastSide) && isSmall(graph, device))) {
     return std::nullopt;
   }
   int64_t widest = main.element_bytes;
@@ -70,11 +71,18 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
       staged_bytes += access.element_bytes;
     }
   }
-  params.tile = knob("TR_TILE", widest <= 2 ? 64 : 32);
-  if (params.tile * params.tile * staged_bytes > kMostSharedBytes) {
+  // A side that is shorter than the tile gives its room to the other.
+  const int64_t side = knob("TR_TILE", widest <= 2 ? 64 : 32);
+  if (side * side * staged_bytes > kMostSharedBytes) {
     return std::nullopt;
   }
-  params.threads = std::min(knob("TR_THREADS", 128), device.max_threads_per_block);
+  params.tile_across = std::min(sizeClass(across, 4, side / 2, 4), side);
+  params.tile_along = side * (side / powerOfTwoAbove(params.tile_across));
+  if (const Index length = countOf(graph, params.along); params.tile_across == side && length.highest() < side) {
+    params.tile_along = length.highest();
+    params.tile_across = side * (side / powerOfTwoAbove(params.tile_along));
+  }
+  params.threads = std::min(knob("TR_THREADS", kThreads), device.max_threads_per_block);
   params.vector_width = std::max(chooseVectorWidth(graph, accesses, params.along, kMaxVectorBytes / widest),
                                  chooseVectorWidth(graph, {*other}, params.across, kMaxVectorBytes / widest));
   return params;

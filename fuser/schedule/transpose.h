@@ -4,14 +4,15 @@
 
 namespace tsfuser::schedule {
 
-// A block takes a square tile of the `across` by the `along` axes. Most accesses run along; the `crossing` ones run
+// A block takes a tile of the `across` by the `along` axes. Most accesses run along; the `crossing` ones run
 // across, and their values pass through shared memory.
 struct TransposeParams {
   AxisOrder outer;
   AxisOrder across;
   AxisOrder along;
   std::unordered_set<const Value*> crossing;
-  int64_t tile = 1;
+  int64_t tile_across = 1;
+  int64_t tile_along = 1;
   int64_t vector_width = 1;
   int64_t threads = 1;
 };
