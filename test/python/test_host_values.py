@@ -44,7 +44,7 @@ def test_a_list_of_sizes_stays_symbolic():
 
 def test_an_error_in_scalar_arithmetic_is_raised():
     snippet = Snippet("x.sin() * (6 // n)", x=normal(5), n=2)
-    with pytest.raises(RuntimeError, match="division by 0|ZeroDivision"):
+    with pytest.raises(RuntimeError, match=r"division by 0|ZeroDivision"):
         snippet.scripted(normal(5), 0)
     snippet.check_fused(n=-4)
 

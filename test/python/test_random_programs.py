@@ -3,11 +3,12 @@
 import os
 import random
 
-import tsfuser
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from random_campaign import describe, fault, shrink
 from random_programs import generate
+
+import tsfuser
 
 COUNT = int(os.environ.get("TSFUSER_RANDOM_PROGRAMS", "60"))
 

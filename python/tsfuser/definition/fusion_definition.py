@@ -98,7 +98,7 @@ class FusionDefinition:
         require(extents is not None, "define_tensor needs symbolic_sizes, sizes or ndims")
         flags = _one_of(contiguous=contiguous, contiguity=contiguity, strides=strides)
         if isinstance(flags, AnyType):  # define_tensor(ndims, dtype)
-            flags, dtype = None, flags
+            dtype, flags = flags, None
         extents = [-1] * extents if isinstance(extents, int) else list(extents)
         # Given by place, strides are told from flags by being ints beside real sizes.
         are_ints = isinstance(flags, Sequence) and len(flags) > 0 and all(type(flag) is int for flag in flags)

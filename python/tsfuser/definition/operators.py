@@ -81,7 +81,7 @@ class Operators:
         raise AttributeError(f"fd.ops has no op {name!r}. It has: {known}")
 
     def _tensor(self, name: str, rank: int, /, *operands: Any, **options: Any) -> Tensor:
-        (result,) = self._tensors(name, [rank], *operands, **options)
+        result: Tensor = self._tensors(name, [rank], *operands, **options)[0]
         return result
 
     def _tensors(self, name: str, ranks: list[int], /, *operands: Any, **options: Any) -> Any:

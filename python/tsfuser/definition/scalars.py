@@ -52,7 +52,8 @@ def size_of(value: Any) -> ir.Index:
 def _like(value: Any) -> Number:
     """A Python number of the same kind as a scalar."""
     if not isinstance(value, HostScalar):
-        return type(value)(0)
+        zero: Number = type(value)(0)
+        return zero
     dtype = DataType[value.term.dtype.name].value
     return 0.0 if dtype.is_floating_point else False if dtype is DataType.Bool.value else 0
 

@@ -18,7 +18,9 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gradients", action="store_true", help="check gradients in float64, and not values")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes share the work")
-    parser.add_argument("--dtypes", type=int, help="how many dtypes to try, each with one kind of sample (default: all)")
+    parser.add_argument(
+        "--dtypes", type=int, help="how many dtypes to try, each with one kind of sample (default: all)"
+    )
     parser.add_argument("--samples", type=int, default=sys.maxsize, help="how many samples of each row and dtype")
     parser.add_argument("--only", default="", help="a regular expression over the rows' names")
     parser.add_argument("--seed", type=int, default=0)

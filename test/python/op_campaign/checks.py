@@ -3,12 +3,12 @@
 import contextlib
 
 import torch
+from support import TOLERANCE, counting
 from torch.autograd.gradcheck import GradcheckError
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tsfuser
 from op_campaign.samples import KINDS, base_name, schema_of
-from support import TOLERANCE, counting
 
 FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
 UNDEFINED_VALUES = {"empty_like", "empty", "new_empty"}
@@ -156,7 +156,9 @@ def check_values(case):
         if not is_tensor(b):
             assert a == b, f"result {k} is {a}, not {b}"
             continue
-        assert (a.dtype, a.shape, a.device) == (b.dtype, b.shape, b.device), f"{a.dtype}{a.shape}, not {b.dtype}{b.shape}"
+        assert (a.dtype, a.shape, a.device) == (b.dtype, b.shape, b.device), (
+            f"{a.dtype}{a.shape}, not {b.dtype}{b.shape}"
+        )
 
         def exact(k=k):
             arguments = widened(case.arguments)

@@ -17,13 +17,19 @@ UNFUSED = [
     Exemption("constant_pad_nd pad", "is empty", "an empty input"),
     Exemption("pad", "reflect|replicate|circular", "a mode other than `constant`"),
     Exemption("gather index_add index_select scatter_add", "rank 0 is indexed", "a 0-dim input"),
-    Exemption("index_put", "only assignment", "assignment at integer indices, whose result depends on the order of stores"),
+    Exemption(
+        "index_put", "only assignment", "assignment at integer indices, whose result depends on the order of stores"
+    ),
     Exemption("linalg_norm", "no kernel|norm of a matrix", "matrix norms other than the Frobenius norm"),
     Exemption("batch_norm group_norm instance_norm", "is empty|no channels", "an empty input"),
     Exemption("layer_norm native_layer_norm rms_norm", "is empty", "an empty normalised shape"),
-    Exemption("round", "to decimals", "16-bit floats to a number of decimals, which eager does differently on each device"),
+    Exemption(
+        "round", "to decimals", "16-bit floats to a number of decimals, which eager does differently on each device"
+    ),
     Exemption("nextafter", "16-bit", "16-bit floats, as kernels compute in float32"),
-    Exemption("lcm", "narrow integers", "integers of 8 or 16 bits, whose overflow eager handles differently on each device"),
+    Exemption(
+        "lcm", "narrow integers", "integers of 8 or 16 bits, whose overflow eager handles differently on each device"
+    ),
     Exemption("native_dropout_backward", "not defined for", "a gradient that is not floating-point"),
 ]
 

@@ -22,8 +22,8 @@ dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and t
 ## Accuracy
 
 - float16 and bfloat16 are computed in float32 and rounded when they are stored or cast, so a chain of ops keeps more
-  digits than in eager and overflows later. An op with a step (a comparison, `floor`, `remainder`, `argmax`, a cast to an
-  integer) rounds its operands first.
+  digits than in eager and overflows later. An op with a step (a comparison, `floor`, `remainder`, `argmax`, a cast to
+  an integer) rounds its operands first.
 - Where eager would round a result to 16 bits, `exp`, `log`, `sqrt`, `tanh`, `sigmoid`, `erf`, GELU and division use the
   GPU's approximate instructions or a short polynomial. float32 and float64 never do.
 - A constant whole power up to 16 is a chain of products.
@@ -46,7 +46,9 @@ def op_list(rows):
     for row in rows:
         name, _, overload = row.removeprefix("aten::").partition(".")
         overloads[name].append(overload or "default")
-    items = [f"`{name}`" + (f" ({', '.join(kinds)})" if kinds != ["default"] else "") for name, kinds in overloads.items()]
+    items = [
+        f"`{name}`" + (f" ({', '.join(kinds)})" if kinds != ["default"] else "") for name, kinds in overloads.items()
+    ]
     return textwrap.fill(", ".join(items), 120, break_long_words=False) + "\n"
 
 

@@ -1,5 +1,6 @@
 """Calls of the op table's rows, taken from PyTorch's OpInfo samples."""
 
+import contextlib
 import functools
 import random
 import re
@@ -78,7 +79,7 @@ def rows_like(name):
 
 
 class Recorder(TorchDispatchMode):
-    """Notes each ATen call with all its arguments. Inference mode keeps composite ops whole, as TorchScript has them."""
+    """Notes each ATen call with all its arguments. Inference mode keeps composite ops whole, as in TorchScript."""
 
     def __init__(self):
         super().__init__()
@@ -92,11 +93,8 @@ class Recorder(TorchDispatchMode):
 
 
 def record(function):
-    with torch.inference_mode(), Recorder() as recorder:
-        try:
-            function()
-        except Exception:  # the call that raised is the one to test
-            pass
+    with torch.inference_mode(), Recorder() as recorder, contextlib.suppress(Exception):
+        function()  # a call that raises is the one to test
     return recorder.calls
 
 
@@ -123,7 +121,7 @@ def with_numbers(arguments):
 
 
 def overlaps_itself(tensor):
-    """Whether elements share memory other than by `expand`. What a write to it leaves depends on the order of stores."""
+    """Whether elements share memory other than by `expand`. What a write leaves depends on the stores' order."""
     if not isinstance(tensor, torch.Tensor) or tensor.is_contiguous() or 0 in tensor.stride():
         return False
     span = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)) + 1
@@ -134,18 +132,16 @@ def cases_of(name, arguments, origin):
     for variant in with_numbers(arguments):
         for row in rows_like(name):
             expected = schema_of(row).arguments
-            if len(expected) == len(variant) and all(fits(v, a.type) for v, a in zip(variant, expected, strict=True)):
-                if not (schema_of(row).is_mutable and overlaps_itself(variant[0])):
-                    yield Case(row, variant, origin)
+            fit = len(expected) == len(variant) and all(fits(v, a.type) for v, a in zip(variant, expected, strict=True))
+            if fit and not (schema_of(row).is_mutable and overlaps_itself(variant[0])):
+                yield Case(row, variant, origin)
 
 
 def gather(generate):
     """What a generator gives before it fails: some cannot make samples of a dtype that their op refuses."""
     items = []
-    try:
+    with contextlib.suppress(Exception):
         items.extend(generate())
-    except Exception:
-        pass
     return items
 
 
