@@ -8,6 +8,8 @@
 namespace tsfuser {
 namespace {
 
+constexpr int64_t kHighestDifference = 8;
+
 Operand joined(const Operands& pieces, int64_t dim) {
   TSFUSER_CHECK(!pieces.empty(), "there is nothing to join");
   const c10::ScalarType dtype = resultType(pieces);
@@ -66,6 +68,34 @@ void hstackOp(Call& call) {
   call.give(joined(pieces, !pieces.empty() && pieces[0].rank() == 1 ? 0 : 1));
 }
 
+void columnStackOp(Call& call) {
+  Operands pieces = call.tensors(0);
+  for (Operand& piece : pieces) {
+    piece = piece.rank() <= 1 ? reshaped(piece, {piece.numel(), 1}) : piece;
+  }
+  call.give(joined(pieces, 1));
+}
+
+void outerOp(Call& call) {
+  TSFUSER_CHECK(call.tensor(0).rank() == 1 && call.tensor(1).rank() == 1, "an outer product needs two vectors");
+  const Operands factors = {reshaped(call.tensor(0), {call.tensor(0).numel(), 1}), call.tensor(1)};
+  const c10::ScalarType dtype = resultType(factors);
+  call.giveElementwise(mul(factors[0].as(dtype), factors[1].as(dtype)), dtype, factors);
+}
+
+void diffOp(Call& call) {
+  Operand x = call.tensor(0);
+  const int axis = wrapAxis(call.integer(2), x.rank());
+  const int64_t order = call.integer(1);
+  TSFUSER_SUPPORT(order >= 1 && order <= kHighestDifference && holds(x.size(axis) > order) && x.dtype() != c10::kBool,
+                  "the order is too high or too low, or the tensor holds bools");
+  for (int64_t k = 0; k < order; ++k) {
+    const Operands ends = {narrowed(x, axis, 1, x.size(axis) - 1), narrowed(x, axis, 0, x.size(axis) - 1)};
+    x = Operand::fresh(sub(ends[0].value(), ends[1].value()), x.dtype(), elementwiseStrides(ends[0].sizes(), ends));
+  }
+  call.give(x);
+}
+
 void crossOp(Call& call) {
   const Operand a = call.tensor(0);
   const Operand b = call.tensor(1);
@@ -94,6 +124,9 @@ void crossOp(Call& call) {
 }  // namespace
 
 void addJoiningRows(OpRows& rows) {
+  const auto has_no_ends = [](const ConstantArguments& given) {
+    return given[3] != nullptr && given[3]->isNone() && given[4] != nullptr && given[4]->isNone();
+  };
   const OpRows own = {
       {"aten::cat", OpKind::Compute, catOp},
       {"aten::concat", OpKind::Compute, catOp},
@@ -101,6 +134,9 @@ void addJoiningRows(OpRows& rows) {
       {"aten::stack", OpKind::Compute, stackOp},
       {"aten::hstack", OpKind::Compute, hstackOp},
       {"aten::vstack", OpKind::Compute, [](Call& call) { call.give(joined(atLeast(call.tensors(0), 2), 0)); }},
+      {"aten::column_stack", OpKind::Compute, columnStackOp},
+      {"aten::outer", OpKind::Compute, outerOp},
+      {"aten::diff", OpKind::Compute, diffOp, has_no_ends},
       {"aten::cross", OpKind::Compute, crossOp},
       {"aten::linalg_cross", OpKind::Compute, crossOp},
   };

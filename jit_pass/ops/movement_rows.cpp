@@ -94,9 +94,48 @@ void padWith(Call& call, const Operand& fill) {
   call.giveLike(x.value(), x.dtype(), x);
 }
 
+// Where the padding at `place` comes from, along an axis of `size` that starts at 0.
+Index borrowedFrom(const std::string& mode, const Index& place, const Index& size) {
+  if (mode == "circular") {
+    return (place + size) % size;
+  }
+  return mode == "reflect" ? minOf(maxOf(place, -place), 2 * (size - 1) - place) : minOf(maxOf(place, 0), size - 1);
+}
+
+void padFromEdges(Call& call, const std::string& mode) {
+  const Operand x = call.tensor(0);
+  const Indices widths = call.indices(1);
+  const int padded = static_cast<int>(widths.size() / 2);
+  TSFUSER_CHECK(mode == "reflect" || mode == "replicate" || mode == "circular", "there is no such mode of padding");
+  TSFUSER_CHECK(widths.size() % 2 == 0 && padded >= 1 && padded <= 3 && x.rank() > padded && x.rank() <= padded + 2,
+                "{} widths cannot pad a tensor of rank {} in this mode", widths.size(), x.rank());
+  TSFUSER_SUPPORT(call.isNone(3) && c10::isFloatingType(x.dtype()) && !x.isEmpty() &&
+                      suggestedFormat(x) == c10::MemoryFormat::Contiguous,
+                  "the tensor is empty, channels-last or not floating, or a value is given");
+  Indices sizes = x.sizes();
+  for (size_t k = 0; k < widths.size(); ++k) {
+    const size_t axis = sizes.size() - 1 - k / 2;
+    const Index widest = x.sizes()[axis] - (mode == "reflect" ? 1 : 0);
+    TSFUSER_SUPPORT(holds(widths[k] >= 0), "a width is negative");
+    TSFUSER_CHECK(mode == "replicate" || holds(widths[k] <= widest), "the padding is wider than axis {}", axis);
+    sizes[axis] = settleSize(sizes[axis] + widths[k]);
+  }
+  const IndexMap map(FusionGuard::current().indices(), sizes, [&](Indices at) {
+    for (size_t k = 0; k < widths.size(); k += 2) {
+      const size_t axis = sizes.size() - 1 - k / 2;
+      at[axis] = borrowedFrom(mode, at[axis] - widths[k], x.sizes()[axis]);
+    }
+    return Mapped{at};
+  });
+  call.giveContiguous(read(x.value(), sizes, map, std::nullopt), x.dtype());
+}
+
 void padOp(Call& call) {
-  TSFUSER_SUPPORT(call.text(2) == "constant", "the padding is not constant");
-  padWith(call, call.isNone(3) ? call.number(0) : call.operand(3));
+  if (const std::string mode = call.text(2); mode != "constant") {
+    padFromEdges(call, mode);
+  } else {
+    padWith(call, call.isNone(3) ? call.number(0) : call.operand(3));
+  }
 }
 
 template <TensorView* (*Keep)(TensorView*, const Index&)>
@@ -108,9 +147,6 @@ void triangleOp(Call& call) {
 }  // namespace
 
 void addMovementRows(OpRows& rows) {
-  const auto is_constant_mode = [](const ConstantArguments& given) {
-    return given[2] == nullptr || given[2]->toStringRef() == "constant";
-  };
   const OpRows own = {
       {"aten::clone", OpKind::Compute, cloneOp},
       {"aten::copy_", OpKind::InPlace, copyOp},
@@ -126,7 +162,7 @@ void addMovementRows(OpRows& rows) {
       {"aten::tile", OpKind::Compute, tileOp},
       {"aten::repeat_interleave.self_int", OpKind::Compute, repeatInterleaveOp},
       {"aten::constant_pad_nd", OpKind::Compute, [](Call& call) { padWith(call, call.operand(2)); }},
-      {"aten::pad", OpKind::Compute, padOp, is_constant_mode},
+      {"aten::pad", OpKind::Compute, padOp},
       {"aten::tril", OpKind::Compute, triangleOp<tril>},
       {"aten::triu", OpKind::Compute, triangleOp<triu>},
   };

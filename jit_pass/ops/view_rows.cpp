@@ -117,6 +117,27 @@ Operand diagonalOp(const Call& call) {
   return x.viewed(std::move(view), strides, start);
 }
 
+Operand unfoldOp(const Call& call) {
+  const Operand x = call.tensor(0);
+  const int axis = wrapAxis(call.integer(1), x.rank());
+  const Index window = settleSize(call.index(2));
+  const Index step = call.index(3);
+  TSFUSER_CHECK(holds(window <= x.sizes()[axis]) && holds(step > 0), "the window or the step does not fit the axis");
+  View view;
+  view.sizes = x.sizes();
+  view.sizes[axis] = settleSize((x.sizes()[axis] - window) / step + 1);
+  view.sizes.push_back(window);
+  view.map = IndexMap(FusionGuard::current().indices(), view.sizes, [&](Indices at) {
+    at[axis] = at[axis] * step + at.back();
+    at.pop_back();
+    return Mapped{at};
+  });
+  Indices strides = x.strides();
+  strides.push_back(strides[axis]);
+  strides[axis] = strides[axis] * step;
+  return x.viewed(std::move(view), strides, x.offset());
+}
+
 // `count` is the number of pieces, which the build fixes.
 int64_t pieceCount(const Index& count) {
   const int64_t fixed = specialize(count);
@@ -242,6 +263,7 @@ void addViewRows(OpRows& rows) {
   one({"slice.Tensor"}, sliceOp);
   one({"narrow"}, narrowOp);
   one({"diagonal"}, diagonalOp);
+  one({"unfold"}, unfoldOp);
   one({"select.int"}, [](const Call& call) {
     const Operand x = call.tensor(0);
     return selected(x, wrapAxis(call.integer(1), x.rank()), call.index(2));

@@ -34,6 +34,7 @@ VIEWS = [
     "h.contiguous()",
     "h.diagonal(1, 2, 0)",
     "h.diagonal(-2, 1, 2)",
+    "h.unfold(2, 3, 2)",
     "h.detach()",
 ]
 
@@ -81,6 +82,16 @@ def test_a_copy_has_eagers_strides(copy):
 def test_a_border_is_not_collapsed_with_its_neighbour():
     stencil = "p = F.pad(x, [1, 1, 1, 1]); p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2] - 4 * x"
     check_fused(stencil, x=normal(8, 8))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_padding_from_the_edges(mode):
+    text = f"F.pad(x.sin(), [2, 3, 0, 1], mode='{mode}') * 2"
+    snippet = Snippet(text, x=normal(2, 3, 4))
+    for shape in ((2, 3, 4), (3, 2, 5), (2, 2, 7, 9)):
+        snippet.check_fused(x=normal(shape))
+    snippet.check_raises(x=normal(3, 4))
+    assert check_gradients(text, x=normal(2, 3, 4)).fallbacks == 0
 
 
 def test_padding_is_not_passed_through_the_arithmetic_before_it():
