@@ -9,6 +9,7 @@
 #include "fuser/error.h"
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/primitives.h"
+#include "kernel_cache/options.h"
 #include "kernel_cache/program/host_program.h"
 #include "kernel_cache/program/signature.h"
 #include "kernel_cache/program/size_policy.h"
@@ -112,10 +113,10 @@ struct Definition::State {
 
 Definition::Definition(c10::ArrayRef<c10::IValue> arguments, const SizePolicy& policy, Recipe& recipe)
     : state_(std::make_unique<State>(arguments, policy, recipe)) {
-  state_->cpu_scalars_are_on_host =
-      state_->deviceOf(c10::kCPU) == nullptr || std::any_of(arguments.begin(), arguments.end(), [](const auto& value) {
-        return isDefinedTensor(value) && !value.toTensor().is_cpu();
-      });
+  state_->cpu_scalars_are_on_host = state_->deviceOf(c10::kCPU) == nullptr || options().emulator.host_scalars ||
+                                    std::any_of(arguments.begin(), arguments.end(), [](const auto& value) {
+                                      return isDefinedTensor(value) && !value.toTensor().is_cpu();
+                                    });
   for (size_t k = 0; k < arguments.size() && !recipe.place; ++k) {
     if (isDefinedTensor(arguments[k]) && !isHostTensor(k)) {
       recipe.place = arguments[k].toTensor().device();

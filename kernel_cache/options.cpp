@@ -92,6 +92,7 @@ Options readOptions() {
   readList("TSFUSER_EMULATOR", {{"reverse", &result.emulator.reverse},
                                 {"tiny", &result.emulator.tiny},
                                 {"no_clusters", &result.emulator.no_clusters},
+                                {"host_scalars", &result.emulator.host_scalars},
                                 {"nvrtc", &result.emulator.nvrtc}});
   for (const char* name : {"TSFUSER_DISABLE", "PYTORCH_NVFUSER_DISABLE"}) {
     readList(name, {{"fallback", &result.strict}, {"fma", &result.fma, false}});

@@ -9,10 +9,11 @@ namespace tsfuser {
 
 // TSFUSER_EMULATOR, a list of the words below.
 struct EmulatorOptions {
-  bool reverse = false;      // run threads and blocks last to first, which exposes a missing barrier
-  bool tiny = false;         // pose as a tiny GPU, so that small tensors reach the schedules for large ones
-  bool no_clusters = false;  // pose as a GPU without thread block clusters
-  bool nvrtc = false;        // also compile each kernel with NVRTC, and throw if that fails
+  bool reverse = false;       // run threads and blocks last to first, which exposes a missing barrier
+  bool tiny = false;          // pose as a tiny GPU, so that small tensors reach the schedules for large ones
+  bool no_clusters = false;   // pose as a GPU without thread block clusters
+  bool host_scalars = false;  // read 0-dim tensors on the host, as a GPU program reads those on the CPU
+  bool nvrtc = false;         // also compile each kernel with NVRTC, and throw if that fails
 };
 
 // The environment's switches for compiling and running kernels.

@@ -4,23 +4,18 @@
 
 #include "fuser/autodiff/replay.h"
 #include "fuser/ops/primitives.h"
+#include "fuser/segment/evaluator.h"
 
 namespace tsfuser {
 namespace {
 
-// The compiler unrolls a reduction of up to this many elements, so it costs less to repeat than to keep.
-constexpr int64_t kLongestRepeatedReduction = 16;
-
+// A reduction that the compiler unrolls costs less to repeat than to keep.
 bool isWorthKeeping(const TensorView& tensor) {
   const Expr* expr = tensor.definition();
   if (expr == nullptr || expr->kind != ExprKind::Reduce) {
     return expr != nullptr && expr->kind == ExprKind::Accumulate;
   }
-  Index count = 1;
-  for (const int axis : reducedAxes(tensor)) {
-    count = count * tensor.root()[axis]->size();
-  }
-  return count.highest() > kLongestRepeatedReduction;
+  return product(segment::reducedSizes(tensor)).highest() > segment::kLongestUnrolledReduction;
 }
 
 // The tensors that `roots` need, short of what lies behind `ends`.

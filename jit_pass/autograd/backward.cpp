@@ -6,6 +6,7 @@
 
 #include "fuser/error.h"
 #include "fuser/ops/primitives.h"
+#include "jit_pass/builder/strides.h"
 #include "kernel_cache/program/modes.h"
 #include "kernel_cache/program/signature.h"
 
@@ -18,16 +19,6 @@ Tensors allocatedTensors(const Recipe& recipe, const std::vector<int>& numbers) 
     tensors.push_back(recipe.allocations[number].tensor);
   }
   return tensors;
-}
-
-Indices stridesInOrder(const Indices& sizes, const std::vector<int>& order) {
-  Indices strides(sizes.size());
-  Index dense_stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = dense_stride;
-    dense_stride = dense_stride * maxOf(sizes[*axis], 1);
-  }
-  return strides;
 }
 
 // `gradient` as a tensor of `dtype`. A seed that was only widened on its way is itself again.
