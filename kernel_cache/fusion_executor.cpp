@@ -37,6 +37,10 @@ const at::Tensor& checkTensor(Definition& definition, size_t k, const std::strin
                 argument.isTensor() ? "an undefined one" : argument.tagKind());
   const at::Tensor& tensor = argument.toTensor();
   TSFUSER_CHECK(tensor.dim() == declared.rank(), "{} has rank {}, not {}", label, tensor.dim(), declared.rank());
+  for (int axis = 0; axis < declared.rank(); ++axis) {
+    TSFUSER_CHECK(declared.sizes()[axis] != 1 || tensor.size(axis) == 1, "axis {} of {} has size {}, not 1", axis,
+                  label, tensor.size(axis));
+  }
   TSFUSER_CHECK(tensor.scalar_type() == toScalarType(declared.dtype()), "{} has dtype {}, not {}", label,
                 c10::toString(tensor.scalar_type()), c10::toString(toScalarType(declared.dtype())));
   try {

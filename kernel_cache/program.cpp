@@ -54,7 +54,8 @@ void checkArguments(Arguments arguments, const Program::Options& options) {
   for (size_t k = 0; k < arguments.size(); ++k) {
     if (arguments[k].isTensor() && arguments[k].toTensor().defined()) {
       const at::Tensor& tensor = arguments[k].toTensor();
-      TSFUSER_SUPPORT(isPlain(tensor), "argument {} is not a plain dense tensor on a GPU or the CPU", k);
+      TSFUSER_SUPPORT(isPlain(tensor), "input {} is not a plain dense tensor on a GPU or the CPU: it is a {}", k,
+                      tensor.toString());
       TSFUSER_SUPPORT(options.takes_gradients || !tensor.requires_grad() || !c10::GradMode::is_enabled(),
                       "argument {} needs gradients", k);
     }

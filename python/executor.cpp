@@ -96,7 +96,11 @@ class Executor {
       values.push_back(toValue(input, values.size()));
     }
     const py::gil_scoped_release unlocked;
-    return executor_->run(values);
+    try {
+      return executor_->run(values);
+    } catch (const Unsupported& refusal) {
+      throw UserError(refusal.what());  // a definition has no unfused form
+    }
   }
 
   std::vector<LaunchRecord> kernels() const { return executor_->kernels(); }

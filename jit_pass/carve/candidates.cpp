@@ -164,6 +164,10 @@ bool Candidates::isSlowAlone(const jit::Node* node) const {
       inputNamed(node, "keepdim") != nullptr) {
     return true;
   }
+  // With so few bytes for each error function, GELU is bound by arithmetic.
+  if (const c10::TensorType* type = node->kind() == aten::gelu ? placement_.seen(node->input(0)) : nullptr) {
+    return type->scalarType() == c10::kHalf || type->scalarType() == c10::kBFloat16;
+  }
   const jit::Operator* op = node->maybeOperator();
   if (op == nullptr || std::count(op->getTags().begin(), op->getTags().end(), at::Tag::pointwise) == 0) {
     return false;

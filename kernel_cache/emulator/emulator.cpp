@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/record_function.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -63,6 +64,7 @@ class EmulatedKernel final : public CompiledKernel {
       : name_(std::move(name)), binary_(std::move(binary)), properties_(properties), reverse_(reverse) {}
 
   void launch(const LaunchShape& shape, const KernelArguments& arguments) const override {
+    RECORD_USER_SCOPE(name_);  // the profiler sees a GPU's kernels by itself
     const at::TensorBase tickets = std::exchange(lent_tickets, {});
     check(shape, arguments);
 

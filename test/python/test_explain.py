@@ -21,7 +21,7 @@ def two_groups(a: Tensor, b: Tensor) -> Tensor:
 
 @pytest.fixture
 def pair(device):
-    return torch.randn(4, 8, device=device), torch.randn(4, 8, device=device)
+    return torch.randn(4, 128, device=device), torch.randn(4, 128, device=device)
 
 
 def test_the_version_has_three_numbers():
@@ -92,11 +92,12 @@ def test_a_function_that_has_run_is_explained_for_the_arguments_given(pair):
     assert len(tsfuser.explain(scripted, *pair).kernels) == 2
 
 
-def test_the_line_is_the_users_own_and_not_torchs(pair):
+@pytest.mark.parametrize("trace", [False, True])
+def test_the_line_is_the_users_own_and_not_torchs(pair, trace):
     def lone(a: Tensor) -> Tensor:
         return F.relu(a)
 
-    (relu,) = tsfuser.explain(lone, pair[0]).unfused
+    (relu,) = tsfuser.explain(torch.jit.trace(lone, pair[0]) if trace else lone, pair[0]).unfused
     assert relu.source == "return F.relu(a)"
     assert "alone" in relu.reason
 
@@ -110,7 +111,7 @@ def test_each_reason_names_its_cause(pair):
         assert reasons(two_groups, *pair) == {"tsfuser is switched off"}
     with environment(TSFUSER_EMULATE=0):
         assert "TSFUSER_EMULATE" in reasons(two_groups, *(t.cpu() for t in pair)).pop()
-    assert "meta" in reasons(tsfuser.optimize(script(two_groups)), *(t.to("meta") for t in pair)).pop()
+    assert "MetaFloat" in reasons(tsfuser.optimize(script(two_groups)), *(t.to("meta") for t in pair)).pop()
 
 
 def test_an_op_that_stock_autodiff_hides_points_to_optimize(pair):
@@ -122,7 +123,7 @@ def test_an_op_that_stock_autodiff_hides_points_to_optimize(pair):
 
 
 def test_arguments_modules_and_generators_are_left_as_they_were(pair, device):
-    network = torch.jit.script(nn.Sequential(nn.ReLU(inplace=True), nn.BatchNorm1d(8), nn.Dropout()).to(device))
+    network = torch.jit.script(nn.Sequential(nn.ReLU(inplace=True), nn.BatchNorm1d(128), nn.Dropout()).to(device))
     x, state = pair[0].clone(), {name: value.clone() for name, value in network.state_dict().items()}
     torch.manual_seed(1)
     with torch.no_grad():
@@ -139,7 +140,7 @@ def test_it_prints_as_text_and_as_html(pair):
     explanation = tsfuser.explain(two_groups, *pair)
     text, page = str(explanation), explanation._repr_html_()
     assert text.startswith("2 groups, 2 kernels, 1 op unfused")
-    for shown in (explanation.kernels[0].name, "registers", "384 B", "aten::avg_pool1d", "F.avg_pool1d(h, 2)"):
+    for shown in (explanation.kernels[0].name, "registers", "6 KiB", "aten::avg_pool1d", "F.avg_pool1d(h, 2)"):
         assert shown in text
         assert shown in page
     assert "Global&lt;" in page

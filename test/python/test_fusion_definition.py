@@ -88,7 +88,7 @@ def test_wrong_contiguity_raises_at_once_with_the_list_that_was_meant(sizes, giv
         (lambda a, b: [a], "has 2 inputs, but was given 1"),
         (lambda a, b: [a, b[0]], "input 1 .* has rank 1, not 2"),
         (lambda a, b: [a.float(), b], "input 0 .* has dtype Float, not Double"),
-        (lambda a, b: [a, b.to("meta")], "input 1 .* is on meta"),
+        (lambda a, b: [a, b.to("meta")], "input 1 is not .* on a GPU or the CPU"),
         (lambda a, b: [b, b], "axis 1 of input 0 .* has size 4, not 1"),
         (lambda a, b: [a, b.t()], "input 1 .* was declared contiguous"),
         (lambda a, b: [a, 2.0], "input 1 .* must be a tensor"),

@@ -52,10 +52,14 @@ def test_three_ops_are_one_kernel(assert_fused, pair, trace):
     assert_fused(blend, *pair, kernels=1, trace=trace)
 
 
-def test_the_legacy_executor_fuses_from_the_first_call(pair):
+@pytest.mark.parametrize("prepare", [script, lambda f: tsfuser.optimize(script(f))], ids=["import", "optimize"])
+def test_the_legacy_executor_fuses_from_the_first_call(pair, prepare):
+    def layers(a: Tensor, b: Tensor) -> Tensor:
+        return F.layer_norm(blend(a, b) @ b, [4], b[0], b[1]).add_(a).t()
+
     with legacy_executor(), counting() as counts:
-        assert_same(script(blend)(*pair), blend(*pair))
-    assert counts.launches == 1
+        assert_same(prepare(layers)(*pair), layers(*pair), atol=1e-4)
+    assert counts.launches == 2
 
 
 @pytest.mark.parametrize("make", ["script", "trace", "freeze"])
@@ -314,6 +318,14 @@ def test_a_lone_norm_or_broadcast_is_fused(pair):
     assert outline(warm_graph(script(shift), pair[0], pair[1][0])) == [("add",)]
 
 
+def test_a_lone_gelu_is_fused_only_in_16_bits(pair):
+    def activate(a: Tensor) -> Tensor:
+        return F.gelu(a)
+
+    assert outline(warm_graph(script(activate), pair[0])) == ["gelu"]
+    assert outline(warm_graph(script(activate), pair[0].half())) == [("gelu",)]
+
+
 def test_a_group_that_turns_out_to_be_views_launches_nothing(assert_fused, pair):
     def flat(a: Tensor) -> Tensor:
         return a[1:].reshape(-1)
@@ -377,7 +389,7 @@ def test_a_chain_of_ten_thousand_ops_is_split(pair):
 def test_a_hundred_diamonds_are_one_group(assert_fused, pair):
     def ladder(a):
         for _ in range(100):
-            a = a.sin() + a.cos()
+            a = a.abs() - a * 0.25
         return a
 
     assert_fused(ladder, pair[0], kernels=1, trace=True)
