@@ -18,6 +18,8 @@ namespace prim = c10::prim;
 constexpr std::string_view kMagic = "tsfuser-group ";
 constexpr std::string_view kDifferentiable = "differentiable";
 constexpr std::string_view kPlain = "plain";
+constexpr std::string_view kAnnotate = "annotate";
+constexpr std::string_view kEmptyList = "annotate(List[int], [])";
 
 [[noreturn]] void throwDamaged(std::string_view cause) {
   throw UserError(fmt::format("tsfuser: a saved group is damaged: {}. Make the file again from its source", cause));
@@ -117,7 +119,17 @@ std::shared_ptr<jit::Graph> withNarrowedResults(jit::Graph& original) {
   return graph;
 }
 
+// parseIR never returns from an annotation whose brackets do not close. Only the empty list is written with one.
+void checkAnnotations(std::string_view text) {
+  for (size_t at = text.find(kAnnotate); at != std::string_view::npos; at = text.find(kAnnotate, at + 1)) {
+    if (text.substr(at, kEmptyList.size()) != kEmptyList) {
+      throwDamaged("it has an unknown annotation");
+    }
+  }
+}
+
 std::shared_ptr<jit::Graph> parseGraph(std::string_view text) {
+  checkAnnotations(text);
   auto graph = std::make_shared<jit::Graph>();
   try {
     jit::parseIR(std::string(text), graph.get());
@@ -142,7 +154,8 @@ bool survivesAsText(const c10::IValue& constant) {
   }
   if (constant.isString()) {
     const std::string& text = constant.toStringRef();
-    return std::all_of(text.begin(), text.end(), [](char c) { return (c >= ' ' && c <= '~') || c == '\n'; });
+    return text.find(kAnnotate) == std::string::npos &&
+           std::all_of(text.begin(), text.end(), [](char c) { return (c >= ' ' && c <= '~') || c == '\n'; });
   }
   if (constant.isList() && !constant.isIntList()) {
     const auto list = constant.toListRef();

@@ -54,6 +54,11 @@ TEST(ProgramText, EveryCutAndEveryChangedByteIsRefused) {
   }
 }
 
+TEST(ProgramText, AnAnnotationThatNeverClosesIsRefused) {
+  EXPECT_THROW(readProgram(sealed("plain\ngraph():\n  %0 : int[] = prim::Constant[value=annotate(List[[int")),
+               UserError);
+}
+
 TEST(ProgramText, AnyTextWithATrueChecksumIsReadOrRefused) {
   const std::string body = kBody;
   std::mt19937 random(0);

@@ -42,14 +42,14 @@ def _reduction(name: str) -> Callable[..., Tensor]:
     def method(
         self: "Operators",
         arg: Tensor,
-        axes: Axes = None,
+        axes: Axes | AnyType = None,
         keepdim: bool = False,
         dtype: AnyType = DataType.Null,
         *,
         axis: int | None = None,
     ) -> Tensor:
         if isinstance(axes, AnyType):  # the overload for all axes takes the type second
-            axes, dtype = None, axes
+            dtype, axes = axes, None
         reduced, rank = _reduced(arg, axes if axis is None else axis, keepdim)
         dtype = dtype if dtype is DataType.Null else kernel_type(dtype)
         return self._tensor(name, rank, arg, axes=reduced, keepdim=keepdim, dtype=dtype)

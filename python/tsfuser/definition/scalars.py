@@ -49,7 +49,7 @@ def size_of(value: Any) -> ir.Index:
     return size
 
 
-def _like(value: Any) -> Number:
+def _like(value: HostScalar | Number) -> Number:
     """A Python number of the same kind as a scalar."""
     if not isinstance(value, HostScalar):
         zero: Number = type(value)(0)
