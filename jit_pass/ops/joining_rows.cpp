@@ -83,15 +83,23 @@ void outerOp(Call& call) {
   call.giveElementwise(mul(factors[0].as(dtype), factors[1].as(dtype)), dtype, factors);
 }
 
+// Eager returns its input where there is no difference to take, so the pass takes only a constant order of 1 or more.
 void diffOp(Call& call) {
   Operand x = call.tensor(0);
   const int axis = wrapAxis(call.integer(2), x.rank());
-  const int64_t order = call.integer(1);
-  TSFUSER_SUPPORT(order >= 1 && order <= kHighestDifference && holds(x.size(axis) > order) && x.dtype() != c10::kBool,
-                  "the order is too high or too low, or the tensor holds bools");
-  for (int64_t k = 0; k < order; ++k) {
+  Operands pieces;
+  for (const size_t k : {3, 0, 4}) {
+    if (!call.isNone(k)) {
+      pieces.push_back(call.tensor(k));
+      TSFUSER_CHECK(pieces.back().rank() == x.rank(), "argument {} has another rank than the input", k);
+    }
+  }
+  x = pieces.size() > 1 ? joined(pieces, axis) : x;
+  TSFUSER_SUPPORT(x.size(axis) != 0, "the axis is empty");
+  for (int64_t k = 0; k < call.integer(1) && x.size(axis) != 0; ++k) {
     const Operands ends = {narrowed(x, axis, 1, x.size(axis) - 1), narrowed(x, axis, 0, x.size(axis) - 1)};
-    x = Operand::fresh(sub(ends[0].value(), ends[1].value()), x.dtype(), elementwiseStrides(ends[0].sizes(), ends));
+    TensorView* value = (x.dtype() == c10::kBool ? ne : sub)(ends[0].value(), ends[1].value());
+    x = Operand::fresh(value, x.dtype(), elementwiseStrides(ends[0].sizes(), ends));
   }
   call.give(x);
 }
@@ -124,8 +132,8 @@ void crossOp(Call& call) {
 }  // namespace
 
 void addJoiningRows(OpRows& rows) {
-  const auto has_no_ends = [](const ConstantArguments& given) {
-    return given[3] != nullptr && given[3]->isNone() && given[4] != nullptr && given[4]->isNone();
+  const auto has_low_order = [](const ConstantArguments& given) {
+    return given[1] != nullptr && given[1]->toInt() >= 1 && given[1]->toInt() <= kHighestDifference;
   };
   const OpRows own = {
       {"aten::cat", OpKind::Compute, catOp},
@@ -136,7 +144,7 @@ void addJoiningRows(OpRows& rows) {
       {"aten::vstack", OpKind::Compute, [](Call& call) { call.give(joined(atLeast(call.tensors(0), 2), 0)); }},
       {"aten::column_stack", OpKind::Compute, columnStackOp},
       {"aten::outer", OpKind::Compute, outerOp},
-      {"aten::diff", OpKind::Compute, diffOp, has_no_ends},
+      {"aten::diff", OpKind::Compute, diffOp, has_low_order},
       {"aten::cross", OpKind::Compute, crossOp},
       {"aten::linalg_cross", OpKind::Compute, crossOp},
   };

@@ -16,6 +16,7 @@ from snippets import Snippet, check_fused, check_gradients, integers, normal
         "torch.column_stack([a[:, 0].sin(), b])",
         "torch.outer(a[0].sin(), b[:, 1]) + 1",
         "a.t().sin().diff(2, 0) * 2",
+        "torch.diff(a > 0, 1, 1, b > 0, b[:, :1] < 0)",
         "torch.vstack([a[0], b * 2])",
         "torch.cat([torch.cat([a, b], 1), torch.cat([b, a], 1)]).softmax(1)",
         "torch.cross(a[:, 1:], b[:, :3], dim=-1)",
