@@ -1,5 +1,6 @@
 #include "jit_pass/group_op.h"
 
+#include <c10/util/CallOnce.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include <mutex>
@@ -18,19 +19,23 @@ namespace {
 
 namespace jit = torch::jit;
 
-// A program with its plans and kernels. Every node that carries the same text runs the same one.
-struct SharedGroup {
-  explicit SharedGroup(const GroupProgram& program)
-      : graph(program.graph), group(program.graph->copy(), program.differentiable) {}
+// `text`, and the sizes of the tensors among `arguments` but for their outermost.
+std::string keyOf(const std::string& text, c10::ArrayRef<c10::IValue> arguments) {
+  std::string key = text;
+  for (const c10::IValue& argument : arguments) {
+    const bool has_sizes = argument.isTensor() && argument.toTensor().defined() && !argument.toTensor().is_nested();
+    for (int64_t axis = 1; has_sizes && axis < argument.toTensor().dim(); ++axis) {
+      key += fmt::format("{},", argument.toTensor().size(axis));
+    }
+    key += ';';
+  }
+  return key;
+}
 
-  const std::shared_ptr<jit::Graph> graph;
-  Group group;
-};
-
-std::shared_ptr<SharedGroup> sharedGroup(const std::string& text) {
+std::shared_ptr<Group> sharedGroup(const std::string& key, const GroupProgram& program) {
   struct Registry {
     std::mutex mutex;
-    std::unordered_map<std::string, std::weak_ptr<SharedGroup>> groups;
+    std::unordered_map<std::string, std::weak_ptr<Group>> groups;
     size_t size_after_sweep = 0;
   };
   static auto* const registry = new Registry;
@@ -42,12 +47,33 @@ std::shared_ptr<SharedGroup> sharedGroup(const std::string& text) {
     }
     registry->size_after_sweep = groups.size();
   }
-  std::shared_ptr<SharedGroup> group = groups[text].lock();
+  std::shared_ptr<Group> group = groups[key].lock();
   if (!group) {
-    groups[text] = group = std::make_shared<SharedGroup>(readProgram(text));
+    groups[key] = group = std::make_shared<Group>(program.graph->copy(), program.differentiable);
   }
   return group;
 }
+
+// A node's program. Nodes with the same text share their plans and kernels if they first meet the same inner sizes:
+// layers that are alike are then built once, and the sizes of one layer do not make those of another symbolic.
+class NodeGroup {
+ public:
+  explicit NodeGroup(const std::string& text) : text_(text), program_(readProgram(text)) {}
+
+  jit::Graph& graph() const { return *program_.graph; }
+
+  Group& groupFor(const jit::Stack& stack) {
+    c10::call_once(chosen_,
+                   [&] { group_ = sharedGroup(keyOf(text_, jit::last(stack, graph().inputs().size())), program_); });
+    return *group_;
+  }
+
+ private:
+  std::string text_;
+  GroupProgram program_;
+  c10::once_flag chosen_;
+  std::shared_ptr<Group> group_;
+};
 
 // Copies that overlap one another as the tensors do.
 jit::Stack copyOf(c10::ArrayRef<c10::IValue> values) {
@@ -72,12 +98,12 @@ jit::Stack copyOf(c10::ArrayRef<c10::IValue> values) {
 class GroupCall {
  public:
   GroupCall(const jit::Node* node, const std::string& text)
-      : shared_(sharedGroup(text)),
+      : node_group_(std::make_shared<NodeGroup>(text)),
         where_(sourceLineOf(node)),
-        inputs_(shared_->graph->inputs().size()),
-        outputs_(shared_->graph->outputs().size()),
+        inputs_(node_group_->graph().inputs().size()),
+        outputs_(node_group_->graph().outputs().size()),
         is_pure_(node->outputs().size() == 1) {
-    const auto outputs = shared_->graph->outputs();
+    const auto outputs = node_group_->graph().outputs();
     tensors_ = std::find_if_not(outputs.begin(), outputs.end(), isTensor) - outputs.begin();
     TSFUSER_CHECK(node->inputs().size() == inputs_ + 1 && (tensors_ == outputs_ || !is_pure_),
                   "tsfuser: a saved group is damaged: its program does not fit the call. Make the file again from its "
@@ -113,11 +139,11 @@ class GroupCall {
  private:
   void run(jit::Stack& stack) const {
     if (!isEnabled()) {
-      shared_->group.runUnfused(stack);
+      node_group_->groupFor(stack).runUnfused(stack);
     } else if (const std::shared_ptr<const Comparison> listener = comparison()) {
       runCompared(stack, *listener);
     } else {
-      shared_->group.run(stack);
+      node_group_->groupFor(stack).run(stack);
     }
   }
 
@@ -125,15 +151,15 @@ class GroupCall {
     jit::Stack unfused;
     if (listener.run_unfused) {
       unfused = copyOf(jit::last(stack, inputs_));
-      shared_->group.runUnfused(unfused);
+      node_group_->groupFor(stack).runUnfused(unfused);
     }
-    shared_->group.run(stack);
-    listener.hear(jit::last(stack, outputs_).vec(), unfused, shared_->graph->toString(false));
+    node_group_->groupFor(stack).run(stack);
+    listener.hear(jit::last(stack, outputs_).vec(), unfused, node_group_->graph().toString(false));
   }
 
   void runLogged(jit::Stack& stack, PassLog& log) const {
     GroupRun record{{}, where_, {}, std::nullopt};
-    for (const jit::Node* node : allNodes(*shared_->graph)) {
+    for (const jit::Node* node : allNodes(node_group_->graph())) {
       if (isTensorOp(node)) {
         record.ops.emplace_back(node->kind().toQualString());
       }
@@ -150,7 +176,7 @@ class GroupCall {
     log.runs.push_back(std::move(record));
   }
 
-  std::shared_ptr<SharedGroup> shared_;
+  std::shared_ptr<NodeGroup> node_group_;
   SourceLine where_;
   size_t inputs_;
   size_t outputs_;

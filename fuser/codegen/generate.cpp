@@ -271,6 +271,10 @@ class Generator {
       case Kind::ClusterBarrier:
         out_.include("cluster.cuh");
         return out_.line("clusterSync();");
+      case Kind::ClusterArrive:
+        return out_.line("clusterArrive();");
+      case Kind::ClusterWait:
+        return out_.line("clusterWait();");
       case Kind::Assign:
       case Kind::Evaluate:
       case Kind::Check:

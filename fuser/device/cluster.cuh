@@ -11,6 +11,10 @@ __device__ __forceinline__ void clusterSync() {
   asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
 }
 
+// clusterSync() in two halves, with work between them that the other blocks need not wait for.
+__device__ __forceinline__ void clusterArrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+__device__ __forceinline__ void clusterWait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
 // The address that `shared` has in block `rank` of this cluster.
 template <class T>
 __device__ __forceinline__ T* clusterShared(T* shared, int rank) {
@@ -34,6 +38,8 @@ __device__ __forceinline__ int clusterSize() {
 #else
 
 inline void clusterSync() { tsfuser_block.wait(emulator::Scope::Cluster, nullptr); }
+inline void clusterArrive() {}
+inline void clusterWait() { clusterSync(); }
 template <class T>
 inline T* clusterShared(T* shared, int rank) { return (T*)tsfuser_block.shared_of(shared, rank); }
 inline int clusterRank() { return tsfuser_block.cluster_rank; }

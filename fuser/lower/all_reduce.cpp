@@ -239,9 +239,19 @@ Index AllReducer::combine(Block& block, const std::vector<Partials>& partials, c
 }
 
 void AllReducer::finish(Block& block) const {
-  // A block's shared memory must outlive the reads of its peers.
-  if (has_cluster_) {
-    block.push_back(statement(Kind::ClusterBarrier));
+  // A block's shared memory must outlive the reads of its peers. It says that it is done with theirs as soon as it is,
+  // since arriving later would wait for its stores.
+  const auto readsPeers = [](const Statement& outer) {
+    bool found = false;
+    forEachStatement({outer}, [&](const Statement& each) {
+      found = found || (!each.operands.empty() && each.operands[0].access == Element::Access::Remote);
+    });
+    return found;
+  };
+  const auto last = has_cluster_ ? std::find_if(block.rbegin(), block.rend(), readsPeers) : block.rend();
+  if (last != block.rend()) {
+    block.insert(last.base(), statement(Kind::ClusterArrive));
+    block.push_back(statement(Kind::ClusterWait));
   }
 }
 

@@ -85,14 +85,18 @@ ProducerPosition::ProducerPosition(const LoopMap& map, const TensorView& produce
 }
 
 Index ProducerPosition::along(const IterDomain* axis) const {
-  if (const IterDomain* theirs = same_.consumerOf(axis)) {
+  const IterDomain* theirs = same_.consumerOf(axis);
+  if (theirs != nullptr && (map_.varies(axis) || map_.varies(theirs))) {
     return consumer_.along(theirs);
+  }
+  if (!map_.varies(axis)) {
+    return 0;  // every copy along a broadcast is the same
   }
   const Domain axes = producer_.axes();
   const auto logical = std::find(axes.begin(), axes.end(), axis);
   const Transform* step = logical == axes.end() ? transformMaking(producer_, axis) : nullptr;
   if (step == nullptr) {
-    return map_.varies(axis) && logical != axes.end() ? coordinates_.at(logical - axes.begin()) : 0;
+    return coordinates_.at(logical - axes.begin());
   }
   return step->kind == Transform::Kind::Merge ? joined(map_, *step, along(step->outer), along(step->inner))
                                               : part(map_, *step, axis, along(step->whole));

@@ -56,6 +56,8 @@ struct Statement {
     KeepPacked,      // hides `target`'s buffer from the optimiser, so that it is not held in a wider form
     Barrier,         // of the block
     ClusterBarrier,  // of the cluster
+    ClusterArrive,   // and its two halves
+    ClusterWait,
   };
   Kind kind = Kind::Assign;
   Element target;

@@ -25,15 +25,14 @@ Index settled(const Index& extent) {
                                                                                                  : extent;
 }
 
-// Joins the axes of `producer` that `axis` is made from with their partners.
-void joinSources(const TensorView& producer, const IterDomain* axis, const AxisMap& map, DisjointSets& classes) {
-  const Transform* step = contains(producer.logical(), axis) ? nullptr : transformMaking(producer, axis);
-  if (step == nullptr) {
-    classes.join(axis->id(), map.consumerOf(axis)->id());
-    return;
-  }
-  for (const IterDomain* input : inputsOf(*step)) {
-    joinSources(producer, input, map, classes);
+// Calls `visit` on `axis` of `producer` and on each axis that it is made from, back to the logical ones.
+void forEachSource(const TensorView& producer, const IterDomain* axis,
+                   const std::function<void(const IterDomain*)>& visit) {
+  visit(axis);
+  if (const Transform* step = contains(producer.logical(), axis) ? nullptr : transformMaking(producer, axis)) {
+    for (const IterDomain* input : inputsOf(*step)) {
+      forEachSource(producer, input, visit);
+    }
   }
 }
 
@@ -55,6 +54,7 @@ LoopMap::LoopMap(const Tensors& computed, const LoopNests& nests) : nests_(nests
 
 void LoopMap::promote(const Tensors& computed) {
   DisjointSets classes(facts_.size());
+  is_shared_.resize(facts_.size());
   for (const TensorView* consumer : computed) {
     for (const TensorView* producer : consumer->definition()->operands) {
       const int count = nests_.sharedLoops(producer, consumer);
@@ -66,7 +66,10 @@ void LoopMap::promote(const Tensors& computed) {
       TSFUSER_CHECK(matched == count, "computeAt puts {} and {} in one loop, but their axes {} differ",
                     producer->name(), consumer->name(), matched);
       for (int k = 0; k < count; ++k) {
-        joinSources(*producer, producer->axis(k), map, classes);
+        forEachSource(*producer, producer->axis(k), [&](const IterDomain* axis) {
+          classes.join(axis->id(), map.consumerOf(axis)->id());
+          is_shared_[axis->id()] = is_shared_[map.consumerOf(axis)->id()] = true;
+        });
       }
     }
   }
@@ -105,6 +108,11 @@ void LoopMap::deriveExtents(const TensorView& tensor) {
     } else if (whole.is_concrete) {
       outer = inner = {step.factor, true, whole.varies};
       (step.factor_is_inner ? outer : inner).extent = settled(ceilDiv(whole.extent, step.factor));
+      for (const IterDomain* part : outputsOf(step)) {
+        if (!whole.varies && !is_shared_[part->id()]) {
+          facts_[part->id()] = {};
+        }
+      }
     }
   }
 }

@@ -8,8 +8,8 @@ namespace tsfuser::lower {
 
 // What every axis comes to once the tensors stand in their loops.
 //
-// A broadcast axis that a shared loop is made from is *promoted*: it runs as far as the axis that it meets there. So
-// does an expanded axis of an output, whose every element is stored.
+// A broadcast axis that a shared loop is made from is *promoted*: it runs as far as the axis that it meets there, in
+// the parts that the loop is made from. So does an expanded axis of an output, whose every element is stored.
 class LoopMap {
  public:
   // Throws UserError where the members of a loop disagree about it.
@@ -41,7 +41,8 @@ class LoopMap {
   void checkBindings(const TensorView& tensor) const;
 
   const LoopNests& nests_;
-  std::vector<Facts> facts_;  // by axis id
+  std::vector<Facts> facts_;     // by axis id
+  std::vector<bool> is_shared_;  // whether a shared loop is made from the axis
   LaunchDimensions launch_;
 };
 

@@ -16,6 +16,11 @@ bool isReduce(const TensorView& tensor) {
   return tensor.definition()->kind == ExprKind::Reduce;
 }
 
+bool isWorthPacking(const Index& size) {
+  constexpr int64_t kLeastElements = 24;
+  return size % 2 == 0 && size.lowest() >= kLeastElements;
+}
+
 ParallelTypes reducedAcross(const TensorView& tensor, const LoopMap& map, const Kernel& kernel) {
   ParallelTypes across;
   for (const IterDomain* axis : tensor.loop()) {
@@ -131,7 +136,7 @@ class Writer {
     for (Iterator nest = first; nest != next; ++nest) {
       for (TensorView* member : nest->members) {
         const bool is_held = member->memoryType() == MemoryType::Local && member->computeAtPosition() == depth();
-        if (is_held && is16BitFloat(member->dtype()) && storage_.bufferOf(member)->size % 2 == 0 &&
+        if (is_held && is16BitFloat(member->dtype()) && isWorthPacking(storage_.bufferOf(member)->size) &&
             std::any_of(next, end, [&](const Nest& later) { return usesAny(later, {member}); })) {
           block.push_back(statement(Kind::KeepPacked, {storage_.bufferOf(member)}));
         }

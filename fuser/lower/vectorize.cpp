@@ -27,8 +27,8 @@ int64_t widthOf(const Statement& copy, const Index& lane, int64_t lanes) {
   return width;
 }
 
-// 1 if `index` never falls as `lane` grows, -1 if it never rises, 0 if it stays, and nullopt if none of these is plain.
-std::optional<int> directionOf(const Index& index, const Index& lane) {
+// 1 if `index` plainly never falls as `lane` grows, -1 if it plainly never rises, and otherwise 0.
+int directionOf(const Index& index, const Index& lane) {
   int direction = 0;
   for (const auto& [scale, monomial] : hostMultiples(index)) {
     if (!dependsOn(monomial, lane)) {
@@ -36,12 +36,12 @@ std::optional<int> directionOf(const Index& index, const Index& lane) {
     }
     const Indices& operands = monomial.node()->operands;
     const bool is_quotient = isKind(monomial, IndexKind::Divide) && operands[1].isHost() && operands[1].lowest() > 0;
-    const std::optional<int> own = monomial == lane ? 1 : is_quotient ? directionOf(operands[0], lane) : std::nullopt;
+    const int own = monomial == lane ? 1 : is_quotient ? directionOf(operands[0], lane) : 0;
     const int sign = scale.lowest() >= 0 ? 1 : scale.highest() <= 0 ? -1 : 0;
-    if (!own || sign == 0 || direction * sign * *own < 0) {
-      return std::nullopt;
+    if (own * sign == 0 || direction * sign * own < 0) {
+      return 0;
     }
-    direction = sign * *own;
+    direction = sign * own;
   }
   return direction;
 }
@@ -50,8 +50,7 @@ Index holdsInAllLanes(const Index& condition, const Index& lane, int64_t lanes) 
   Indices conditions;
   for (const Index& part : conjuncts(condition)) {
     // A bound on something that moves one way needs testing at one end only.
-    const int direction =
-        isKind(part, IndexKind::IsNegative) ? directionOf(part.node()->operands[0], lane).value_or(0) : 0;
+    const int direction = isKind(part, IndexKind::IsNegative) ? directionOf(part.node()->operands[0], lane) : 0;
     for (int64_t k = 0; k < lanes; ++k) {
       if (direction == 0 || k == (direction > 0 ? lanes - 1 : 0)) {
         conditions.push_back(withValue(part, lane, k));

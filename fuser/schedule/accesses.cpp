@@ -28,6 +28,13 @@ Index alongLanes(const KernelGraph& graph, const AxisOrder& axes, const Index& a
 struct Trial {
   double vector_bytes = 0;
   double other_bytes = 0;
+  int vectors = 0;
+  int others = 0;
+
+  // An access that is made lane by lane costs the cache as much as a vector for each lane.
+  bool pays() const {
+    return vector_bytes > 0 && vector_bytes >= other_bytes && (vectors >= others || vector_bytes >= 2 * other_bytes);
+  }
 };
 
 Trial tryWidth(const KernelGraph& graph, const std::vector<Access>& accesses, const AxisOrder& axes, int64_t width) {
@@ -48,6 +55,7 @@ Trial tryWidth(const KernelGraph& graph, const std::vector<Access>& accesses, co
                                 !dependsOn(address - lane * step, lane);
     const bool is_vector = is_aligned && (is_interleaved || vectorWidth(address, lane, wanted) == wanted);
     (is_vector ? trial.vector_bytes : trial.other_bytes) += access.bytes;
+    ++(is_vector ? trial.vectors : trial.others);
   }
   return trial;
 }
@@ -146,8 +154,7 @@ int64_t chooseVectorWidth(KernelGraph& graph, const std::vector<Access>& accesse
     graph.showMultiple(axes.back(), most);
   }
   for (int64_t width = most; width > 1; width /= 2) {
-    const Trial trial = tryWidth(graph, accesses, axes, width);
-    if (trial.vector_bytes > 0 && trial.vector_bytes >= trial.other_bytes) {
+    if (tryWidth(graph, accesses, axes, width).pays()) {
       return width;
     }
     // A narrower vector is not worth another variant of a kernel whose sizes change.

@@ -20,7 +20,8 @@ constexpr int64_t kLeastClassOfRow = 32;
 // Rereading is quick for a kernel with no more points than this, however few blocks it has.
 constexpr int64_t kFewPoints = int64_t{1} << 17;
 // What a thread needs beside the elements that it holds.
-constexpr int64_t kWorkingRegisters = 28;
+constexpr int64_t kWorkingRegisters = 24;
+constexpr int64_t kMostRegisters = 72;
 
 // What the rules need to know about a graph.
 struct Problem {
@@ -84,13 +85,13 @@ void coverRowInOneStep(const Problem& problem, int64_t length, ReductionParams& 
   // Holding the loads and computing again pays where they are narrower than what is made of them, and the row is long.
   const int64_t elements = params.unroll * params.vector_width;
   const int64_t registers = registersFor(problem, Persistence::Values, elements);
-  if (registers > knob("RD_LOADS", 80) && registersFor(problem, Persistence::Loads, elements) < registers) {
+  if (registers > kMostRegisters && registersFor(problem, Persistence::Loads, elements) < registers) {
     params.persistence = Persistence::Loads;
   }
   // Left to itself, the CUDA compiler spends registers until few blocks fit, and then none loads while another stores.
   const int64_t threads = params.threads_per_row * params.threads_across_rows;
-  const int64_t needed = registersFor(problem, params.persistence, elements) + knob("RD_SLACK", 0);
-  if (problem.has_columns || (problem.revisits && elements > knob("RD_BOUND", kHeldElements))) {
+  const int64_t needed = registersFor(problem, params.persistence, elements);
+  if (problem.has_columns || (problem.revisits && (elements > kHeldElements || threads >= kLargestBlock))) {
     const int64_t fitting = problem.device.registers_per_multiprocessor / (threads * needed);
     const int64_t most = problem.device.max_threads_per_multiprocessor / 2 / threads;
     params.least_blocks =
@@ -101,7 +102,7 @@ void coverRowInOneStep(const Problem& problem, int64_t length, ReductionParams& 
 // Rows that are not held are walked in steps, by as many blocks as it takes to fill the device.
 void walkRowInSteps(const Problem& problem, int64_t rows_per_block, int64_t most_points, ReductionParams& params) {
   const int64_t wanted = std::min(kBytesInFlight / problem.loaded_bytes, most_points) / params.vector_width;
-  params.unroll = std::clamp<int64_t>(wanted, 1, kMostUnroll);
+  params.unroll = std::clamp<int64_t>(wanted, 1, problem.is_inner ? 2 * kMostUnroll : kMostUnroll);
   params.persistence = Persistence::Nothing;
   const int64_t step = params.threads_per_row * params.unroll * (problem.is_inner ? params.vector_width : 1);
   if (problem.revisits) {
@@ -110,8 +111,8 @@ void walkRowInSteps(const Problem& problem, int64_t rows_per_block, int64_t most
     return;
   }
   const int64_t resident = problem.machineThreads() / (params.threads_per_row * params.threads_across_rows);
-  const Index blocks = minOf(Index(resident * knob("RD_WAVES", 4) / 4) / ceilDiv(problem.rows, rows_per_block),
-                             ceilDiv(problem.length, 2 * step));
+  const Index blocks =
+      minOf(Index(resident) / ceilDiv(problem.rows, rows_per_block), ceilDiv(problem.length, 2 * step));
   if (holds(blocks > 1)) {
     problem.graph.context().notePositive(blocks);
     params.blocks_per_row = blocks;
@@ -120,29 +121,35 @@ void walkRowInSteps(const Problem& problem, int64_t rows_per_block, int64_t most
 
 // With running sums for each column, a thread has room for one or two vectors.
 int64_t threadsForColumns(const Problem& problem, int64_t length) {
-  constexpr int64_t kRegisters = 64;
   constexpr int64_t kMostElements = 16;
-  const bool has_room = registersFor(problem, Persistence::Values, kMostElements) <= kRegisters + knob("IO_SLACK", 16);
+  const bool has_room = registersFor(problem, Persistence::Values, kMostElements) <= kMostRegisters + kMostElements / 2;
   const int64_t threads = powerOfTwoAbove(divideUp(length, has_room ? kMostElements : kMostElements / 2));
   return problem.blockLimit(std::clamp<int64_t>(threads, 8, kLargestBlock));
 }
 
 // A row that is too long for a block at the usual number of elements in each thread.
 void spreadOverCluster(const Problem& problem, int64_t length, ReductionParams& params) {
-  const int64_t elements = problem.element_bytes > 2 || params.vector_width == 1 ? kHeldElements : kMostHeldElements;
-  const int64_t threads = powerOfTwoAbove(divideUp(length, knob("RD_HELD", elements)));
-  const int64_t blocks = threads <= problem.blockLimit(kLargestBlock)
-                             ? 1
-                             : std::min(threads / problem.blockLimit(knob("RD_CT", kBlock)), problem.clusterLimit());
+  // A barrier across a cluster is slow, so each block is given much to do between two.
+  const int64_t elements = problem.element_bytes > 2 ? knob("RD_HELD", kHeldElements) : kMostHeldElements;
+  const int64_t threads = powerOfTwoAbove(divideUp(length, elements));
+  const int64_t block = problem.blockLimit(knob("RD_CT", params.vector_width == 1 ? kLargestBlock : kBlock));
+  const int64_t blocks =
+      threads <= problem.blockLimit(kLargestBlock) ? 1 : std::min(threads / block, problem.clusterLimit());
   params.blocks_per_row = blocks;
   params.threads_per_row = problem.blockLimit(std::min(threads / blocks, kLargestBlock));
+}
+
+int64_t classOfRow(const Index& length, int64_t longest) {
+  constexpr int64_t kVeryShort = 8;
+  return holds(length <= kVeryShort) ? sizeClass(length, kVeryShort / 2, kVeryShort)
+                                     : sizeClass(length, kLeastClassOfRow, longest);
 }
 
 void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
   const int64_t most_points = mostPointsPerThread(problem.graph, is_small);
   const bool is_held = problem.revisits || problem.has_columns;
   const int64_t longest = is_held ? problem.longestHeld() : problem.blockLimit(kBlock) * kHeldElements;
-  const int64_t length = sizeClass(problem.length, kLeastClassOfRow, longest);
+  const int64_t length = classOfRow(problem.length, longest);
   if (length > longest) {
     params.threads_per_row = problem.blockLimit(problem.revisits ? 2 * kLargestBlock : kBlock);
     walkRowInSteps(problem, 1, most_points, params);
@@ -151,10 +158,11 @@ void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
 
   const int64_t width = params.vector_width;
   const int64_t vectors = divideUp(length, width);
-  const int64_t per_thread = std::clamp<int64_t>(std::min(kBytesInFlight / problem.element_bytes, most_points) / width,
-                                                 1, knob("RD_VECTORS", kMostUnroll));
-  // Short rows still take a sector or so at each step.
-  const int64_t least = std::min(powerOfTwoAbove(vectors), knob("RD_LEAST", 8));
+  const int64_t per_thread =
+      std::max<int64_t>(std::min({kBytesInFlight / problem.element_bytes, most_points, kHeldElements}) / width, 1);
+  // The threads of a short row still take half a line at each step, if that leaves each of them something to do.
+  const int64_t half_line = std::clamp<int64_t>(kLineBytes / 2 / (problem.element_bytes * width), 1, kWarpSize);
+  const int64_t least = std::min(powerOfTwoAbove(divideUp(vectors, width == 1 && !is_small ? 4 : 1)), half_line);
   params.threads_per_row = std::max(powerOfTwoAbove(divideUp(vectors, per_thread)), least);
   if (problem.has_columns) {
     params.threads_per_row = threadsForColumns(problem, length);
@@ -170,8 +178,8 @@ void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
   coverRowInOneStep(problem, length, params);
   if (!is_small && !problem.has_columns) {
     const int64_t bytes = std::max<int64_t>(length * problem.loaded_bytes / params.threads_per_row, 1);
-    params.rows_per_thread = std::clamp<int64_t>(
-        std::min(knob("RD_ROWBYTES", kBytesInFlight / 2) / bytes, kMostUnroll / params.unroll), 1, 8);
+    params.rows_per_thread =
+        std::clamp<int64_t>(std::min(kBytesInFlight / 2 / bytes, kMostUnroll / params.unroll), 1, 8);
   }
 }
 
@@ -181,13 +189,18 @@ void sizeOuter(const Problem& problem, bool is_small, ReductionParams& params) {
   const int64_t most_points = mostPointsPerThread(problem.graph, is_small);
   const int64_t block = problem.blockLimit(kBlock);
   const int64_t width = params.vector_width;
-  const int64_t most_across = powerOfTwoAbove(divideUp(sizeClass(problem.rows, kFewAcross, kLargestBlock, 8), width));
+  const int64_t most_across =
+      powerOfTwoAbove(divideUp(sizeClass(problem.rows, kFewAcross / 2, 2 * kLargestBlock, 8), width));
   const int64_t longest = problem.revisits ? problem.longestHeld() : kLongestInOneStep;
   const int64_t length = sizeClass(problem.length, kLeastClassOfRow, longest);
   const int64_t line = std::min({most_across, kLineBytes / (problem.element_bytes * width), kWarpSize});
   if (length > longest) {
-    params.threads_across_rows =
-        problem.revisits ? line : std::min({most_across, is_small ? kFewAcross : knob("RO_ACROSS", kWarpSize), block});
+    // A wide tile wastes little at its unaligned edges, but leaves the last block more partial sums in each thread.
+    int64_t wide = kWarpSize;
+    while (wide * width * problem.element_bytes < 4 * kLineBytes && wide * wide <= 2 * problem.rows.hint()) {
+      wide *= 2;
+    }
+    params.threads_across_rows = problem.revisits ? line : std::min({most_across, is_small ? kFewAcross : wide, block});
     params.threads_per_row = block / params.threads_across_rows;
     walkRowInSteps(problem, params.threads_across_rows * width, most_points, params);
     return;
@@ -241,7 +254,7 @@ ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& devi
   // short, nor for the number of rows.
   const bool varies = first.is_inner && !first.length.isConstant();
   const bool is_small = !varies && isSmall(graph, device);
-  if (!varies || !holds(first.length <= 2 * kLeastClassOfRow)) {
+  if (!varies || !holds(first.length <= 4 * kLeastClassOfRow)) {
     const int64_t most = first.is_inner ? kMostWidth : std::min(kMostWidth, mostPointsPerThread(graph, is_small));
     params.vector_width = chooseVectorWidth(graph, first.accesses, first.is_inner ? first.reduced : first.kept, most);
   }

@@ -9,6 +9,7 @@ namespace {
 
 // With a shorter side the caches do as well, unless it is the side across and the kernel is too large for them.
 constexpr int64_t kLeastSide = 16;
+constexpr int64_t kTileSide = 64;
 constexpr int64_t kThreads = 256;
 constexpr int64_t kMostSharedBytes = 48 * 1024;
 
@@ -31,7 +32,9 @@ AxisOrder denseRun(const KernelGraph& graph, const Access& access, AxisSet taken
 void scheduleTile(TensorView* tensor, const TransposeParams& params, bool is_crossing) {
   tensor->split(2, params.tile_along)->split(1, params.tile_across)->merge(0, 1)->merge(0, 2);
   is_crossing ? tensor->merge(2, 1) : tensor->merge(1, 2);
-  tensor->split(1, params.vector_width)->split(1, params.threads)->reorder({{1, 2}});
+  tensor->split(1, is_crossing ? params.crossing_vector_width : params.vector_width)
+      ->split(1, params.threads)
+      ->reorder({{1, 2}});
   tensor->axis(0)->parallelize(ParallelType::BIDx);
   tensor->axis(1)->parallelize(ParallelType::TIDx);
   tensor->axis(2)->parallelize(ParallelType::Unroll);
@@ -72,7 +75,9 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
     }
   }
   // A side that is shorter than the tile gives its room to the other.
-  const int64_t side = knob("TR_TILE", widest <= 2 ? 64 : 32);
+  const int64_t side = kTileSide * kTileSide * staged_bytes <= kMostSharedBytes / 2 && !isSmall(graph, device)
+                           ? kTileSide
+                           : kTileSide / 2;
   if (side * side * staged_bytes > kMostSharedBytes) {
     return std::nullopt;
   }
@@ -82,9 +87,15 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
     params.tile_along = length.highest();
     params.tile_across = side * (side / powerOfTwoAbove(params.tile_along));
   }
-  params.threads = std::min(knob("TR_THREADS", kThreads), device.max_threads_per_block);
-  params.vector_width = std::max(chooseVectorWidth(graph, accesses, params.along, kMaxVectorBytes / widest),
-                                 chooseVectorWidth(graph, {*other}, params.across, kMaxVectorBytes / widest));
+  params.threads = std::min(widest <= 2 ? kThreads / 2 : kThreads, device.max_threads_per_block);
+  std::vector<Access> running;
+  std::copy_if(accesses.begin(), accesses.end(), std::back_inserter(running),
+               [&](const Access& access) { return params.crossing.count(access.value) == 0; });
+  params.vector_width = chooseVectorWidth(graph, running, params.along, kMaxVectorBytes / widest);
+  // A tile that spans the whole side across is one run of memory.
+  AxisOrder run = across == params.tile_across ? params.along : AxisOrder{};
+  run.insert(run.end(), params.across.begin(), params.across.end());
+  params.crossing_vector_width = chooseVectorWidth(graph, {*other}, run, kMaxVectorBytes / widest);
   return params;
 }
 

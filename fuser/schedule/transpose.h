@@ -14,6 +14,7 @@ struct TransposeParams {
   int64_t tile_across = 1;
   int64_t tile_along = 1;
   int64_t vector_width = 1;
+  int64_t crossing_vector_width = 1;
   int64_t threads = 1;
 };
 
