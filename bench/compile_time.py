@@ -14,26 +14,26 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 
 import torch
-from torch import Tensor
 
 
-def chain(x: Tensor, ops: int) -> Tensor:
-    for k in range(ops // 2):
-        x = x * (1 - 1 / (k + 2)) + 0.25  # no two stretches are alike, so none shares a kernel with another
-    return x
+# Each line has a number of its own, so that no stretch shares a kernel with another.
+def chain(ops: int) -> list[str]:
+    return [f"x = x * {1 - 1 / (k + 2)} + 0.25" for k in range(ops // 2)]
 
 
-def diamonds(x: Tensor, ops: int) -> Tensor:
+def diamonds(ops: int) -> list[str]:
     """Every value is used twice."""
-    for k in range(ops // 4):
-        x = x * (0.5 / (k + 1)) + x.abs() * 0.25
-    return x
+    return [f"x = x * {0.5 / (k + 1)} + x.abs() * 0.25" for k in range(ops // 4)]
 
 
-PROGRAMS: dict[str, Callable[[Tensor, int], Tensor]] = {"chain": chain, "diamonds": diamonds}
+PROGRAMS = {"chain": chain, "diamonds": diamonds}
+
+
+# A trace would hold each number as a tensor, and TorchScript's own passes take quadratic time to pool those.
+def scripted(lines: list[str]) -> torch.jit.ScriptFunction:
+    return torch.jit.CompilationUnit("\n    ".join(["def program(x):", *lines, "return x\n"])).program
 
 
 def peak_megabytes() -> float:
@@ -44,15 +44,17 @@ def measure(name: str, ops: int, device: str) -> dict[str, float]:
     import tsfuser
 
     x = torch.randn(1024, device=device)
-    tsfuser.optimize(torch.jit.trace(lambda t: t.sin() + t, x))(x)  # loading the compiler is no program's cost
-    traced = torch.jit.trace(lambda t: PROGRAMS[name](t, ops), x, check_trace=False)
+    tsfuser.optimize(scripted(["x = x.sin() + x"]))(x)  # loading the compiler is no program's cost
+    program = scripted(PROGRAMS[name](ops))
     before, memory, start = tsfuser.stats(), peak_megabytes(), time.perf_counter()
-    fused = tsfuser.optimize(traced)
+    fused = tsfuser.optimize(program)
     carved = time.perf_counter()
     result = fused(x)
     times = {"carve": carved - start, "compile": time.perf_counter() - carved}
-    torch.testing.assert_close(result, PROGRAMS[name](x, ops), rtol=1e-3, atol=1e-3)
-    return times | {"megabytes": peak_megabytes() - memory, "kernels": (tsfuser.stats() - before).launches}
+    growth = {"megabytes": peak_megabytes() - memory, "kernels": (tsfuser.stats() - before).launches}
+    with torch.jit.optimized_execution(False):
+        torch.testing.assert_close(result, program(x), rtol=1e-3, atol=1e-3)
+    return times | growth
 
 
 def main() -> None:
