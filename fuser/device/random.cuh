@@ -7,6 +7,23 @@ struct PhiloxBlock {
   long long low, high;
 };
 
+// Given shifts and casts, the compiler does whole rounds in 64 bits. These keep a product to one wide multiply.
+#ifdef __CUDA_ARCH__
+__device__ __forceinline__ unsigned lowWord(unsigned long long x) {
+  return __double2loint(__longlong_as_double(x));
+}
+__device__ __forceinline__ unsigned highWord(unsigned long long x) {
+  return __double2hiint(__longlong_as_double(x));
+}
+#else
+inline unsigned lowWord(unsigned long long x) {
+  return x;
+}
+inline unsigned highWord(unsigned long long x) {
+  return x >> 32;
+}
+#endif
+
 __device__ __forceinline__ PhiloxBlock philox(unsigned long long key, unsigned long long offset,
                                               unsigned long long block) {
   // PyTorch's offset counts words. Read the same way, it keeps these numbers apart from those that eager draws.
@@ -15,10 +32,10 @@ __device__ __forceinline__ PhiloxBlock philox(unsigned long long key, unsigned l
 #pragma unroll
   for (int round = 0; round < 10; ++round) {
     const unsigned long long first = 0xD2511F53ULL * a, second = 0xCD9E8D57ULL * c;
-    a = (unsigned)(second >> 32) ^ b ^ key_low;
-    b = second;
-    c = (unsigned)(first >> 32) ^ d ^ key_high;
-    d = first;
+    a = highWord(second) ^ b ^ key_low;
+    b = lowWord(second);
+    c = highWord(first) ^ d ^ key_high;
+    d = lowWord(first);
     key_low += 0x9E3779B9u;
     key_high += 0xBB67AE85u;
   }

@@ -210,7 +210,7 @@ void addFunctionRows(OpRows& rows) {
     TSFUSER_SUPPORT(!is16Bit(a.dtype()), "nextafter of a 16-bit float has no Float form");
     return nextAfter(a[0], a[1]);
   });
-  addFormula(rows, {"aten::heaviside"}, Types::Numeric, 2, heavisideStep);
+  addFormula(rows, {"aten::heaviside"}, Types::Any, 2, heavisideStep);
   addBinary(rows, {"aten::gcd"}, Types::Integral, gcd);
   addFormula(rows, {"aten::lcm"}, Types::Integral, 2, leastCommonMultiple);
 }

@@ -56,6 +56,14 @@ Term bound(const Arguments& a, size_t k) {
   return a.call().operand(k).isNumber() && !is16Bit(a.dtype()) ? a.checked(k) : a.rounded(k);
 }
 
+Term clampBelow(const Arguments& a) {
+  return clampMin(a[0], bound(a, 1));
+}
+
+Term clampAbove(const Arguments& a) {
+  return clampMax(a[0], bound(a, 1));
+}
+
 Term clampBetween(const Arguments& a) {
   const Call& call = a.call();
   TSFUSER_CHECK(!call.isNone(1) || !call.isNone(2), "clamp needs a bound");
@@ -85,6 +93,13 @@ void buildMaskedFill(Call& call) {
   const Indices sizes = broadcastSizes(operands);
   TSFUSER_CHECK(call.operand(2).rank() == 0, "masked_fill takes a value of rank 0");
   call.giveContiguous(expand(where(condition(operands[1]), a.checked(2), a[0]), sizes), a.dtype());
+}
+
+// As pow with the number 2, which makes an integer of a Bool.
+void buildSquare(Call& call) {
+  const Operand x = call.tensor(0);
+  const c10::ScalarType dtype = resultType({x, call.number(2)});
+  call.giveElementwise(square(x.as(dtype)), dtype, {x});
 }
 
 void addFunctionRows(OpRows& rows) {
@@ -122,7 +137,7 @@ void addFunctionRows(OpRows& rows) {
   addFunction(rows, "aten::rad2deg", Types::ToFloating, [](const Term& x) { return x * (180 / M_PI); });
   addFunction(rows, "aten::abs", Types::Numeric, abs);
   addFunction(rows, "aten::neg", Types::Numeric, neg);
-  addFunction(rows, "aten::square", Types::Numeric, square);
+  addRows(rows, {"aten::square"}, buildSquare);
   addFunction(rows, "aten::bitwise_not", Types::Bitwise, bitwiseNot);
   addFormula(rows, {"aten::logit"}, Types::ToFloating, 1, clampedLogit);
 }
@@ -155,10 +170,10 @@ void addStepRows(OpRows& rows) {
 
 void addChoiceRows(OpRows& rows) {
   addFormula(rows, {"aten::clamp", "aten::clamp.Tensor"}, Types::Numeric, 3, clampBetween);
-  addFormula(rows, {"aten::clamp_min", "aten::clamp_min.Tensor"}, Types::Numeric, 2,
-             [](const Arguments& a) { return clampMin(a[0], bound(a, 1)); });
-  addFormula(rows, {"aten::clamp_max", "aten::clamp_max.Tensor"}, Types::Numeric, 2,
-             [](const Arguments& a) { return clampMax(a[0], bound(a, 1)); });
+  addFormula(rows, {"aten::clamp_min"}, Types::Numeric, 2, clampBelow);
+  addFormula(rows, {"aten::clamp_max"}, Types::Numeric, 2, clampAbove);
+  addFormula(rows, {"aten::clamp_min.Tensor"}, Types::Any, 2, clampBelow);
+  addFormula(rows, {"aten::clamp_max.Tensor"}, Types::Any, 2, clampAbove);
   addRows(rows, {"aten::where.self", "aten::where.ScalarSelf", "aten::where.ScalarOther", "aten::where.Scalar"},
           buildWhere);
   addRows(rows, {"aten::masked_fill.Scalar", "aten::masked_fill.Tensor"}, buildMaskedFill);

@@ -17,24 +17,36 @@ UNFUSED = [
     Exemption("constant_pad_nd pad", "is empty", "an empty input"),
     Exemption("pad", "reflect|replicate|circular", "a mode other than `constant`"),
     Exemption("gather index_add index_select scatter_add", "rank 0 is indexed", "a 0-dim input"),
-    Exemption(
-        "index_put", "only assignment", "assignment at integer indices, whose result depends on the order of stores"
-    ),
+    Exemption("index_put", "only assignment", "assignment at integer indices, whose result depends on the order of stores"),
     Exemption("linalg_norm", "no kernel|norm of a matrix", "matrix norms other than the Frobenius norm"),
     Exemption("batch_norm group_norm instance_norm", "is empty|no channels", "an empty input"),
     Exemption("layer_norm native_layer_norm rms_norm", "is empty", "an empty normalised shape"),
-    Exemption(
-        "round", "to decimals", "16-bit floats to a number of decimals, which eager does differently on each device"
-    ),
+    Exemption("round", "to decimals", "16-bit floats to a number of decimals, which eager does differently on each device"),
     Exemption("nextafter", "16-bit", "16-bit floats, as kernels compute in float32"),
+    Exemption("lcm", "narrow integers", "integers of 8 or 16 bits, whose overflow eager handles differently on each device"),
+    Exemption("gather", "index cannot have type", "an empty index of a dtype other than int32 or int64"),
     Exemption(
-        "lcm", "narrow integers", "integers of 8 or 16 bits, whose overflow eager handles differently on each device"
+        "clamp clamp_max clamp_min hardtanh masked_fill threshold where",
+        "negative number meets",
+        "a negative number beside uint8, which eager wraps for some ops and refuses for others",
     ),
     Exemption("native_dropout_backward", "not defined for", "a gradient that is not floating-point"),
 ]
 
 # The call is fused, and its result or error differs from eager's.
-DIFFERENT = []
+DIFFERENT = [
+    Exemption(
+        "div floor_divide fmod remainder",
+        "ZeroDivisionError",
+        "an integer divided by a tensor's 0 gives 0; eager gives an unspecified value on CUDA, and raises on the CPU",
+    ),
+    Exemption("gelu", "nan at index", "infinity gives infinity, as in eager on CUDA; on the CPU eager gives NaN"),
+    Exemption(
+        "clamp clamp_max clamp_min",
+        "without overflow",
+        "a bound beyond a 16-bit float's range is taken, as in eager on CUDA; on the CPU eager raises",
+    ),
+]
 
 
 def is_exempt(exemptions, op, text):
