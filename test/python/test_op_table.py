@@ -10,11 +10,17 @@ from op_campaign import page
 from support import run_python
 
 
-@pytest.mark.parametrize("options", [["--dtypes", 1], ["--gradients"]], ids=["values", "gradients"])
+# An in-place op shares its row, and so its derivative, with the op that it is named after.
+NOT_IN_PLACE = r"[^_]($|\.)"
+
+
+@pytest.mark.parametrize(
+    "options", [["--dtypes", 1], ["--gradients", "--only", NOT_IN_PLACE]], ids=["values", "gradients"]
+)
 def test_rows_match_eager_on_a_slice_of_pytorchs_samples(options):
     # The other test files pass enough kernels through NVRTC.
     result = run_python("-m", "op_campaign", "--samples", 1, *options, TSFUSER_EMULATOR=None)
-    assert int(re.search(r"(\d+) fused and right", result.stdout)[1]) > 200
+    assert int(re.search(r"(\d+) fused and right", result.stdout)[1]) > 150
 
 
 def test_the_page_of_ops_is_current():

@@ -49,8 +49,28 @@ def conversions(make):
             yield "_autocast_to_full_precision", x, on, on
 
 
+def plain_moves(make):
+    x = make(3, 4, 6).transpose(0, 1)
+    for name in ("alias", "detach", "numpy_T", "zero"):
+        yield name, x
+    for name in ("concat", "concatenate"):
+        yield name, [x, x[:1]], 0
+    for name in ("moveaxis", "movedim", "swapaxes", "swapdims"):
+        yield name, x, 0, -1
+    yield "moveaxis", x, [0, 1], [2, 0]
+    yield "contiguous", x, torch.contiguous_format
+    yield "copy_", x, make(6)
+    yield "copy_", x, make(3, 1, dtype=torch.int32), False
+    yield "fill", x, make()
+    yield "split", x, 4, 2
+    yield "split", x, [1, 5], -1
+    for value in (True, 3, 2.5, [1.5, -2.0]):
+        yield "tensor", value, x.dtype, x.device, False
+
+
 def draws(make):
     x = make(3, 5)
+    yield "rand_like", x.t(), None, None, None, None, None
     yield "bernoulli", x, 0.3, None
     yield "bernoulli", x, make(5, low=0, high=1), None
     yield "normal_", x, 1.0, 2.0, None
@@ -83,4 +103,4 @@ def norm_backward_ops(make):
         yield "_batch_norm_impl_index_backward", *backward
 
 
-OWN_SAMPLES = [scalar_overloads, older_reductions, conversions, draws, backward_ops, norm_backward_ops]
+OWN_SAMPLES = [scalar_overloads, older_reductions, conversions, plain_moves, draws, backward_ops, norm_backward_ops]

@@ -30,6 +30,20 @@ dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and t
 - Variance is taken in two passes.
 - Random ops draw from Philox with PyTorch's seed and offset, so `torch.manual_seed` repeats them. The numbers have
   eager's distributions, but they are not eager's numbers.
+- `var` and `std` give NaN for too few elements, as in eager, but without its warning.
+
+## How the table is tested
+
+The campaign runs each row as a program of its own on PyTorch's OpInfo samples: in every dtype, with odd strides, with
+extreme values and with inputs that eager refuses. `make test` runs a seeded slice of it. From `test/python`:
+
+```sh
+python -m op_campaign --jobs 16               # values, dtypes, strides, aliases and errors
+python -m op_campaign --jobs 16 --gradients   # eager's gradients, gradcheck and gradgradcheck, in float64
+```
+
+`--samples N` takes N samples of each row and dtype, `--only REGEX` chooses rows, and `--seconds S` stops early. The
+next two sections are its list of exceptions.
 """
 
 SECTIONS = {
