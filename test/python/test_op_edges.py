@@ -36,7 +36,8 @@ def assert_eager_gradients(expression, *arguments):
     with counting() as counts:
         got = results(fused)
     assert counts.launches > 0 and counts.fallbacks == 0
-    assert_same(got, results(eager))
+    # Eager's CUDA kernel for hardswish holds 1/6 as a float32.
+    assert_same(got, results(eager), rtol=1e-7 if "hardswish" in expression else None)
 
 
 @pytest.mark.parametrize(

@@ -37,9 +37,10 @@ def calls(*types):
     for row, kind in tsfuser._C.op_table():
         name, _, overload = row.removeprefix("aten::").partition(".")
         op = getattr(getattr(torch.ops.aten, name), overload or "default", None) if kind == "Compute" else None
-        if op is not None and (torch.Tag.pointwise in op.tags or name in ALSO_ELEMENTWISE):
-            if tuple(str(a.type) for a in op._schema.arguments if not a.has_default_value()) == types:
-                yield name
+        if op is None or not (torch.Tag.pointwise in op.tags or name in ALSO_ELEMENTWISE):
+            continue
+        if tuple(str(a.type) for a in op._schema.arguments if not a.has_default_value()) == types:
+            yield name
 
 
 def assert_rows(names, x, y, arguments):
@@ -68,7 +69,8 @@ def assert_rows(names, x, y, arguments):
     faults = []
     for (text, want), got in zip(wanted.items(), results, strict=True):
         assert got.dtype == want.dtype, text
-        slack = TOLERANCE.get(want.dtype, 0)
+        # Eager's CUDA kernels for hardsigmoid and hardswish hold 1/6 as a float32.
+        slack = max(TOLERANCE.get(want.dtype, 0), 1e-7 if "aten.hards" in text else 0)
         wrong = ~torch.isclose(got, want, slack, slack, equal_nan=True) if slack else got != want
         if "gelu" in text and DEVICE == "cpu":
             wrong &= x != inf  # oneDNN gives NaN, and CUDA infinity

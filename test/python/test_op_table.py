@@ -9,7 +9,6 @@ import pytest
 from op_campaign import page
 from support import run_python
 
-
 # An in-place op shares its row, and so its derivative, with the op that it is named after.
 NOT_IN_PLACE = r"[^_]($|\.)"
 

@@ -15,15 +15,27 @@ class Exemption:
 UNFUSED = [
     Exemption("arange", "floats has an integer type", "a range of floats with an integer dtype"),
     Exemption("constant_pad_nd pad", "is empty", "an empty input"),
-    Exemption("pad", "reflect|replicate|circular", "a mode other than `constant`"),
+    Exemption(
+        "pad",
+        "reflect|replicate|circular",
+        "a mode other than `constant` on an empty, integer or channels-last input, or with a negative width",
+    ),
+    Exemption("diff", "no kernel|axis is empty", "an empty axis, or an order that is not a constant from 1 to 8"),
+    Exemption("index", "depends on a mask", "a mask as an index, as the result's size depends on its values"),
     Exemption("gather index_add index_select scatter_add", "rank 0 is indexed", "a 0-dim input"),
-    Exemption("index_put", "only assignment", "assignment at integer indices, whose result depends on the order of stores"),
+    Exemption(
+        "index_put", "only assignment", "assignment at integer indices, whose result depends on the order of stores"
+    ),
     Exemption("linalg_norm", "no kernel|norm of a matrix", "matrix norms other than the Frobenius norm"),
     Exemption("batch_norm group_norm instance_norm", "is empty|no channels", "an empty input"),
     Exemption("layer_norm native_layer_norm rms_norm", "is empty", "an empty normalised shape"),
-    Exemption("round", "to decimals", "16-bit floats to a number of decimals, which eager does differently on each device"),
+    Exemption(
+        "round", "to decimals", "16-bit floats to a number of decimals, which eager does differently on each device"
+    ),
     Exemption("nextafter", "16-bit", "16-bit floats, as kernels compute in float32"),
-    Exemption("lcm", "narrow integers", "integers of 8 or 16 bits, whose overflow eager handles differently on each device"),
+    Exemption(
+        "lcm", "narrow integers", "integers of 8 or 16 bits, whose overflow eager handles differently on each device"
+    ),
     Exemption("gather", "index cannot have type", "an empty index of a dtype other than int32 or int64"),
     Exemption(
         "clamp clamp_max clamp_min hardtanh masked_fill threshold where",
@@ -39,6 +51,11 @@ DIFFERENT = [
         "div floor_divide fmod remainder",
         "ZeroDivisionError",
         "an integer divided by a tensor's 0 gives 0; eager gives an unspecified value on CUDA, and raises on the CPU",
+    ),
+    Exemption(
+        "hardsigmoid hardswish",
+        r"float64\[.*relative difference: [\d.]+e-0[89]",
+        "float64 keeps all its digits; eager's kernels hold 1/6 as a float32",
     ),
     Exemption("gelu", "nan at index", "infinity gives infinity, as in eager on CUDA; on the CPU eager gives NaN"),
     Exemption(
