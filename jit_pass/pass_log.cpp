@@ -106,12 +106,15 @@ void PassLog::addUnheard(jit::Graph& executed) {
   for (const UnfusedOp& op : unfused) {
     heard.emplace(op.op, op.where.file, op.where.line);
   }
-  for (const jit::Node* node : allNodes(executed)) {
+  const std::vector<jit::Node*> nodes = allNodes(executed);
+  const char* reason = std::any_of(nodes.begin(), nodes.end(), isGroup)
+                           ? "tsfuser.optimize left it out: it is alone, or only a view, or its list of tensors or its "
+                             "device keeps it from its neighbours"
+                           : "it needs gradients, so TorchScript hides it from fusers; see tsfuser.optimize";
+  for (const jit::Node* node : nodes) {
     const SourceLine where = sourceLineOf(node);
     if (heard.count({node->kind().toQualString(), where.file, where.line}) == 0) {
-      leaveOut(node, fusibleKind(node) ? "TorchScript hides ops from fusers when they need gradients that it cannot "
-                                         "derive itself (tsfuser.optimize fuses those that have a neighbour)"
-                                       : kNoFusedForm);
+      leaveOut(node, fusibleKind(node) ? reason : kNoFusedForm);
     }
   }
 }

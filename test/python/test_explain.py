@@ -119,7 +119,15 @@ def test_an_op_that_stock_autodiff_hides_points_to_optimize(pair):
         return a - a.sum(-1, keepdim=True)
 
     unfused = tsfuser.explain(centred, pair[0].requires_grad_()).unfused
-    assert any(op.op == "aten::sum" and "tsfuser.optimize" in op.reason for op in unfused)
+    assert any(op.op == "aten::sum" and "see tsfuser.optimize" in op.reason for op in unfused)
+
+
+def test_an_op_that_optimize_left_out_is_not_blamed_on_autodiff(pair):
+    def selected(a: Tensor) -> Tensor:
+        return ((a.sin() + 1) @ a.t()).relu().cumsum(0)[0]
+
+    unfused = tsfuser.explain(tsfuser.optimize(script(selected)), pair[0].requires_grad_()).unfused
+    assert "only a view" in {op.op: op.reason for op in unfused}["aten::select"]
 
 
 def test_arguments_modules_and_generators_are_left_as_they_were(pair, device):
