@@ -48,7 +48,9 @@ Compilation compileFusion(Fusion& fusion, const CompileOptions& options) {
     kernel.bytes_moved = schedule::bytesMoved(*graph);
 
     if (schedule::knob("DRY", 0) != 0) {
-      fmt::print("@@ {} v{} grid {},{},{} block {},{} cluster {}\n{}\n@@\n", kernel.scheduler, kernel.vector_width, kernel.grid[0].hint(), kernel.grid[1].hint(), kernel.grid[2].hint(), kernel.block[0].hint(), kernel.block[1].hint(), kernel.cluster[1].hint(), kernel.source);
+      fmt::print("@@ {} v{} grid {},{},{} block {},{} cluster {}\n{}\n@@\n", kernel.scheduler, kernel.vector_width,
+                 kernel.grid[0].hint(), kernel.grid[1].hint(), kernel.grid[2].hint(), kernel.block[0].hint(),
+                 kernel.block[1].hint(), kernel.cluster[1].hint(), kernel.source);
       std::fflush(stdout);
       kernel.grid[0] = 0;
     }

@@ -122,7 +122,7 @@ class GroupCall {
     for (size_t k = 0; k < tensors_; ++k) {
       tensors.push_back(std::move(results[k]));
     }
-    results[-1] = std::move(tensors);  // in place of the program's text
+    results[-1] = tensors;  // in place of the program's text
     if (is_pure_) {
       jit::drop(stack, outputs_);
       return;

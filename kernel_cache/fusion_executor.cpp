@@ -200,7 +200,7 @@ struct FusionExecutor::State {
   std::shared_ptr<const Plan> latest;
 };
 
-FusionExecutor::FusionExecutor(const Fusion& fusion, ExecutorOptions options) {
+FusionExecutor::FusionExecutor(const Fusion& fusion, const ExecutorOptions& options) {
   for (const auto& [key, counter] : options.random) {
     for (const TensorView* input : {key, counter}) {
       TSFUSER_CHECK(std::count(fusion.inputs().begin(), fusion.inputs().end(), input) == 1 && input->rank() == 0 &&

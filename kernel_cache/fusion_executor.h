@@ -41,7 +41,7 @@ struct ExecutorOptions {
 class FusionExecutor {
  public:
   // `fusion` must outlive the executor, and stay as it is.
-  explicit FusionExecutor(const Fusion& fusion, ExecutorOptions options = {});
+  explicit FusionExecutor(const Fusion& fusion, const ExecutorOptions& options = {});
   ~FusionExecutor();
 
   // Takes a tensor for each tensor input, and a number or a 0-dim CPU tensor for each scalar. Returns a tensor for each

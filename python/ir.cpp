@@ -17,7 +17,7 @@ namespace pybind11::detail {
 template <>
 class type_caster<tsfuser::Term> {
  public:
-  static constexpr auto name = const_name("Term");
+  static constexpr auto name = const_name("Term");  // NOLINT(readability-identifier-naming): pybind11's protocol
   template <typename>
   using cast_op_type = const tsfuser::Term&;
   operator const tsfuser::Term&() const { return term_; }  // NOLINT(google-explicit-constructor): pybind11's protocol
@@ -82,7 +82,7 @@ void bindTypes(py::module_& ir) {
   py::class_<Index>(ir, "Index")
       .def(py::init<int64_t>())
       .def(py::self + py::self)
-      .def(py::self - py::self)
+      .def(py::self - py::self)  // NOLINT(misc-redundant-expression): binds the operator
       .def(py::self * py::self)
       .def("equals", [](const Index& a, const Index& b) { return holds(equal(a, b)); })
       .def("is_negative", [](const Index& index) { return holds(index < 0); })

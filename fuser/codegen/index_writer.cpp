@@ -89,8 +89,8 @@ std::string IndexWriter::division(const Index& index) {
   const bool is_plain = a.lowest() >= 0 && b.lowest() > 0;
   const bool is_prepared = is_plain && b.isHost() && !b.isConstant() && type_ == DataType::Int32;
   const std::string divisor = is_prepared ? parameter(Parameter::Kind::Divisor, b) : typed(b);
-  const std::string quotient = is_plain ? fmt::format("divide({}, {})", dividend, divisor)
-                                        : fmt::format("divideDown<{}>({}, {})", type(), dividend, divisor);
+  std::string quotient = is_plain ? fmt::format("divide({}, {})", dividend, divisor)
+                                  : fmt::format("divideDown<{}>({}, {})", type(), dividend, divisor);
   if (isKind(index, IndexKind::Divide)) {
     return quotient;
   }

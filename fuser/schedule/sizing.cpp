@@ -30,7 +30,7 @@ int64_t sizeClass(const Index& size, int64_t least, int64_t most, int64_t growth
 
 int64_t knob(const char* name, int64_t fallback) {
   const char* text = std::getenv(name);
-  return text == nullptr || *text == 0 ? fallback : std::atoll(text);
+  return text == nullptr || *text == 0 ? fallback : std::stoll(text);
 }
 
 }  // namespace tsfuser::schedule
