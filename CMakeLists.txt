@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
+set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug, or Quick, which compiles faster and runs slower")
 project(tsfuser VERSION 0.1.0 LANGUAGES CXX)
 
 option(TSFUSER_BUILD_PYTHON "Build the Python package" ON)

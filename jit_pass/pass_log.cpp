@@ -50,7 +50,7 @@ bool holdsTensor(const c10::TypePtr& type) {
 }  // namespace
 
 SourceLine sourceLineOf(const jit::Node* node) {
-  const SourceLine own = lineOf(node->sourceRange());
+  SourceLine own = lineOf(node->sourceRange());
   if (!isLibraryCode(own.file)) {
     return own;
   }
