@@ -43,7 +43,7 @@ class Generator {
     const std::string preamble = writePreamble();
     std::vector<std::string> declarations;
     for (const Buffer& buffer : kernel_.buffers) {
-      if (uses_.count(&buffer) != 0 &&
+      if (used_.count(&buffer) != 0 &&
           (buffer.memory == MemoryType::Global || buffer.memory == MemoryType::Parameter)) {
         result.parameters.push_back(buffer.parameter);
         declarations.push_back(declaration(buffer));
@@ -94,22 +94,16 @@ class Generator {
       }
     }
     for (const Buffer& buffer : kernel_.buffers) {
-      const auto uses = uses_.find(&buffer);
-      if (uses != uses_.end() && buffer.memory == MemoryType::Shared) {
+      if (used_.count(&buffer) != 0 && buffer.memory == MemoryType::Shared) {
         preamble.line(fmt::format("{0}* const {1} = ({0}*)(dynamicShared() + {2});", typeName(buffer.dtype),
                                   buffer.name, indices_.text(buffer.offset)));
-      } else if (uses != uses_.end() && buffer.memory == MemoryType::Global && uses->second > 1 &&
-                 buffer.alignment > sizeOf(buffer.dtype)) {
-        // With this, the CUDA compiler joins neighbouring accesses into vectors.
-        out_.include("index.cuh");
-        preamble.line(fmt::format("assumeAligned<{}>({});", std::min(buffer.alignment, kMaxVectorBytes), buffer.name));
       }
     }
     return preamble.text();
   }
 
   const std::string& nameOf(const Buffer* buffer) {
-    uses_.emplace(buffer, 0);
+    used_.insert(buffer);
     return buffer->name;
   }
 
@@ -129,7 +123,6 @@ class Generator {
     if (element.access == Element::Access::Remote) {
       return fmt::format("clusterShared({}, {})[{}]", name, indices_.text(element.rank), index);
     }
-    ++uses_[element.buffer];
     return fmt::format("{}[{}]", name, index);
   }
 
@@ -287,7 +280,7 @@ class Generator {
   const lower::Kernel& kernel_;
   SourceWriter out_;
   IndexWriter indices_;
-  std::unordered_map<const Buffer*, int> uses_;  // how often single elements are named
+  std::unordered_set<const Buffer*> used_;
   int64_t widest_move_ = 1;
 };
 

@@ -27,10 +27,3 @@ __device__ __forceinline__ T checkIndex(T index, int64_t extent, bool is_used) {
   deviceAssert(is_inside || !is_used, "index out of bounds");
   return is_inside ? index : 0;
 }
-
-template <int Bytes, class Pointer>
-__device__ __forceinline__ void assumeAligned(Pointer& pointer) {
-#ifdef __CUDACC__
-  pointer = (Pointer)__builtin_assume_aligned(pointer, Bytes);
-#endif
-}

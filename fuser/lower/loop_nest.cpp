@@ -124,6 +124,21 @@ class Nester {
     return edges;
   }
 
+  // Every read of an input sees it as it was before the call, and so comes before any write to it.
+  static Edges withWritesAfterReads(const Tensors& members, Edges edges) {
+    for (size_t write = 0; write < members.size(); ++write) {
+      const Expr& store = *members[write]->definition();
+      for (size_t read = 0; store.kind == ExprKind::Write && read < members.size(); ++read) {
+        const Expr& expr = *members[read]->definition();
+        const auto first = expr.operands.begin() + (expr.kind == ExprKind::Write ? 1 : 0);
+        if (std::count(first, expr.operands.end(), store.operands[0]) != 0) {
+          edges.emplace_back(read, write);
+        }
+      }
+    }
+    return edges;
+  }
+
   std::vector<size_t> orderGroups(const Tensors& members, const Edges& edges, DisjointSets& groups) const {
     while (true) {
       std::map<size_t, Priority> nodes;
@@ -160,7 +175,7 @@ class Nester {
         groups.join(from, to);
       }
     }
-    const std::vector<size_t> order = orderGroups(members, edges, groups);
+    const std::vector<size_t> order = orderGroups(members, withWritesAfterReads(members, edges), groups);
     for (const auto& [from, to] : edges) {
       if (groups.find(from) == groups.find(to)) {
         share(*members[from], *members[to], depth);

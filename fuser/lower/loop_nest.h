@@ -20,7 +20,8 @@ struct LoopNests {
   int sharedLoops(const TensorView* producer, const TensorView* consumer) const;
 };
 
-// Arranges the computed tensors in loops, as their computeAt positions ask. Every tensor comes after its operands.
+// Arranges the computed tensors in loops, as their computeAt positions ask. Every tensor comes after its operands,
+// and a write to an input after the reads of it.
 // Within that order, work is put off until the last reduction that does not need it is done, loads come first and
 // stores last. Throws UserError where a loop would have to hold both a reduction and a use of its result.
 LoopNests nestLoops(const Tensors& computed);

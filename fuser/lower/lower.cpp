@@ -107,6 +107,7 @@ Kernel lowerFusion(const Fusion& fusion, const LowerOptions& options) {
   vectorize(kernel.body, context);
   placeBarriers(kernel.body);
   mergePredicates(kernel.body);
+  joinNeighbours(kernel.body, kernel);
   kernel.index_type = chooseIndexType(kernel);
   if (options.sizes_are_known) {
     checkSharedMemory(kernel, options.device);

@@ -60,6 +60,22 @@ Index holdsInAllLanes(const Index& condition, const Index& lane, int64_t lanes) 
   return allOf(conditions);
 }
 
+bool appendLanes(Block& out, const Statement& copy, const Index& lane, int64_t lanes) {
+  const Element& memory = copy.target.isIn(MemoryType::Local) ? copy.operands[0] : copy.target;
+  const Index step = withValue(memory.index, lane, lane + 1) - memory.index;
+  if (!memory.isIn(MemoryType::Global) || step.lowest() < 2 ||
+      step.highest() > kMaxVectorBytes / sizeOf(memory.dtype())) {
+    return false;
+  }
+  for (int64_t k = 0; k < lanes; ++k) {
+    Statement& own = out.emplace_back(copy);
+    for (Element* element : {&own.target, own.operands.data()}) {
+      element->index = withValue(element->index, lane, k);
+    }
+  }
+  return true;
+}
+
 // Appends the vector form of `loop` and returns true, if it has one.
 bool appendVectors(Block& out, const Statement& loop, IndexContext& context) {
   const bool is_tested = loop.body.size() == 1 && loop.body[0].kind == Kind::If;
@@ -70,7 +86,7 @@ bool appendVectors(Block& out, const Statement& loop, IndexContext& context) {
   const int64_t lanes = loop.value.constant();
   const int64_t width = widthOf(copies[0], loop.variable, lanes);
   if (width == 1) {
-    return false;
+    return !is_tested && appendLanes(out, copies[0], loop.variable, lanes);
   }
   const Index vector = context.variable(lanes / width);
   Statement move = copies[0];

@@ -31,7 +31,9 @@ double reusedShare(const KernelGraph& graph, const std::vector<Access>& accesses
 AxisSet chooseRowAxes(const KernelGraph& graph, const std::vector<Access>& accesses, const AxisOrder& order,
                       int64_t vector_width) {
   constexpr double kLeastShare = 0.1;
+  constexpr double kLeastShareIfRagged = 0.5;
   constexpr int64_t kLeastRows = 4;
+  constexpr int64_t kWideColumns = 1024;
   AxisSet best = 0;
   double best_share = kLeastShare;
   AxisSet leading = 0;
@@ -42,8 +44,12 @@ AxisSet chooseRowAxes(const KernelGraph& graph, const std::vector<Access>& acces
       const double share = reusedShare(graph, accesses, rows);
       // Below a row in the middle, a warp must still cover whole sectors.
       const bool is_coalesced = rows == leading || graph.count(graph.all() & ~leading).hint() >= kLeastColumnVectors;
-      if (share >= best_share && is_coalesced && graph.count(rows).hint() >= kLeastRows &&
-          columns % vector_width == 0 && holds(columns >= kLeastColumnVectors * vector_width)) {
+      // Tiles that cut through sectors are slow to store, unless they are wide.
+      const bool is_ragged =
+          vector_width == 1 && columns.hint() % kLeastColumnVectors != 0 && columns.hint() < kWideColumns;
+      if (share >= std::max(best_share, is_ragged ? kLeastShareIfRagged : 0) && is_coalesced &&
+          graph.count(rows).hint() >= kLeastRows && columns % vector_width == 0 &&
+          holds(columns >= kLeastColumnVectors * vector_width)) {
         best = rows;
         best_share = share;
       }
@@ -78,6 +84,8 @@ PointwiseParams choosePointwise(KernelGraph& graph, const DeviceProperties& devi
   params.columns = order;
   params.vector_width = chooseVectorWidth(graph, accesses, order, std::min(most_points, kMaxVectorBytes));
   params.threads_x = threads;
+  const int64_t step = order.empty() ? 0 : main.strides[order.back()] * params.vector_width;
+  params.is_interleaved = step > params.vector_width && step % 2 == 0;
   if (is_small) {
     return params;
   }
@@ -122,7 +130,9 @@ KernelFusion applyPointwise(const KernelGraph& graph, const std::shared_ptr<Inde
     tensor->axis(-2)->parallelize(ParallelType::Unroll);
     tensor->axis(-1)->parallelize(ParallelType::Vectorize);
   }
-  kernel.inlineMembers([](const KernelFusion::Member&) { return -3; });
+  kernel.inlineMembers([&](const KernelFusion::Member& member) {
+    return params.is_interleaved && member.axes == graph.all() ? -2 : -3;
+  });
   kernel.scheduler = "pointwise";
   kernel.vector_width = params.vector_width;
   return kernel;

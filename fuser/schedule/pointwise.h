@@ -13,6 +13,9 @@ struct PointwiseParams {
   int64_t unroll = 1;
   int64_t threads_x = 1;
   int64_t threads_y = 1;
+  // Whether the accesses of one point lie side by side. They then stand together in the code, to be joined into
+  // vectors.
+  bool is_interleaved = false;
 };
 
 PointwiseParams choosePointwise(KernelGraph& graph, const DeviceProperties& device);

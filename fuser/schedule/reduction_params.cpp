@@ -130,9 +130,10 @@ int64_t threadsForColumns(const Problem& problem, int64_t length) {
 // A row that is too long for a block at the usual number of elements in each thread.
 void spreadOverCluster(const Problem& problem, int64_t length, ReductionParams& params) {
   // A barrier across a cluster is slow, so each block is given much to do between two.
-  const int64_t elements = problem.element_bytes > 2 ? knob("RD_HELD", kHeldElements) : kMostHeldElements;
+  const bool holds_most = problem.element_bytes <= 2 || (problem.element_bytes <= 4 && params.vector_width == 1);
+  const int64_t elements = holds_most ? kMostHeldElements : kHeldElements;
   const int64_t threads = powerOfTwoAbove(divideUp(length, elements));
-  const int64_t block = problem.blockLimit(knob("RD_CT", params.vector_width == 1 ? kLargestBlock : kBlock));
+  const int64_t block = problem.blockLimit(kBlock);
   const int64_t blocks =
       threads <= problem.blockLimit(kLargestBlock) ? 1 : std::min(threads / block, problem.clusterLimit());
   params.blocks_per_row = blocks;
@@ -173,10 +174,13 @@ void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
   } else if (is_small && params.threads_per_row >= kWarpSize) {
     params.threads_per_row = problem.blockLimit(std::min(powerOfTwoAbove(vectors), kLargestBlock));
   }
+  if (problem.kept.empty()) {
+    params.threads_per_row = std::max(params.threads_per_row, kWarpSize);  // shuffles need a whole warp
+  }
   const int64_t block = problem.blockLimit(problem.has_columns ? kBlock : kBlock / 2);
   params.threads_across_rows = std::max<int64_t>(block / params.threads_per_row, 1);
   coverRowInOneStep(problem, length, params);
-  if (!is_small && !problem.has_columns) {
+  if (!is_small && !problem.has_columns && !problem.kept.empty()) {
     const int64_t bytes = std::max<int64_t>(length * problem.loaded_bytes / params.threads_per_row, 1);
     params.rows_per_thread =
         std::clamp<int64_t>(std::min(kBytesInFlight / 2 / bytes, kMostUnroll / params.unroll), 1, 8);

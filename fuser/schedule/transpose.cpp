@@ -81,17 +81,19 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
   if (side * side * staged_bytes > kMostSharedBytes) {
     return std::nullopt;
   }
-  params.tile_across = std::min(sizeClass(across, 4, side / 2, 4), side);
-  params.tile_along = side * (side / powerOfTwoAbove(params.tile_across));
-  if (const Index length = countOf(graph, params.along); params.tile_across == side && length.highest() < side) {
-    params.tile_along = length.highest();
-    params.tile_across = side * (side / powerOfTwoAbove(params.tile_along));
-  }
-  params.threads = std::min(widest <= 2 ? kThreads / 2 : kThreads, device.max_threads_per_block);
   std::vector<Access> running;
   std::copy_if(accesses.begin(), accesses.end(), std::back_inserter(running),
                [&](const Access& access) { return params.crossing.count(access.value) == 0; });
   params.vector_width = chooseVectorWidth(graph, running, params.along, kMaxVectorBytes / widest);
+  // Stores that are not aligned share their first and last sectors with other blocks, so their side is made longer.
+  const int64_t most_across = side == kTileSide && params.vector_width == 1 && !main.isLoad() ? side / 2 : side;
+  params.tile_across = std::min(sizeClass(across, 4, side / 2, 4), most_across);
+  params.tile_along = side * (side / powerOfTwoAbove(params.tile_across)) * (most_across < side && widest <= 2 ? 2 : 1);
+  if (const Index length = countOf(graph, params.along); params.tile_across == most_across && length.highest() < side) {
+    params.tile_along = length.highest();
+    params.tile_across = side * (side / powerOfTwoAbove(params.tile_along));
+  }
+  params.threads = std::min(widest <= 2 && most_across == side ? kThreads / 2 : kThreads, device.max_threads_per_block);
   // A tile that spans the whole side across is one run of memory.
   AxisOrder run = across == params.tile_across ? params.along : AxisOrder{};
   run.insert(run.end(), params.across.begin(), params.across.end());

@@ -166,3 +166,24 @@ def test_a_grid_reduction_gives_the_same_bits_on_every_run():
     results = [scripted(x) for _ in range(6)]
     assert "arrivesLast" in tsfuser.explain(scripted, x).kernels[0].source
     assert all(torch.equal(result, results[-1]) for result in results[2:])
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 16), (3, 5, 40)])
+def test_a_store_that_needs_no_load_still_waits_for_the_loads(assert_fused, shape):
+    def reset(x, y):
+        ratio = x / (y.square() + 1)
+        y.fill_(2.0)
+        return ratio, ratio.var(-1), ratio.var([0, 1, 2])
+
+    assert_fused(reset, normal(*shape), normal(*shape))
+
+
+@pytest.mark.usefixtures("any_gpu")
+def test_interleaved_elements_move_as_vectors():
+    def turn(x, angle):
+        even, odd = x[..., 0::2], x[..., 1::2]
+        return torch.stack([even * angle - odd, odd * angle + even], -1).flatten(-2)
+
+    (kernel,) = kernels_of(turn, normal(300, 128, dtype=torch.bfloat16), normal(64, dtype=torch.bfloat16))
+    assert "loadVector<8>" in kernel.source
+    assert "storeVector<8>" in kernel.source
