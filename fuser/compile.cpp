@@ -8,7 +8,7 @@
 #include "fuser/ir/printer.h"
 #include "fuser/lower/lower.h"
 #include "fuser/schedule/schedule.h"
-#include "fuser/schedule/sizing.h"
+
 #include "fuser/segment/segmenter.h"
 
 namespace tsfuser {
@@ -47,13 +47,6 @@ Compilation compileFusion(Fusion& fusion, const CompileOptions& options) {
     kernel.vector_width = scheduled.vector_width;
     kernel.bytes_moved = schedule::bytesMoved(*graph);
 
-    if (schedule::knob("DRY", 0) != 0) {
-      fmt::print("@@ {} v{} grid {},{},{} block {},{} cluster {}\n{}\n@@\n", kernel.scheduler, kernel.vector_width,
-                 kernel.grid[0].hint(), kernel.grid[1].hint(), kernel.grid[2].hint(), kernel.block[0].hint(),
-                 kernel.block[1].hint(), kernel.cluster[1].hint(), kernel.source);
-      std::fflush(stdout);
-      kernel.grid[0] = 0;
-    }
     // The kernel has numbered its own inputs and scratch.
     Indices scratch_bytes = lowered.scratch_bytes;
     const auto first_scratch = static_cast<int>(compilation.scratch_bytes.size());

@@ -117,7 +117,18 @@ void IndexContext::notePositive(const Index& value) {
   TSFUSER_ASSERT(holds(value > 0), "{} is not positive", toString(value));
   if (value.lowest() < 1) {
     nodes_[value.node()->id].lowest = 1;
+    answers_.clear();  // some may now be simpler
   }
+}
+
+Index IndexContext::remember(Index (*make)(const Index&, const Index&), const Index& a, const Index& b) {
+  const Question question(make, a, b);
+  const auto found = answers_.find(question);
+  if (found != answers_.end()) {
+    return found->second;
+  }
+  const Index answer = make(a, b);
+  return answers_[question] = answer;
 }
 
 Index IndexContext::intern(IndexNode node) {

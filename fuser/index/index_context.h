@@ -2,6 +2,8 @@
 
 #include <deque>
 #include <limits>
+#include <tuple>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "fuser/index/index.h"
@@ -67,7 +69,16 @@ class IndexContext {
   // The one node equal to `node`. The simplifying operators are its only callers.
   Index intern(IndexNode node);
 
+  // What `make` gives for a function of two indices, worked out once. Every tensor of a kernel asks the same questions.
+  Index remember(Index (*make)(const Index&, const Index&), const Index& a, const Index& b);
+
  private:
+  using Question = std::tuple<Index (*)(const Index&, const Index&), Index, Index>;
+  struct QuestionHash {
+    size_t operator()(const Question& question) const {
+      return std::get<1>(question).hash() * 1000003 + std::get<2>(question).hash();
+    }
+  };
   struct Hash {
     size_t operator()(const IndexNode* node) const;
   };
@@ -79,11 +90,18 @@ class IndexContext {
 
   std::deque<IndexNode> nodes_;
   std::unordered_set<const IndexNode*, Hash, Equal> interned_;
+  std::unordered_map<Question, Index, QuestionHash> answers_;
   Indices guards_;
   std::unordered_set<Index> guarded_;
   int64_t symbols_ = 0;
   int64_t variables_ = 0;
 };
+
+// `make(a, b)`, remembered by their context if they have one.
+inline Index remembered(Index (*make)(const Index&, const Index&), const Index& a, const Index& b) {
+  const IndexNode* node = a.isConstant() ? b.node() : a.node();
+  return node == nullptr ? make(a, b) : node->context->remember(make, a, b);
+}
 
 inline bool isKind(const Index& index, IndexKind kind) {
   return !index.isConstant() && index.node()->kind == kind;

@@ -252,9 +252,12 @@ Index operator+(const Index& a, const Index& b) {
   if (a == 0 || b == 0) {
     return a == 0 ? b : a;
   }
-  std::vector<Summand> terms = termsOf(a);
-  add(terms, termsOf(b), 1);
-  return sumOf(terms);
+  const auto sum = [](const Index& x, const Index& y) {
+    std::vector<Summand> terms = termsOf(x);
+    add(terms, termsOf(y), 1);
+    return sumOf(terms);
+  };
+  return remembered(sum, a, b);
 }
 
 Index operator*(const Index& a, const Index& b) {
@@ -264,7 +267,7 @@ Index operator*(const Index& a, const Index& b) {
   if (a == 1 || b == 1) {
     return a == 1 ? b : a;
   }
-  return sumOf(times(termsOf(a), termsOf(b)));
+  return remembered([](const Index& x, const Index& y) { return sumOf(times(termsOf(x), termsOf(y))); }, a, b);
 }
 
 Index operator-(const Index& a) {

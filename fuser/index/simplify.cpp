@@ -84,9 +84,7 @@ Index isNegative(const Index& index) {
   return isSurelyNonNegative(index) ? 0 : make(IndexKind::IsNegative, {dropLowDigits(index)});
 }
 
-}  // namespace
-
-Index operator/(const Index& a, const Index& b) {
+Index quotientOf(const Index& a, const Index& b) {
   if (a == 0 || b == 1) {
     return a;
   }
@@ -109,7 +107,7 @@ Index operator/(const Index& a, const Index& b) {
   return quotient + make(IndexKind::Divide, {rest, b});
 }
 
-Index operator%(const Index& a, const Index& b) {
+Index remainderOf(const Index& a, const Index& b) {
   if (a == 0 || b == 1) {
     return 0;
   }
@@ -129,8 +127,18 @@ Index operator%(const Index& a, const Index& b) {
   return make(IndexKind::Remainder, {rest, b});
 }
 
+}  // namespace
+
+Index operator/(const Index& a, const Index& b) {
+  return remembered(quotientOf, a, b);
+}
+
+Index operator%(const Index& a, const Index& b) {
+  return remembered(remainderOf, a, b);
+}
+
 Index ceilDiv(const Index& a, const Index& b) {
-  return (a + b - 1) / b;
+  return remembered([](const Index& x, const Index& y) { return (x + y - 1) / y; }, a, b);
 }
 
 Index minOf(const Index& a, const Index& b) {
@@ -159,7 +167,7 @@ Index operator<(const Index& a, const Index& b) {
   if (a.highest() < b.lowest() || a.lowest() >= b.highest()) {
     return a.highest() < b.lowest() ? 1 : 0;
   }
-  return isNegative(a - b);
+  return remembered([](const Index& x, const Index& y) { return isNegative(x - y); }, a, b);
 }
 
 Index operator>(const Index& a, const Index& b) {

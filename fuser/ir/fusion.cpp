@@ -56,17 +56,6 @@ Tensors Fusion::liveTensors() const {
   return dependencyOrder(roots);
 }
 
-void Fusion::setStored(const TensorView* tensor, TensorView* stored) {
-  TSFUSER_ASSERT(stored->definition() == nullptr && stored->rank() == tensor->rank(), "{} cannot hold {}",
-                 stored->name(), tensor->name());
-  stored_[tensor] = stored;
-}
-
-TensorView* Fusion::stored(const TensorView* tensor) const {
-  const auto found = stored_.find(tensor);
-  return found == stored_.end() ? nullptr : found->second;
-}
-
 void Fusion::approximateSince(size_t first) {
   for (size_t k = first; k < exprs_.size(); ++k) {
     exprs_[k].approximate = true;

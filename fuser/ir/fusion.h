@@ -32,11 +32,6 @@ class Fusion {
   // Every tensor that is kept or that an output needs, each after its operands.
   Tensors liveTensors() const;
 
-  // Declares that the input `stored` already holds the value of `tensor`, so that kernels read it and do not compute
-  // it. Differentiation still sees the definition.
-  void setStored(const TensorView* tensor, TensorView* stored);
-  TensorView* stored(const TensorView* tensor) const;
-
   // All expressions, in the order made.
   size_t exprCount() const { return exprs_.size(); }
   Expr* expr(size_t k) { return &exprs_[k]; }
@@ -60,7 +55,6 @@ class Fusion {
   Tensors inputs_;
   Tensors outputs_;
   Tensors kept_;
-  std::unordered_map<const TensorView*, TensorView*> stored_;
 };
 
 // Every tensor that `roots` need, each after its operands.

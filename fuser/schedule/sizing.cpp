@@ -1,7 +1,5 @@
 #include "fuser/schedule/sizing.h"
 
-#include <cstdlib>
-
 namespace tsfuser::schedule {
 
 int64_t powerOfTwoAbove(int64_t value) {
@@ -26,11 +24,6 @@ int64_t sizeClass(const Index& size, int64_t least, int64_t most, int64_t growth
   }
   holds(allOf({bound == least ? 1 : size > bound / growth, bound > most ? 1 : size <= bound}));
   return bound;
-}
-
-int64_t knob(const char* name, int64_t fallback) {
-  const char* text = std::getenv(name);
-  return text == nullptr || *text == 0 ? fallback : std::stoll(text);
 }
 
 }  // namespace tsfuser::schedule

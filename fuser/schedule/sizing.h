@@ -16,7 +16,4 @@ int64_t powerOfTwoBelow(int64_t value);
 // that it stays the answer; all sizes above `most` get the same answer, which is then above `most` but no bound.
 int64_t sizeClass(const Index& size, int64_t least, int64_t most, int64_t growth = 2);
 
-// A knob for experiments.
-int64_t knob(const char* name, int64_t fallback);
-
 }  // namespace tsfuser::schedule

@@ -55,9 +55,6 @@ const Home& Homes::of(const TensorView* tensor) {
 }
 
 const TensorView* Homes::resolve(const TensorView* tensor) const {
-  if (const TensorView* stored = fusion_.stored(tensor)) {
-    return stored;
-  }
   const auto found = replacements_.find(tensor);
   return found == replacements_.end() ? tensor : found->second;
 }

@@ -27,7 +27,7 @@ class Homes {
   // The size of each scratch array, by the number in its parameter.
   const Indices& scratchBytes() const { return scratch_bytes_; }
 
-  // What to evaluate for `tensor`: itself, an input that holds it already, or what `replace` gave.
+  // What to evaluate for `tensor`: itself, or what `replace` gave.
   const TensorView* resolve(const TensorView* tensor) const;
   void replace(const TensorView* tensor, const TensorView* by) { replacements_[tensor] = by; }
 
