@@ -51,13 +51,14 @@ def conversions(make):
 
 def plain_moves(make):
     x = make(3, 4, 6).transpose(0, 1)
-    for name in ("alias", "detach", "numpy_T", "zero"):
+    for name in ("alias", "detach", "zero"):
         yield name, x
     for name in ("concat", "concatenate"):
         yield name, [x, x[:1]], 0
     for name in ("moveaxis", "movedim", "swapaxes", "swapdims"):
         yield name, x, 0, -1
     yield "moveaxis", x, [0, 1], [2, 0]
+    yield "numpy_T", x[0]
     yield "contiguous", x, torch.contiguous_format
     yield "copy_", x, make(6)
     yield "copy_", x, make(3, 1, dtype=torch.int32), False
