@@ -1,5 +1,7 @@
 #include "jit_pass/builder/in_place.h"
 
+#include "fuser/ops/arithmetic.h"
+
 namespace tsfuser {
 namespace {
 
@@ -35,13 +37,22 @@ void writeFirstArgument(const Call& call, TensorView* value) {
   target.write(value);
 }
 
+TensorView* withZeroGradient(const Call& call, TensorView* value, const Operand& tensor) {
+  if (!call.tracksGradients() || !c10::isFloatingType(tensor.dtype())) {
+    return value;
+  }
+  return where(true, cast(value, computeTypeOf(tensor.dtype())), sign(tensor.value()));
+}
+
 Operand finishInPlace(const Call& call) {
   Operand target = call.tensor(0);
   const Operand result = call.results().at(0).operand();
   if (!result.isSameTensor(target)) {
     TSFUSER_CHECK(c10::canCast(result.dtype(), target.dtype()), "a result of type {} cannot be written to {}",
                   c10::toString(result.dtype()), c10::toString(target.dtype()));
-    writeFirstArgument(call, result.as(target.dtype()));
+    TensorView* value = result.as(target.dtype());
+    const bool is_comparison = result.dtype() == c10::kBool && target.isBase();
+    writeFirstArgument(call, is_comparison ? withZeroGradient(call, value, target) : value);
   }
   return target;
 }

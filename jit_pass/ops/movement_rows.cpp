@@ -16,7 +16,9 @@ void copyOp(Call& call) {
   const Operand target = call.tensor(0);
   const Operand source = call.operand(1);
   const bool converts = source.isHost() || source.dtype() != target.dtype();
-  writeFirstArgument(call, converts ? source.roundedAs(target.dtype()) : source.value());
+  TensorView* value = converts ? source.roundedAs(target.dtype()) : source.value();
+  // A write through a view keeps the rest of its base, and with it the need for gradients.
+  writeFirstArgument(call, target.isBase() ? withZeroGradient(call, value, target) : value);
   call.give(target);
 }
 
@@ -24,7 +26,8 @@ void fillOp(Call& call) {
   const Operand x = call.tensor(0);
   const Operand value = call.size() > 1 ? call.operand(1) : call.number(0);
   TSFUSER_CHECK(value.rank() == 0, "a tensor is filled with a value of rank 0, not {}", value.rank());
-  call.giveLike(value.checkedAs(x.dtype()), x.dtype(), x);
+  TensorView* filler = value.checkedAs(x.dtype());
+  call.giveLike(call.isInPlace() && !x.isBase() ? filler : withZeroGradient(call, filler, x), x.dtype(), x);
 }
 
 void flipAxes(Call& call, const std::vector<int64_t>& dims) {

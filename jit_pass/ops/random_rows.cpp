@@ -63,8 +63,8 @@ Operand probability(const Call& call, size_t k) {
 // Eager's result needs gradients if a tensor argument does, though they are zero.
 Term withZeroGradients(const Call& call, Term value) {
   for (const Value& argument : call.arguments()) {
-    if (call.tracksGradients() && argument.usesDevice() && c10::isFloatingType(argument.operand().dtype())) {
-      value = where(true, value, sign(argument.operand().value()));
+    if (argument.usesDevice()) {
+      value = withZeroGradient(call, value, argument.operand());
     }
   }
   return value;

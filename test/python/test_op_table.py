@@ -10,7 +10,7 @@ from op_campaign import page
 from support import run_python
 
 # An in-place op shares its row, and so its derivative, with the op that it is named after.
-NOT_IN_PLACE = r"[^_]($|\.)"
+NOT_IN_PLACE = r"^[^.]*[^_.]($|\.)"
 
 
 @pytest.mark.parametrize(

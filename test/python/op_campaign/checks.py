@@ -226,4 +226,7 @@ def check_gradients(case):
                 if not check(plain, leaves, raise_exception=False, **options):
                     continue  # the sample sits on a kink or a pole
             raise
+        except RuntimeError:
+            # The fast mode trips over a gradient that is constant, in eager too.
+            check(fused, leaves, **options | {"fast_mode": False})
     return True
