@@ -50,7 +50,7 @@ Trial tryWidth(const KernelGraph& graph, const std::vector<Access>& accesses, co
     const int64_t wanted = std::min(width, kMaxVectorBytes / access.element_bytes);
     const bool is_aligned = value.array->alignment >= wanted * access.element_bytes && value.op == Op::Copy;
     const int64_t step = access.strides[axes.back()];
-    const bool is_interleaved = step > 1 && step <= kMostInterleaved &&
+    const bool is_interleaved = step > 1 && step <= kMostInterleaved && countOf(graph, axes) % width == 0 &&
                                 width * step * access.element_bytes <= kMaxVectorBytes &&
                                 !dependsOn(address - lane * step, lane);
     const bool is_vector = is_aligned && (is_interleaved || vectorWidth(address, lane, wanted) == wanted);

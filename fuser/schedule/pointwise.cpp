@@ -47,7 +47,9 @@ AxisSet chooseRowAxes(const KernelGraph& graph, const std::vector<Access>& acces
       // Tiles that cut through sectors are slow to store, unless they are wide.
       const bool is_ragged =
           vector_width == 1 && columns.hint() % kLeastColumnVectors != 0 && columns.hint() < kWideColumns;
-      if (share >= std::max(best_share, is_ragged ? kLeastShareIfRagged : 0) && is_coalesced &&
+      // Leading axes leave the longest runs of memory, so they win a tie.
+      const bool is_better = rows == leading ? share >= best_share : share > best_share;
+      if (is_better && (!is_ragged || share >= kLeastShareIfRagged) && is_coalesced &&
           graph.count(rows).hint() >= kLeastRows && columns % vector_width == 0 &&
           holds(columns >= kLeastColumnVectors * vector_width)) {
         best = rows;

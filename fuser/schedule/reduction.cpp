@@ -98,16 +98,18 @@ KernelFusion applyReduction(const KernelGraph& graph, const std::shared_ptr<Inde
     }
   }
 
+  constexpr int64_t kRoomyElements = 32;
+  const bool is_crowded = params.unroll * params.vector_width > kRoomyElements;
   const int row = has_columns ? 4 : 2;
   kernel.inlineMembers([&](const Member& member) {
     if ((member.axes & graph.reduced()) == 0 || member.tensor->definition()->kind == ExprKind::Reduce ||
         kernel.outlivesPass(member)) {
       return row;
     }
-    // What comes from memory is all asked for at once. The rest is taken a vector at a time, which saves registers.
+    // What comes from memory is all asked for at once. Where registers are short, the rest goes a vector at a time.
     const Value& value = *member.value;
     const bool is_streamed = value.kind == Value::Kind::Load && value.axes == graph.all();
-    return is_streamed || params.unroll <= 2 ? (params.is_one_step ? row : row + 3) : -2;
+    return is_streamed || !is_crowded ? (params.is_one_step ? row : row + 3) : -2;
   });
   bool revisits = false;
   for (const Member& member : kernel.members()) {
