@@ -132,7 +132,8 @@ def wheel(tmp_path_factory):
         f"--config-settings=cmake.define.TSFUSER_WERROR={setting('TSFUSER_WERROR')}",
     ]
     pip = [sys.executable, "-m", "pip", "wheel", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
-    run(*pip, *settings, "--wheel-dir", folder, f"git+{repository.as_uri()}", CXX=setting("CMAKE_CXX_COMPILER"))
+    tools = {"CXX": setting("CMAKE_CXX_COMPILER"), "CMAKE_EXECUTABLE": setting("CMAKE_COMMAND")}
+    run(*pip, *settings, "--wheel-dir", folder, f"git+{repository.as_uri()}", **tools)
     return next(folder.glob("tsfuser-*.whl"))
 
 
