@@ -24,8 +24,8 @@ enum class ExprKind : uint8_t {
   // Operand 0 with each element of operand 1 added where `map` sends it. The other operands are aligned with operand 1,
   // and are the map's looked-up values.
   Accumulate,
-  // Stores (`op` is Copy) or atomically adds (Add) each element of operand 1 where `map` sends it in operand 0, which is
-  // an input. The other operands are as for Accumulate. Its output has operand 1's axes and no value.
+  // Stores (`op` is Copy) or atomically adds (Add) each element of operand 1 where `map` sends it in operand 0, which
+  // is an input. The other operands are as for Accumulate. Its output has operand 1's axes and no value.
   Write,
   // Operand 0, an index, after asserting that it is from 0 to below the coordinate that `map` gives. Out of range it
   // gives 0, so that no later access leaves its tensor. Nothing is asserted where the map's guard is 0.

@@ -157,7 +157,7 @@ def run_in_site(site, code, check=True):
 
 def test_the_wheel_holds_the_stubs_the_headers_and_one_version(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
-    wanted = ["py.typed", "_C.pyi", "lib/libtsfuser.so", "include/tsfuser/jit_pass/optimize.h"]
+    wanted = ["py.typed", "_C/__init__.pyi", "lib/libtsfuser.so", "include/tsfuser/jit_pass/optimize.h"]
     assert names >= {f"tsfuser/{name}" for name in [*wanted, "_C" + sysconfig.get_config_var("EXT_SUFFIX")]}
     assert wheel.name.split("-")[1] == tsfuser.__version__
 
