@@ -17,7 +17,7 @@ PYTHON = VENV / "bin" / "python"
 TOOLS = ["cmake", "ninja"]
 # Each package, by the module that shows it to be installed.
 NEEDED = {
-    "build": {"torch": "torch>=2.10", "numpy": "numpy"},
+    "build": {"torch": "torch>=2.10,<2.16", "numpy": "numpy"},
     "test": {"pytest": "pytest", "hypothesis": "hypothesis", "scikit_build_core": "scikit-build-core", "pip": "pip"},
     "bench": {"matplotlib": "matplotlib"},
     "lint": {
