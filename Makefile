@@ -53,7 +53,7 @@ lint:
 	.venv/bin/python -m ruff format --check
 	.venv/bin/python -m ruff check
 	.venv/bin/python -m mypy
-	$(CONFIGURE) -B $(BUILD)/tidy -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+	$(CONFIGURE) -B $(BUILD)/tidy -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DTSFUSER_WERROR=OFF
 	git ls-files -z '*.cpp' | xargs -0 -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/tidy
 
 clean:
