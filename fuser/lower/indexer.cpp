@@ -86,7 +86,7 @@ ProducerPosition::ProducerPosition(const LoopMap& map, const TensorView& produce
 
 Index ProducerPosition::along(const IterDomain* axis) const {
   const IterDomain* theirs = same_.consumerOf(axis);
-  if (theirs != nullptr && (map_.varies(axis) || map_.varies(theirs))) {
+  if (theirs != nullptr && (map_.varies(axis) || (map_.varies(theirs) && map_.extent(axis) == map_.extent(theirs)))) {
     return consumer_.along(theirs);
   }
   if (!map_.varies(axis)) {

@@ -14,7 +14,8 @@ using Kind = Statement::Kind;
 enum class Direction : uint8_t { None, Load, Store };
 
 Direction directionOf(const Statement& each) {
-  if (each.kind != Kind::Assign || each.op != Op::Copy || each.operands[0].access != Element::Access::Plain) {
+  if ((each.kind != Kind::Assign && each.kind != Kind::Move) || each.op != Op::Copy ||
+      each.operands[0].access != Element::Access::Plain) {
     return Direction::None;
   }
   const bool loads = each.operands[0].isIn(MemoryType::Global);
@@ -70,7 +71,7 @@ void joinFamily(const Family& family, bool is_load, Kernel& kernel, Block& alloc
 void joinRun(Block run, bool is_load, Kernel& kernel, Block& out) {
   std::vector<Family> families;
   for (Statement& copy : run) {
-    if (copy.kind == Kind::Allocate) {
+    if (copy.kind != Kind::Assign) {
       continue;
     }
     const Element& memory = inMemory(copy);

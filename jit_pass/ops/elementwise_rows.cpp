@@ -53,6 +53,9 @@ Term clampedLogit(const Arguments& a) {
 
 // Argument `k` as a bound of a clamp. Eager converts a number to the compute type, so a 16-bit float takes any.
 Term bound(const Arguments& a, size_t k) {
+  // Eager's results differ between the devices.
+  const bool is_narrowed = a.call().isInPlace() && a.call().operand(0).dtype() != a.dtype();
+  TSFUSER_SUPPORT(!is_narrowed || c10::isFloatingType(a.dtype()), "integers are clamped in place by wider bounds");
   return a.call().operand(k).isNumber() && !is16Bit(a.dtype()) ? a.checked(k) : a.rounded(k);
 }
 

@@ -14,6 +14,7 @@ FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 ALSO_ELEMENTWISE = {"floor_divide", "hardswish", "log_sigmoid", "special_ndtr", "isposinf", "isneginf", "rsub"}
 # docs/ops.md gives the reasons.
 UNFUSED = {"nextafter": [torch.float16, torch.bfloat16], "lcm": INTEGERS[:3]}
+UNFUSED |= {"abs": [torch.bool], "absolute": [torch.bool]}  # eager takes it on CUDA alone
 DIVISIONS = {"floor_divide", "remainder", "fmod", "div", "lcm"}
 
 

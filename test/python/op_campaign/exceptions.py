@@ -42,6 +42,7 @@ UNFUSED = [
         "negative number meets",
         "a negative number beside uint8, which eager wraps for some ops and refuses for others",
     ),
+    Exemption("clamp clamp_max clamp_min", "by wider bounds", "integers clamped in place by bounds of a wider type"),
     Exemption("native_dropout_backward", "not defined for", "a gradient that is not floating-point"),
 ]
 
@@ -56,6 +57,11 @@ DIFFERENT = [
         "hardsigmoid hardswish",
         r"float64\[.*relative difference: [\d.]+e-0[89]",
         "float64 keeps all its digits; eager's kernels hold 1/6 as a float32",
+    ),
+    Exemption(
+        "_batch_norm_impl_index",
+        "result 4 is 0",
+        "the index of the implementation is always that of the native one, also where eager would take cuDNN",
     ),
     Exemption("gelu", "nan at index", "infinity gives infinity, as in eager on CUDA; on the CPU eager gives NaN"),
     Exemption(

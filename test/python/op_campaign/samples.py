@@ -128,7 +128,16 @@ def overlaps_itself(tensor):
     return torch.arange(span).as_strided(tensor.shape, tensor.stride()).unique().numel() < tensor.numel()
 
 
+def leaves_gpu(arguments):
+    """Whether a sample on a GPU also names the CPU, or holds a tensor there. Such a call is PyTorch's."""
+    leaves = tree_leaves(list(arguments))
+    devices = [getattr(x, "device", x) for x in leaves if isinstance(x, torch.device) or getattr(x, "ndim", 0) > 0]
+    return not tsfuser._C.is_emulating() and torch.device("cpu") in devices
+
+
 def cases_of(name, arguments, origin):
+    if leaves_gpu(arguments):
+        return
     for variant in with_numbers(arguments):
         for row in rows_like(name):
             expected = schema_of(row).arguments
