@@ -180,7 +180,12 @@ Device& emulator(const EmulatorOptions& options) {
   static auto* const devices = [] {
     auto* const all = new std::deque<Emulator>;
     for (int bits = 0; bits < 16; ++bits) {
-      all->emplace_back(EmulatorOptions{(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0, (bits & 8) != 0});
+      EmulatorOptions each;
+      each.reverse = (bits & 1) != 0;
+      each.tiny = (bits & 2) != 0;
+      each.no_clusters = (bits & 4) != 0;
+      each.nvrtc = (bits & 8) != 0;
+      all->emplace_back(each);
     }
     return all;
   }();

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/ranges.h>
+#include <ftw.h>
 #include <gnu/lib-names.h>
 #include <spawn.h>
 #include <sys/utsname.h>
@@ -51,8 +52,10 @@ class TemporaryFolder {
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
+    // libtorch.so exports a std::filesystem::remove_all of its own, which crashes in a host that links it.
+    constexpr int kOpenFolders = 4;
+    const auto erase = [](const char* file, const struct stat*, int, FTW*) { return std::remove(file); };
+    nftw(path_.c_str(), erase, kOpenFolders, FTW_DEPTH | FTW_PHYS);
   }
 
   const fs::path& path() const { return path_; }

@@ -1,5 +1,6 @@
 #include "kernel_cache/disk/disk_cache.h"
 
+#include <ftw.h>
 #include <gmock/gmock.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -33,7 +34,11 @@ class DiskCacheTest : public testing::Test {
     root_ = mkdtemp(pattern.data());
     folder_ = root_ / "new parent" / "caché";
   }
-  void TearDown() override { fs::remove_all(root_); }
+  // Not fs::remove_all: libtorch.so exports one of its own, which crashes.
+  void TearDown() override {
+    const auto erase = [](const char* file, const struct stat*, int, FTW*) { return std::remove(file); };
+    nftw(root_.c_str(), erase, 4, FTW_DEPTH | FTW_PHYS);
+  }
 
   std::vector<fs::path> files() const { return {fs::directory_iterator(folder_), fs::directory_iterator()}; }
 
