@@ -33,6 +33,7 @@ void fillOp(Call& call) {
 void flipAxes(Call& call, const std::vector<int64_t>& dims) {
   const Operand x = call.tensor(0);
   std::vector<int> axes;
+  axes.reserve(dims.size());
   for (const int64_t dim : dims) {
     axes.push_back(wrapAxis(dim, x.rank()));
   }

@@ -114,7 +114,9 @@ def test_find_package_refuses_another_torch(prefix, tmp_path):
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    """Built by pip from a git URL, with the build folder's settings, so that ccache has its objects."""
+    """Built by pip from a git URL, with the build folder's settings, so that ccache may have its objects."""
+    if os.environ.get("TSFUSER_TEST_WHEEL") == "0":
+        pytest.skip("TSFUSER_TEST_WHEEL=0")
     folder = tmp_path_factory.mktemp("wheel")
     repository = folder / "repository"
     for name in ("cmake", "fuser", "jit_pass", "kernel_cache", "python"):
