@@ -1,6 +1,6 @@
 """Checks random programs against eager: values, dtypes, strides, aliasing, writes, errors and gradients.
 
-    python test/python/random_campaign.py [--count N] [--first SEED] [--jobs N] [--device cpu|cuda]
+    python test/python/random_campaign.py [--count N] [--first SEED] [--jobs N] [--device cpu|cuda] [--seconds S]
 
 Program k is made from seed k, so `--first k --count 1` runs it again. A failure is printed with its smallest program.
 """
@@ -12,6 +12,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from dataclasses import replace
 
 import torch
 from random_programs import evaluate, generate
+from transfers import on_host
 
 # Whole numbers up to these are exact, with room for what happens inside one op.
 EXACT_BELOW = {torch.bfloat16: 128, torch.float16: 1024, torch.float32: 2**20, torch.float64: 2**20}
@@ -46,54 +48,61 @@ def gradients(arguments, outputs):
     live = {k: t for k, t in enumerate(outputs) if t.requires_grad}
     if not leaves or not live:
         return {name: torch.zeros_like(t) for name, t in leaves.items()}
-    seeds = [torch.randint(-2, 3, t.shape, generator=torch.Generator().manual_seed(k)).to(t) for k, t in live.items()]
+    seeds = [torch.randint(-2, 3, t.shape, generator=torch.Generator().manual_seed(k)) for k, t in live.items()]
+    seeds = [seed.to(t, non_blocking=True) for seed, t in zip(seeds, live.values())]
     return dict(zip(leaves, torch.autograd.grad([*live.values()], [*leaves.values()], seeds, materialize_grads=True)))
 
 
 def assert_near(got, want, what, slack):
+    if got.dtype == want.dtype and torch.equal(got, want):
+        return
     torch.testing.assert_close(got, want, rtol=0, atol=slack, equal_nan=True, msg=lambda text: f"{what}: {text}")
 
 
+def check_error(program, eager, scripted, round_, device):
+    with torch.no_grad(), contextlib.suppress(RuntimeError, IndexError, ZeroDivisionError):
+        eager(*program.arguments(round_, device).values())
+        return  # only autograd objects, to a write that a fused group need not refuse
+    with contextlib.suppress(RuntimeError, IndexError, torch.jit.Error):
+        scripted(*program.arguments(round_, device).values())
+        raise AssertionError("no error, but eager raises")
+
+
 def check_round(program, eager, scripted, round_, device, calls):
-    variables = program.arguments(round_, device)
+    variables, arguments = program.arguments(round_, "cpu"), program.arguments(round_, device)
     try:
         largest = evaluate(program.lines, variables)
-    except NotImplementedError:  # eager lacks a kernel for this dtype on this device
+        outputs, want_values, want_facts = observe(eager, arguments)
+    except NotImplementedError:  # eager lacks a kernel for this dtype
         return
     except (RuntimeError, IndexError, ZeroDivisionError):
-        largest = None
-    if largest and any(top > (1e3 if program.smooth else EXACT_BELOW[dtype]) for dtype, top in largest.items()):
-        return
-    if largest is None:
-        with torch.no_grad(), contextlib.suppress(RuntimeError, IndexError, ZeroDivisionError):
-            eager(*program.arguments(round_, device).values())
-            return  # only autograd objects, to a write that a fused group need not refuse
-        with contextlib.suppress(RuntimeError, IndexError, torch.jit.Error):
-            scripted(*program.arguments(round_, device).values())
-            raise AssertionError("no error, but eager raises")
+        return check_error(program, eager, scripted, round_, device)
+    if any(top > (1e3 if program.smooth else EXACT_BELOW[dtype]) for dtype, top in largest.items()):
         return
 
     precision = max([PRECISION[dtype] for dtype in largest], default=0.0) * max([1.0, *largest.values()])
-    arguments = program.arguments(round_, device)
-    outputs, want_values, want_facts = observe(eager, arguments)
-    want_gradients = None
+    want_gradients = {}
     tensors = [t for t in variables.values() if isinstance(t, torch.Tensor)]
     if device == "cpu" and len({t.dtype for t in tensors}) > 1 and any(0 in t.stride() for t in tensors):
         # Only on the CPU does eager promote an expanded operand to a dense copy, whose strides then order the result.
         want_facts = {what: fact for what, fact in want_facts.items() if what.startswith("version")}
     with contextlib.suppress(RuntimeError):  # backward may need a tensor that was overwritten
         want_gradients = gradients(arguments, outputs)
+    seen = [(want_values, want_gradients)]
     for _ in range(calls):
         arguments = program.arguments(round_, device)
         outputs, values, facts = observe(scripted, arguments)
-        for what, value in want_values.items():
-            assert_near(values[what], value, what, precision if program.smooth and value.is_floating_point() else 0)
         for what, fact in want_facts.items():
             assert facts[what] == fact, f"{what}: {facts[what]}, not {fact}"
-        if want_gradients:
-            scale = max([1.0, *(g.abs().max().item() for g in want_gradients.values() if g.numel())])
-            for name, gradient in gradients(arguments, outputs).items():
-                assert_near(gradient, want_gradients[name], f"gradient of {name}", min(precision, 0.1) * scale)
+        seen.append((values, gradients(arguments, outputs) if want_gradients else {}))
+
+    (want_values, want_gradients), *got = on_host(seen)
+    scale = max([1.0, *(g.abs().max().item() for g in want_gradients.values() if g.numel())])
+    for values, own_gradients in got:
+        for what, value in want_values.items():
+            assert_near(values[what], value, what, precision if program.smooth and value.is_floating_point() else 0)
+        for name, gradient in want_gradients.items():
+            assert_near(own_gradients[name], gradient, f"gradient of {name}", min(precision, 0.1) * scale)
 
 
 def trace(eager, *arguments):
@@ -181,6 +190,8 @@ def work(seeds, options):
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     for seed in seeds:
+        if time.time() > options.deadline:
+            break
         print(f"@seed {seed}", flush=True)
         program, before = generate(random.Random(seed)), tsfuser.stats().launches
         if fault(program, options.device, lambda: print("@excused", flush=True)):
@@ -194,7 +205,7 @@ def supervise(seeds, options):
     """Runs a shard in a child process, and in a new one after each crash."""
     counts = Counter()
     while seeds:
-        shard = ["--shard", str(seeds.start), str(seeds.stop), str(seeds.step)]
+        shard = ["--shard", str(seeds.start), str(seeds.stop), str(seeds.step), "--deadline", str(options.deadline)]
         last = None
         with subprocess.Popen([sys.executable, *sys.argv, *shard], stdout=subprocess.PIPE, text=True) as child:
             for line in child.stdout:
@@ -219,6 +230,8 @@ def main():
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes to run side by side")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--no-shrink", action="store_true", help="print failing programs whole")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
+    parser.add_argument("--deadline", type=float, help=argparse.SUPPRESS)
     parser.add_argument("--shard", type=int, nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     os.environ |= {"TSFUSER_STRICT": "1", "TSFUSER_EMULATE": str(int(options.device == "cpu"))}
@@ -226,7 +239,7 @@ def main():
     if options.shard:
         work(range(*options.shard), options)
         return 0
-    end = options.first + options.count
+    end, options.deadline = options.first + options.count, time.time() + options.seconds
     with ThreadPoolExecutor(options.jobs) as pool:
         shards = [range(options.first + k, end, options.jobs) for k in range(options.jobs)]
         counts = sum(pool.map(lambda seeds: supervise(seeds, options), shards), Counter())

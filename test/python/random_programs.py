@@ -73,7 +73,7 @@ class Program:
             values = torch.randn(count, generator=generator, dtype=torch.float64)
         else:
             values = torch.randint(-1 if input_.dtype == torch.bool else -3, 4, (count,), generator=generator)
-        tensor = values.to(device, input_.dtype).as_strided(shape, strides, offset).detach()
+        tensor = values.to(device, input_.dtype, non_blocking=True).as_strided(shape, strides, offset).detach()
         return tensor.requires_grad_(self.has_gradients() and tensor.is_floating_point() and input_.name != "x1")
 
 

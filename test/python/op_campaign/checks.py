@@ -6,6 +6,7 @@ import torch
 from support import TOLERANCE, counting
 from torch.autograd.gradcheck import GradcheckError
 from torch.utils._pytree import tree_leaves, tree_map_only
+from transfers import on_host
 
 import tsfuser
 from op_campaign.samples import KINDS, base_name, schema_of
@@ -119,6 +120,8 @@ def layout_facts(results, arguments):
 
 def assert_values(got, want, exact):
     """`got` is within the dtype's tolerance of eager's value or, where eager has lost digits, of the `exact` one."""
+    if torch.equal(got, want):
+        return
     if not want.is_floating_point():
         return torch.testing.assert_close(got, want, rtol=0, atol=0)
     slack = {"rtol": TOLERANCE[want.dtype], "atol": TOLERANCE[want.dtype], "equal_nan": True}
@@ -151,7 +154,8 @@ def check_values(case):
     with counting() as counts:
         got = Program(case, list_length(case, want))(fused_arguments)
     has_values = KINDS[case.row] != "Random" and base_name(case.row) not in UNDEFINED_VALUES
-    pairs = zip(got + tensors_in(fused_arguments), want + tensors_in(eager_arguments), strict=True)
+    pairs = list(zip(got + tensors_in(fused_arguments), want + tensors_in(eager_arguments), strict=True))
+    values = on_host(pairs)
     for k, (a, b) in enumerate(pairs):
         if not is_tensor(b):
             assert a == b, f"result {k} is {a}, not {b}"
@@ -162,10 +166,10 @@ def check_values(case):
 
         def exact(k=k):
             arguments = widened(case.arguments)
-            return (reference(case, arguments) + tensors_in(arguments))[k]
+            return (reference(case, arguments) + tensors_in(arguments))[k].cpu()
 
         if has_values:
-            assert_values(a, b, exact)
+            assert_values(*values[k], exact)
     facts = layout_facts(got, fused_arguments), layout_facts(want, eager_arguments)
     assert facts[0] == facts[1], f"strides and aliases are {facts[0]}, not {facts[1]}"
     if counts.fallbacks:
