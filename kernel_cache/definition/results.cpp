@@ -1,0 +1,84 @@
+// What a Definition allocates, writes and returns.
+
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+
+#include "fuser/error.h"
+#include "fuser/ops/primitives.h"
+#include "kernel_cache/definition/state.h"
+
+namespace tsfuser {
+
+void Definition::State::checkWritable(size_t k) const {
+  TSFUSER_SUPPORT(!arguments[k].toTensor().is_inference() || c10::InferenceMode::is_enabled(),
+                  "argument {} is an inference tensor, and is written outside inference mode", k);
+}
+
+Memory Definition::argumentMemory(size_t k) {
+  return {static_cast<int>(k)};
+}
+
+Memory Definition::materialize(TensorView* value, const Indices& strides) {
+  Domain axes;
+  for (const Index& size : value->sizes()) {
+    axes.push_back(fusion().newAxis(size == 1 ? IterType::Broadcast : IterType::Iteration, size));
+  }
+  Expr copy;
+  copy.operands = {value};
+  return allocate(fusion().define(fusion().newTensor(value->dtype(), axes), std::move(copy)), strides);
+}
+
+Memory Definition::allocate(TensorView* output, const Indices& strides) {
+  Recipe& recipe = state_->recipe;
+  TSFUSER_ASSERT(recipe.device != nullptr, "a tensor is made before any device is named");
+  const Indices sizes = output->sizes();
+  TSFUSER_ASSERT(strides.size() == sizes.size(), "{} strides for rank {}", strides.size(), sizes.size());
+  const Memory memory{static_cast<int>(state_->arguments.size() + recipe.allocations.size())};
+  recipe.allocations.push_back({output, strides});
+  if (std::count(sizes.begin(), sizes.end(), Index(0)) == 0) {
+    std::vector<bool> is_broadcast;
+    std::transform(sizes.begin(), sizes.end(), std::back_inserter(is_broadcast), [](const Index& n) { return n == 1; });
+    output->setLayout(layoutOf(sizes, strides, is_broadcast));
+    fusion().addOutput(output);
+    recipe.outputs.push_back(memory);
+  }
+  return memory;
+}
+
+void Definition::writeArgument(size_t k, TensorView* values, IndexMap map) {
+  storeInArgument(k, write(tensor(k), values, std::move(map)));
+}
+
+void Definition::storeInArgument(size_t k, TensorView* output) {
+  state_->checkWritable(k);
+  Recipe& recipe = state_->recipe;
+  if (std::count(recipe.written.begin(), recipe.written.end(), k) == 0) {
+    recipe.written.push_back(static_cast<int>(k));
+  }
+  const Indices sizes = output->sizes();
+  if (std::count(sizes.begin(), sizes.end(), Index(0)) == 0) {
+    fusion().addOutput(output);
+    recipe.outputs.push_back(argumentMemory(k));
+  }
+}
+
+void Definition::bumpVersion(size_t k, int count) {
+  state_->checkWritable(k);
+  state_->recipe.version_bumps.emplace_back(static_cast<int>(k), count);
+}
+
+void Definition::returnTensor(Memory memory) {
+  state_->recipe.results.push_back({Recipe::Result::Kind::Tensor, memory.id});
+}
+
+void Definition::returnView(Memory memory, const Indices& sizes, const Indices& strides, const Index& offset,
+                            bool detached) {
+  state_->recipe.results.push_back({Recipe::Result::Kind::View, memory.id, sizes, strides, offset, detached});
+}
+
+void Definition::returnHost(HostValue value) {
+  state_->recipe.results.push_back({Recipe::Result::Kind::Host, value.slot});
+}
+
+}  // namespace tsfuser

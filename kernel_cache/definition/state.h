@@ -1,0 +1,46 @@
+#pragma once
+
+// What the files that implement Definition share.
+
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "kernel_cache/program/size_policy.h"
+
+namespace tsfuser {
+
+struct Definition::State {
+  State(c10::ArrayRef<c10::IValue> values, const SizePolicy& sizes, Recipe& into)
+      : arguments(values), policy(sizes), recipe(into), tensors(values.size()), host_arguments(values.size()) {}
+
+  Device* deviceOf(c10::Device place) const;
+  // A size or an int argument, as the policy has it.
+  Index bind(const IntegerSource& source);
+  HostValue addHostStep(HostStep step);
+  TensorView* addParameter(const InputSource& source);
+  void checkWritable(size_t k) const;
+
+  c10::ArrayRef<c10::IValue> arguments;
+  const SizePolicy& policy;
+  Recipe& recipe;
+  bool cpu_scalars_are_on_host = true;
+
+  Tensors tensors;
+  std::vector<HostValue> host_arguments;
+  std::map<std::tuple<IntegerSource::Kind, int, int>, Index> bound;
+  std::map<int, Index> class_symbols;
+  std::unordered_map<Index, HostValue> host_integers;
+  std::map<std::pair<int, DataType>, TensorView*> scalars;
+  TensorView* random_key = nullptr;
+  TensorView* random_offset = nullptr;
+};
+
+// With the contiguity flags that follow from the expressions themselves, and so hold at every size.
+Layout layoutOf(const Indices& sizes, Indices strides, const std::vector<bool>& is_broadcast);
+
+inline bool isDefinedTensor(const c10::IValue& value) {
+  return value.isTensor() && value.toTensor().defined();
+}
+
+}  // namespace tsfuser
