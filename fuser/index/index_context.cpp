@@ -24,6 +24,14 @@ int64_t floorDivide(int64_t a, int64_t b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
 
+int64_t floorRemainder(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) {
+    return 0;
+  }
+  const int64_t truncated = a % b;
+  return truncated != 0 && (truncated < 0) != (b < 0) ? truncated + b : truncated;
+}
+
 }  // namespace
 
 int64_t evaluateNode(IndexKind kind, int64_t constant, const int64_t* coefficients, const int64_t* operands,
@@ -43,9 +51,7 @@ int64_t evaluateNode(IndexKind kind, int64_t constant, const int64_t* coefficien
     case IndexKind::Divide:
       return floorDivide(operands[0], operands[1]);
     case IndexKind::Remainder:
-      return operands[1] == 0 || operands[1] == -1
-                 ? 0
-                 : wrappingSum(operands[0], wrappingProduct(-floorDivide(operands[0], operands[1]), operands[1]));
+      return floorRemainder(operands[0], operands[1]);
     case IndexKind::Min:
       return std::min(operands[0], operands[1]);
     case IndexKind::Max:

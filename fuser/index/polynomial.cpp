@@ -198,11 +198,13 @@ Summand commonFactor(const Summand& a, const Summand& b) {
 std::optional<Summand> divideExactly(const Summand& dividend, const Summand& divisor) {
   const Indices& have = dividend.factors;
   const Indices& need = divisor.factors;
-  if (dividend.coefficient % divisor.coefficient != 0 ||
+  // The least integer over -1 traps, and so does its remainder.
+  const bool negates = divisor.coefficient == -1;
+  if ((!negates && dividend.coefficient % divisor.coefficient != 0) ||
       !std::includes(have.begin(), have.end(), need.begin(), need.end(), isOlder)) {
     return std::nullopt;
   }
-  Summand result{dividend.coefficient / divisor.coefficient, {}};
+  Summand result{negates ? checkedProduct(dividend.coefficient, -1) : dividend.coefficient / divisor.coefficient, {}};
   std::set_difference(have.begin(), have.end(), need.begin(), need.end(), std::back_inserter(result.factors), isOlder);
   return result;
 }

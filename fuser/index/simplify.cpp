@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fuser/error.h"
 #include "fuser/index/bounds.h"
 #include "fuser/index/polynomial.h"
 
@@ -77,7 +78,19 @@ Index dropLowDigits(const Index& index) {
   return index;
 }
 
+// Whether a huge constant and the other terms of a sum may have one sign, and so overflow together.
+bool mayOverflow(const Index& index) {
+  constexpr int64_t kHuge = int64_t{1} << 62;
+  const int64_t constant = isKind(index, IndexKind::Sum) ? index.node()->constant : 0;
+  if (constant > -kHuge && constant < kHuge) {
+    return false;
+  }
+  const Index rest = index - constant;
+  return constant > 0 ? rest.highest() > 0 : rest.lowest() < 0;
+}
+
 Index isNegative(const Index& index) {
+  TSFUSER_SUPPORT(!mayOverflow(index), "a size or index overflows 64 bits");
   if (isSurelyNegative(index)) {
     return 1;
   }

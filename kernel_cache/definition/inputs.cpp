@@ -34,7 +34,7 @@ Index Definition::State::bind(const IntegerSource& source) {
   }
   Index& index = place->second;
   if (!size_class) {
-    index = recipe.fusion.indices().symbol(value);
+    index = isHugeInteger(value) ? Index(value) : recipe.fusion.indices().symbol(value);
   } else if (size_class->is_symbolic) {
     const auto [symbol, is_first] = class_symbols.try_emplace(size_class->number);
     if (is_first) {

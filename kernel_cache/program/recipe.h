@@ -19,6 +19,14 @@ struct IntegerSource {
   int64_t read(c10::ArrayRef<c10::IValue> arguments) const;
 };
 
+// Indices are compared by their difference, which must not overflow. So an int this far from 0, such as the open end of
+// a slice, is always a constant, whose arithmetic is checked; and a symbol for an int is required to stay nearer.
+constexpr int64_t kHugeInteger = int64_t{1} << 61;
+
+constexpr bool isHugeInteger(int64_t value) {
+  return value >= kHugeInteger || value <= -kHugeInteger;
+}
+
 // How one HostValue is worked out.
 struct HostStep {
   enum class Kind : uint8_t { Argument, Constant, Integer, Call };

@@ -30,10 +30,20 @@ void addGuards(const Recipe& recipe, Variant& variant, TapeWriter& tape) {
   }
 }
 
-void findDecidingIntegers(Variant& variant, const TapeWriter& tape) {
-  for (const auto& [source, slot] : variant.bindings) {
-    if (source.kind == IntegerSource::Kind::Integer && tape.isUsed(slot)) {
+// Comes last, when the tape has shown which ints it uses.
+void addDecidingIntegers(const Recipe& recipe, Variant& variant, TapeWriter& tape) {
+  using Kind = IntegerSource::Kind;
+  for (size_t k = 0; k < recipe.bindings.size(); ++k) {
+    const auto& [source, value] = recipe.bindings[k];
+    if (source.kind == Kind::Size || source.kind == Kind::Stride || !tape.isUsed(variant.bindings[k].second)) {
+      continue;
+    }
+    if (source.kind == Kind::Integer) {
       variant.deciding_integers.push_back(source.argument);
+    }
+    if (!value.isConstant() && !isHugeInteger(value.hint())) {
+      tape.require(value < kHugeInteger);
+      tape.require(value > -kHugeInteger);
     }
   }
 }
@@ -212,7 +222,7 @@ std::shared_ptr<const Variant> compileVariant(Recipe& recipe, size_t argument_co
   variant->observed = slotsOf(recipe.observed, tape);
   variant->dumps_launches = settings.dump_launch_param;
   variant->dumps_bandwidth = settings.dump_bandwidth;
-  findDecidingIntegers(*variant, tape);
+  addDecidingIntegers(recipe, *variant, tape);
   if (!variant->kernels.empty()) {
     compileSideBySide(variant->kernels, *recipe.device);
   }
@@ -225,7 +235,7 @@ std::shared_ptr<const Variant> refusingVariant(const Recipe& recipe, std::string
   TapeWriter tape(variant->tape);
   addGuards(recipe, *variant, tape);
   variant->host = HostProgram(recipe.host, {}, tape);
-  findDecidingIntegers(*variant, tape);
+  addDecidingIntegers(recipe, *variant, tape);
   return variant;
 }
 

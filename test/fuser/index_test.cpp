@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "fuser/compile.h"
+#include "fuser/error.h"
 #include "fuser/index/bounds.h"
 #include "fuser/index/lanes.h"
 
@@ -133,6 +134,25 @@ TEST(Index, AQuestionAboutASymbolRecordsItsAnswer) {
   EXPECT_TRUE(context.guards().empty());
   EXPECT_FALSE(holds(size < 8));
   EXPECT_EQ(context.guards(), Indices{size >= 8});
+}
+
+TEST(Index, AComparisonThatMayOverflowIsRefused) {
+  IndexContext context;
+  const Index rows = context.symbol(6, 2);
+  const Index columns = context.symbol(4, 2);
+  EXPECT_TRUE(holds(rows < kUnbounded));
+  EXPECT_THROW(columns - kUnbounded < rows, Unsupported);
+  EXPECT_THROW(rows + kUnbounded >= 2, Unsupported);
+}
+
+TEST(Index, TheLeastIntegerHasARemainder) {
+  constexpr int64_t kLeast = std::numeric_limits<int64_t>::min();
+  IndexContext context;
+  const Index stop = context.symbol(7, 2);
+  const Index length = stop - context.symbol(2);
+  context.notePositive(length);
+  EXPECT_EQ((Index(kLeast) % length).hint(), 2);
+  EXPECT_EQ((Index(kLeast) % context.symbol(1)).hint(), 0);
 }
 
 TEST(Index, AVectorIsAsWideAsItsAlignmentAllows) {

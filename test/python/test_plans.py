@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from snippets import compile_snippet
 from support import DEVICE, ROOT, assert_same, counting, environment, run_python, script
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -57,6 +58,29 @@ def test_sizes_that_arrive_as_arguments_take_few_kernels():
             x = normal(1, 8)
             assert_same(fused(x, [n, 8], n + 1), spread(x, [n, 8], n + 1))
     assert counts.launches == 98 and counts.compiled + counts.disk_hits <= 3
+
+
+LEAST, GREATEST = -(1 << 63), (1 << 63) - 1
+
+
+@pytest.mark.filterwarnings("ignore:Truncating the start/stop/step of slice")
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("x[k:].sin() + 1", [LEAST, 2, GREATEST, -2]),
+        ("x[:k].sin() + 1", [2, LEAST, GREATEST, -2]),
+        ("x[: int(k >= -5) + 1].sin() + 1", [-9, GREATEST, 3, LEAST]),
+        ("x.diagonal(k).sin() + 1", [1, GREATEST, -GREATEST]),
+    ],
+)
+def test_an_int_at_the_end_of_its_range_shares_no_variant_with_others(text, values):
+    x = normal(6, 4)
+    eager, scripted = compile_snippet(text, {"x": x, "k": 0})
+    fused = tsfuser.optimize(scripted)
+    with counting() as counts:
+        for k in values:
+            assert_same(fused(x, k), eager(x, k))
+    assert counts.launches > 0
 
 
 def test_a_dispatch_mode_sees_the_ops():
