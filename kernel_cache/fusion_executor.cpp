@@ -79,6 +79,32 @@ TensorView* bindInput(Definition& definition, size_t k, const TensorView& declar
   return definition.addTensor(k, sizes, std::move(layout));
 }
 
+// Ops such as slice and reshape answered their questions for example sizes. The inputs must give the same answers.
+void checkAssumptions(const Fusion& fusion, const Tensors& inputs) {
+  std::unordered_map<Index, Index> given;
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    const Indices declared = fusion.inputs()[k]->sizes();
+    const Indices sizes = inputs[k]->sizes();
+    for (size_t axis = 0; axis < declared.size(); ++axis) {
+      given.emplace(declared[axis], sizes[axis]);
+    }
+  }
+  for (const Index& guard : fusion.indices().guards()) {
+    std::vector<std::string> values;
+    bool is_about_inputs = true;
+    forEachPart(guard, [&](const Index& part) {
+      if (const auto found = given.find(part); found != given.end()) {
+        values.push_back(fmt::format("{} is {}", toString(part), found->second.hint()));
+      } else if (isKind(part, IndexKind::Symbol)) {
+        is_about_inputs = false;
+      }
+    });
+    TSFUSER_CHECK(!is_about_inputs || holds(substitute(guard, [&](const Index& size) { return given.at(size); })),
+                  "an op of the Fusion, such as a slice or a reshape, was built for sizes where {}, but {}",
+                  toString(guard), fmt::join(values, " and "));
+  }
+}
+
 // Dense strides for `sizes`, in the order of the declared output's.
 Indices outputStrides(const TensorView& declared, const Indices& sizes) {
   std::vector<int64_t> example_sizes;
@@ -152,6 +178,7 @@ void define(const Fusion& fusion, const ExecutorOptions& options, Definition& de
                 options.device->torchDevice().str());
 
   const Tensors outputs = cloneInto(fusion, definition.fusion(), inputs);
+  checkAssumptions(fusion, inputs);
   for (size_t number = 0; number < outputs.size(); ++number, ++k) {
     const TensorView& declared = *fusion.outputs()[number];
     const std::string label = fmt::format("output {} ({})", number, declared.name());

@@ -100,6 +100,12 @@ Index IndexContext::symbol(int64_t hint, int64_t lowest) {
   return Index(&add(std::move(node)));
 }
 
+Index IndexContext::declaredSize(int64_t hint) {
+  const Index size = symbol(hint, 0);
+  nodes_.back().is_example = true;
+  return size;
+}
+
 Index IndexContext::variable(const Index& extent) {
   if (extent.highest() <= 1) {
     return 0;

@@ -39,6 +39,7 @@ struct IndexNode {
   int64_t lowest = -kUnbounded;
   int64_t highest = kUnbounded;
   bool is_host = true;
+  bool is_example = false;  // of a symbol whose hint is made up
   int64_t hint = 0;
   std::string name;  // of a symbol or variable
 };
@@ -56,6 +57,8 @@ class IndexContext {
 
   // A host integer that is `hint` now, and never below `lowest`.
   Index symbol(int64_t hint, int64_t lowest = -kUnbounded);
+  // A size that a hand-built Fusion declares. It has no inputs at hand, so `hint` is only an example.
+  Index declaredSize(int64_t hint);
   // A coordinate along an axis of `extent`; the constant 0 if that is 1.
   Index variable(const Index& extent);
 

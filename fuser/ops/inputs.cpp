@@ -39,7 +39,7 @@ TensorView* makeTensor(const std::vector<int64_t>& sizes, const Contiguity& cont
   for (size_t k = 0; k < sizes.size(); ++k) {
     TSFUSER_CHECK(sizes[k] >= -1, "axis {} has size {}; a size is -1 or not negative", k, sizes[k]);
     TSFUSER_CHECK(sizes[k] != 1 || !contiguity[k], "axis {} is a broadcast, so its contiguity is nullopt", k);
-    extents.push_back(sizes[k] == -1 ? context.symbol(kExampleSize, 0) : Index(sizes[k]));
+    extents.push_back(sizes[k] == -1 ? context.declaredSize(kExampleSize) : Index(sizes[k]));
   }
   Layout layout{Indices(sizes.size(), 0), contiguity};
   Index dense_stride = 1;

@@ -49,6 +49,12 @@ Indices picked(const Indices& values, const std::vector<int>& axes) {
   return result;
 }
 
+bool isDeclared(const Index& size) {
+  bool found = false;
+  forEachPart(size, [&](const Index& part) { found = found || part.node()->is_example; });
+  return found;
+}
+
 Index clampBound(const Index& bound, const Index& size) {
   if (bound.hint() > kHuge || bound.hint() < -kHuge) {
     return specialize(bound) > 0 ? size : 0;
@@ -109,6 +115,10 @@ int wrapAxis(int64_t axis, int rank) {
 
 Index settleSize(const Index& size) {
   TSFUSER_CHECK(size.hint() >= 0 || holds(size >= 0), "a size cannot be {}", size.hint());
+  if (size.hint() >= 2 && isDeclared(size)) {
+    holds(size >= 0);
+    return size;
+  }
   if (!holds(size >= 2)) {
     return specialize(size);
   }
@@ -336,7 +346,7 @@ std::pair<Index, Index> sliceBounds(const Index& size, const Index& start, const
   TSFUSER_CHECK(holds(step > 0), "the step of a slice must be positive");
   const Index first = clampBound(start, size);
   const Index span = clampBound(stop, size) - first;
-  if (!holds(span > 0)) {
+  if (!holds(span >= 0) || span == 0) {
     return {first, 0};
   }
   TSFUSER_SUPPORT(holds(step < kHuge), "the step of a slice is {}", step.hint());

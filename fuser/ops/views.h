@@ -8,7 +8,8 @@ namespace tsfuser {
 
 // `axis` counted from the front. Throws UserError if a tensor of `rank` has no such axis.
 int wrapAxis(int64_t axis, int rank);
-// `size` as a constant if it is below 2 now, and otherwise guarded to stay 2 or more.
+// `size` as a constant if it is below 2 now, and otherwise guarded to stay 2 or more. A declared size never becomes a
+// broadcast, so one that follows from those is only guarded not to be negative.
 Index settleSize(const Index& size);
 // `sizes` with its -1, if it has one, worked out. Throws UserError unless they then hold `count` elements.
 Indices inferSizes(Indices sizes, const Index& count);

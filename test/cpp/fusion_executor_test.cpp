@@ -106,6 +106,28 @@ TEST_F(Executor, AWriteChangesItsInput) {
   EXPECT_TRUE(at::allclose(matrix_, expected, 1e-5, 1e-6));
 }
 
+TEST_F(Executor, InputsMustMeetWhatASliceAssumed) {
+  const FusionGuard guard(&fusion_);
+  fusion_.addOutput(neg(slice(fusion_.inputs()[0], 0, 0, 4)));
+  fusion_.addOutput(neg(slice(fusion_.inputs()[0], 0, 0, 2000)));
+  FusionExecutor executor(fusion_, {Scheduling::Automatic});
+  const auto run = [&](int64_t rows) { return executor.run({at::ones({rows, 6}), row_, 2.0}); };
+  EXPECT_THAT(run(50)[1].sizes(), testing::ElementsAre(4, 6));
+  EXPECT_THAT([&] { run(3); }, refusal("n0 is 3"));
+  EXPECT_THAT([&] { run(2001); }, refusal("n0 is 2001"));
+}
+
+TEST_F(Executor, AViewOfADeclaredAxisMayHaveOneElementOrNone) {
+  const FusionGuard guard(&fusion_);
+  TensorView* matrix = fusion_.inputs()[0];
+  fusion_.addOutput(neg(reshape(slice(matrix, 0, 1, matrix->sizes()[0]), {-1})));
+  FusionExecutor executor(fusion_, {Scheduling::Automatic});
+  for (const int64_t rows : {3, 2, 1}) {
+    const at::Tensor column = at::randn({rows, 1});
+    EXPECT_TRUE(at::equal(executor.run({column, at::ones({1, 1}), 2.0})[1], -column.slice(0, 1).flatten())) << rows;
+  }
+}
+
 TEST_F(Executor, WrongInputsAreNamed) {
   FusionExecutor executor(fusion_, {Scheduling::Automatic});
   const auto run = [&](const std::vector<c10::IValue>& inputs, const std::vector<at::Tensor>& outputs = {}) {
