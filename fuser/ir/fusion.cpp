@@ -71,6 +71,9 @@ TensorView* Fusion::newTensor(DataType dtype, const Domain& root) {
 }
 
 TensorView* Fusion::define(TensorView* output, Expr expr) {
+  for (const TensorView* operand : expr.operands) {
+    TSFUSER_CHECK(operand->fusion() == this, "{} belongs to another Fusion", operand->name());
+  }
   if (Expr* old = output->definition_) {
     for (TensorView* operand : old->operands) {
       operand->uses_.erase(std::remove(operand->uses_.begin(), operand->uses_.end(), old), operand->uses_.end());
@@ -79,7 +82,6 @@ TensorView* Fusion::define(TensorView* output, Expr expr) {
   expr.output = output;
   Expr* added = &exprs_.emplace_back(std::move(expr));
   for (TensorView* operand : added->operands) {
-    TSFUSER_CHECK(operand->fusion() == this, "{} belongs to another Fusion", operand->name());
     if (operand->uses_.empty() || operand->uses_.back() != added) {
       operand->uses_.push_back(added);
     }

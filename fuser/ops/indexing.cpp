@@ -90,8 +90,11 @@ Selection selectFromEitherEnd(TensorView* tensor, Tensors indices) {
   const Indices source = tensor->sizes();
   for (size_t k = 0; k < std::min(indices.size(), source.size()); ++k) {
     if (indices[k] != nullptr) {
-      const Term index = indices[k];
-      TSFUSER_CHECK(isIntegral(index.dtype()), "the index {} has type {}", index->name(), typeName(index.dtype()));
+      const DataType dtype = indices[k]->dtype();
+      TSFUSER_CHECK(isIntegral(dtype), "the index {} has type {}", indices[k]->name(), typeName(dtype));
+      // The size is added in the index's type, which must hold it.
+      const bool is_wide = dtype == DataType::Int64 || holds(source[k] <= std::get<int64_t>(highestValue(dtype)));
+      const Term index = is_wide ? indices[k] : cast(indices[k], DataType::Int64);
       indices[k] = where(index < 0, index + indexValue(source[k], index.dtype()), index);
     }
   }

@@ -5,6 +5,7 @@
 
 #include "fuser/error.h"
 #include "fuser/ops/arithmetic.h"
+#include "fuser/ops/indexing.h"
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/views.h"
 #include "test/cpp/support/watched_device.h"
@@ -126,6 +127,19 @@ TEST_F(Executor, AViewOfADeclaredAxisMayHaveOneElementOrNone) {
     const at::Tensor column = at::randn({rows, 1});
     EXPECT_TRUE(at::equal(executor.run({column, at::ones({1, 1}), 2.0})[1], -column.slice(0, 1).flatten())) << rows;
   }
+}
+
+TEST(Take, ANegativeIndexCountsFromTheEndOfAnAxisThatItsTypeCannotMeasure) {
+  Fusion fusion;
+  const FusionGuard guard(&fusion);
+  TensorView* table = makeConcreteTensor({300});
+  TensorView* index = makeConcreteTensor({2}, DataType::Int8);
+  fusion.addInput(table);
+  fusion.addInput(index);
+  fusion.addOutput(take(table, {index}));
+  FusionExecutor executor(fusion, {Scheduling::Automatic});
+  const at::Tensor taken = executor.run({at::arange(300, at::kFloat), at::tensor({-1, 5}, at::kChar)})[0];
+  EXPECT_TRUE(at::equal(taken, at::tensor({299.0F, 5.0F})));
 }
 
 TEST_F(Executor, WrongInputsAreNamed) {

@@ -35,6 +35,14 @@ class Scheduling : public testing::Test {
   FusionGuard guard_{&fusion_};
 };
 
+TEST_F(Scheduling, AnOpOverTwoFusionsIsRefusedAndLeavesNoUse) {
+  TensorView* ours = input(makeSymbolicTensor(1));
+  Fusion other;
+  const FusionGuard guard(&other);
+  EXPECT_THROW(add(ours, makeSymbolicTensor(1)), UserError);
+  EXPECT_THAT(ours->uses(), testing::IsEmpty());
+}
+
 TEST_F(Scheduling, AnInlinedBroadcastHasOneElement) {
   TensorView* t0 = input(makeSymbolicTensor(1));
   TensorView* t1 = input(makeSymbolicTensor(2));
