@@ -11,6 +11,9 @@
 
 namespace tsfuser {
 
+// The most blocks along x, y and z.
+constexpr std::array<uint32_t, 3> kMaxGrid{0x7fffffff, 65535, 65535};
+
 struct LaunchShape {
   std::array<uint32_t, 3> grid{1, 1, 1};
   std::array<uint32_t, 3> block{1, 1, 1};

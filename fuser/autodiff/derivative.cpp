@@ -40,11 +40,7 @@ Tensors replayAll(const Tensors& tensors, Replay& replay) {
 }
 
 TensorView* seedFor(const TensorView& output) {
-  Domain axes;
-  for (const Index& size : output.sizes()) {
-    axes.push_back(output.fusion()->newAxis(size == 1 ? IterType::Broadcast : IterType::Iteration, size));
-  }
-  return output.fusion()->newTensor(output.dtype(), axes);
+  return output.fusion()->newTensor(output.dtype(), newAxes(*output.fusion(), output.sizes()));
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 #include "fuser/autodiff/replay.h"
 #include "fuser/error.h"
-#include "fuser/ops/arithmetic.h"
 #include "fuser/ops/primitive_table.h"
+#include "fuser/ops/reductions.h"
 #include "fuser/ops/views.h"
 
 namespace tsfuser {
@@ -26,14 +26,6 @@ bool passes(const Expr& expr, size_t k) {
   }
 }
 
-std::vector<bool> flagsAt(const std::vector<int>& axes, int rank) {
-  std::vector<bool> flags(rank);
-  for (const int axis : axes) {
-    flags[axis] = true;
-  }
-  return flags;
-}
-
 // Sums `gradient` over the axes along which `tensor` was spread to its sizes.
 TensorView* sumTo(TensorView* gradient, const TensorView& tensor) {
   const Indices from = gradient->sizes();
@@ -48,7 +40,7 @@ TensorView* sumTo(TensorView* gradient, const TensorView& tensor) {
     return gradient;
   }
   TensorView* sum = reduce(Op::Add, axes, gradient);
-  return to.empty() ? sum : broadcast(sum, flagsAt(axes, gradient->rank()));
+  return to.empty() ? sum : restoreAxes(sum, axes).tensor();
 }
 
 // Removes axes of size 1. Those that sumTo has just put back are simply left out again.
@@ -75,7 +67,7 @@ TensorView* dropAxes(TensorView* tensor, const std::vector<bool>& dropped) {
 TensorView* reductionGradient(const Expr& expr, TensorView* gradient) {
   const Term x = expr.operands[0];
   const std::vector<int> axes = reducedAxes(*expr.output);
-  const auto spread = [&](TensorView* reduced) -> Term { return broadcast(reduced, flagsAt(axes, x->rank())); };
+  const auto spread = [&](TensorView* reduced) { return restoreAxes(reduced, axes); };
   const auto count = [&](const Term& flags) { return spread(reduce(Op::Add, axes, cast(flags, x->dtype()))); };
   if (expr.op == Op::Add) {
     return expand(spread(gradient), x->sizes());

@@ -5,6 +5,7 @@
 
 #include "fuser/error.h"
 #include "fuser/ir/fusion.h"
+#include "fuser/ir/wrap_axis.h"
 
 namespace tsfuser {
 
@@ -63,8 +64,7 @@ bool TensorView::isContiguous(int axis) const {
 }
 
 int TensorView::wrapAxis(int axis) const {
-  TSFUSER_CHECK(axis >= -nDims() && axis < nDims(), "{} has {} axes, and so no axis {}", name(), nDims(), axis);
-  return axis < 0 ? axis + nDims() : axis;
+  return tsfuser::wrapAxis(axis, nDims(), this);
 }
 
 IterDomain* TensorView::axis(int axis) const {

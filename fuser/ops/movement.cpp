@@ -7,10 +7,6 @@
 namespace tsfuser {
 namespace {
 
-IndexMap mapOver(const Indices& sizes, const std::function<Mapped(const Indices&)>& function) {
-  return {FusionGuard::current().indices(), sizes, function};
-}
-
 // From coordinates among `from` to those among `to`, `shifts` further on. It points nowhere outside `to`.
 IndexMap shifted(const Indices& from, const Indices& to, const Indices& shifts) {
   return mapOver(from, [&](Indices at) {

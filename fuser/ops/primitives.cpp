@@ -3,17 +3,10 @@
 #include <algorithm>
 
 #include "fuser/error.h"
+#include "fuser/ir/wrap_axis.h"
 
 namespace tsfuser {
 namespace {
-
-Domain newAxes(Fusion& fusion, const Indices& sizes) {
-  Domain axes;
-  for (const Index& size : sizes) {
-    axes.push_back(fusion.newAxis(size == 1 ? IterType::Broadcast : IterType::Iteration, size));
-  }
-  return axes;
-}
 
 Domain copyAxes(const TensorView& tensor) {
   Domain axes;
@@ -85,6 +78,14 @@ Expr mappedExpr(ExprKind kind, Tensors operands, const Tensors& lookups, IndexMa
 }
 
 }  // namespace
+
+Domain newAxes(Fusion& fusion, const Indices& sizes) {
+  Domain axes;
+  for (const Index& size : sizes) {
+    axes.push_back(fusion.newAxis(size == 1 ? IterType::Broadcast : IterType::Iteration, size));
+  }
+  return axes;
+}
 
 TensorView* constant(const Number& value, DataType dtype) {
   Expr expr = exprOf(ExprKind::Constant, {});
@@ -168,11 +169,9 @@ TensorView* reductionOp(Op op, const std::vector<int>& axes, const Number& initi
   reductionIdentity(op, tensor->dtype());
   TSFUSER_CHECK(!is16BitFloat(tensor->dtype()), "cast {} to Float before reducing it", tensor->name());
   Fusion& fusion = *tensor->fusion();
-  const int rank = tensor->rank();
   Domain root = copyAxes(*tensor);
   for (const int axis : axes) {
-    TSFUSER_CHECK(axis >= -rank && axis < rank, "{} has {} axes, and so no axis {}", tensor->name(), rank, axis);
-    IterDomain*& reduced = root[axis < 0 ? axis + rank : axis];
+    IterDomain*& reduced = root[wrapAxis(axis, tensor->rank(), tensor)];
     TSFUSER_CHECK(!reduced->isReduction(), "axis {} of {} is reduced twice", axis, tensor->name());
     reduced = fusion.newAxis(IterType::Reduction, reduced->size());
   }

@@ -7,6 +7,9 @@
 
 namespace tsfuser {
 
+// The axes of a new tensor of `sizes`, with a broadcast for each 1.
+Domain newAxes(Fusion& fusion, const Indices& sizes);
+
 TensorView* constant(const Number& value, DataType dtype);
 
 // A tensor of `sizes` whose elements are `function` of their coordinates. With Bool, the function gives a condition.

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "fuser/error.h"
+#include "fuser/ir/wrap_axis.h"
 
 namespace tsfuser {
 namespace {
@@ -16,8 +17,7 @@ constexpr int64_t kLowHalf = 0xffffffff;
 std::vector<bool> flagAxes(const Axes& axes, int rank) {
   std::vector<bool> flags(rank, false);
   for (const int axis : axes) {
-    TSFUSER_CHECK(axis >= -rank && axis < rank, "a tensor of rank {} has no axis {}", rank, axis);
-    flags[axis < 0 ? axis + rank : axis] = true;
+    flags[wrapAxis(axis, rank)] = true;
   }
   return flags;
 }

@@ -14,10 +14,6 @@ using MapFunction = std::function<Mapped(const Indices&)>;
 // Bounds past this stand for "to the end", and arithmetic on them would overflow.
 constexpr int64_t kHuge = int64_t{1} << 60;
 
-IndexMap mapOver(const Indices& sizes, const MapFunction& function) {
-  return {FusionGuard::current().indices(), sizes, function};
-}
-
 View makeView(const Indices& source, const Indices& sizes, const MapFunction& map, const MapFunction& inverse,
               View::Kind kind = View::Kind::Read) {
   View view{kind, sizes, mapOver(sizes, map), std::nullopt};
@@ -108,9 +104,8 @@ Mapped regroup(const Indices& at, const Indices& sizes, const Indices& other, co
 
 }  // namespace
 
-int wrapAxis(int64_t axis, int rank) {
-  TSFUSER_CHECK(axis >= -rank && axis < rank, "a tensor of rank {} has no axis {}", rank, axis);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
+IndexMap mapOver(const Indices& sizes, const MapFunction& function) {
+  return {FusionGuard::current().indices(), sizes, function};
 }
 
 Index settleSize(const Index& size) {

@@ -3,11 +3,12 @@
 // Ops that only move data. Axis numbers may be negative, to count from the end.
 
 #include "fuser/ir/fusion.h"
+#include "fuser/ir/wrap_axis.h"
 
 namespace tsfuser {
 
-// `axis` counted from the front. Throws UserError if a tensor of `rank` has no such axis.
-int wrapAxis(int64_t axis, int rank);
+// `function` of the coordinates among `sizes`, in FusionGuard's Fusion.
+IndexMap mapOver(const Indices& sizes, const std::function<Mapped(const Indices&)>& function);
 // `size` as a constant if it is below 2 now, and otherwise guarded to stay 2 or more. A declared size never becomes a
 // broadcast, so one that follows from those is only guarded not to be negative.
 Index settleSize(const Index& size);

@@ -20,13 +20,10 @@ Memory Definition::argumentMemory(size_t k) {
 }
 
 Memory Definition::materialize(TensorView* value, const Indices& strides) {
-  Domain axes;
-  for (const Index& size : value->sizes()) {
-    axes.push_back(fusion().newAxis(size == 1 ? IterType::Broadcast : IterType::Iteration, size));
-  }
   Expr copy;
   copy.operands = {value};
-  return allocate(fusion().define(fusion().newTensor(value->dtype(), axes), std::move(copy)), strides);
+  TensorView* output = fusion().newTensor(value->dtype(), newAxes(fusion(), value->sizes()));
+  return allocate(fusion().define(output, std::move(copy)), strides);
 }
 
 Memory Definition::allocate(TensorView* output, const Indices& strides) {

@@ -89,7 +89,6 @@ class EmulatedKernel final : public CompiledKernel {
  private:
   // What the driver checks.
   void check(const LaunchShape& shape, const KernelArguments& arguments) const {
-    constexpr std::array<uint32_t, 3> kMaxGrid{0x7fffffff, 65535, 65535};
     constexpr std::array<uint32_t, 3> kMaxBlock{1024, 1024, 64};
     bool legal = true;
     for (size_t axis = 0; axis < 3; ++axis) {

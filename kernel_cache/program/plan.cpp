@@ -1,15 +1,12 @@
 #include "kernel_cache/program/plan.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "fuser/error.h"
 #include "kernel_cache/program/signature.h"
 
 namespace tsfuser {
 namespace {
-
-constexpr std::array<int64_t, 3> kMaxGrid = {std::numeric_limits<int32_t>::max(), 65535, 65535};
 
 int end(const Plan& plan) {
   return static_cast<int>(plan.words.size());

@@ -6,8 +6,8 @@
 #include <clocale>
 #include <thread>
 
-#include "kernel_cache/emulator/emulator.h"
 #include "kernel_cache/stats.h"
+#include "test/cpp/support/each_device.h"
 #include "test/cpp/support/raw_kernel.h"
 
 namespace tsfuser {
@@ -16,22 +16,12 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-class DeviceTest : public testing::TestWithParam<std::string> {
+class DeviceTest : public OnEachDevice {
  protected:
-  void SetUp() override {
-    EmulatorOptions emulated = options().emulator;
-    emulated.tiny = false;
-    emulated.reverse = GetParam() == "reversed";
-    device_ = GetParam() == "cuda" ? deviceFor(c10::kCUDA) : &emulator(emulated);
-    if (device_ == nullptr) {
-      GTEST_SKIP() << "no GPU";
-    }
-  }
+  void SetUp() override { openDevice(options().emulator); }
 
   at::TensorOptions on(c10::ScalarType dtype) const { return at::device(device_->torchDevice()).dtype(dtype); }
   at::Tensor fresh(int64_t size, c10::ScalarType dtype) const { return device_->allocate({size}, {1}, dtype); }
-
-  Device* device_ = nullptr;
 };
 
 TEST_P(DeviceTest, EveryThreadRunsOnceWithItsOwnIndices) {
@@ -255,8 +245,7 @@ TEST_P(DeviceTest, TooLargeABlockIsRefusedAndTheNextLaunchWorks) {
   EXPECT_EQ(out.item<int>(), 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, DeviceTest, testing::Values("emulator", "reversed", "cuda"),
-                         [](const auto& info) { return info.param; });
+TSFUSER_ON_EACH_DEVICE(DeviceTest);
 
 }  // namespace
 }  // namespace tsfuser

@@ -7,6 +7,7 @@
 #include "fuser/ir/printer.h"
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/reductions.h"
+#include "test/building.h"
 
 namespace tsfuser {
 namespace {
@@ -15,24 +16,13 @@ using testing::HasSubstr;
 using testing::Not;
 using P = ParallelType;
 
-class Scheduling : public testing::Test {
+class Scheduling : public testing::Test, protected Building {
  protected:
-  TensorView* input(TensorView* tensor) {
-    fusion_.addInput(tensor);
-    return tensor;
-  }
-  TensorView* output(TensorView* tensor) {
-    fusion_.addOutput(tensor);
-    return tensor;
-  }
   std::string source() const { return printKernel(fusion_); }
 
   static auto refusal(int axis, const TensorView* tensor) {
     return testing::ThrowsMessage<UserError>(HasSubstr(fmt::format("axis {} of {}", axis, tensor->name())));
   }
-
-  Fusion fusion_;
-  FusionGuard guard_{&fusion_};
 };
 
 TEST_F(Scheduling, AnOpOverTwoFusionsIsRefusedAndLeavesNoUse) {

@@ -5,35 +5,23 @@
 
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/reductions.h"
-#include "kernel_cache/emulator/emulator.h"
 #include "kernel_cache/fusion_executor.h"
+#include "test/building.h"
+#include "test/cpp/support/each_device.h"
 
 namespace tsfuser {
 
 // A Fusion to schedule by hand, and the device named by the parameter to run it on.
-class ScheduledTest : public testing::TestWithParam<std::string> {
+class ScheduledTest : public OnEachDevice, protected Building {
  protected:
   void SetUp() override {
     EmulatorOptions emulated = options().emulator;
-    emulated.tiny = false;
-    emulated.reverse = GetParam() == "reversed";
-    emulated.no_clusters = emulated.reverse;
-    emulated.nvrtc = emulated.nvrtc && !emulated.reverse;
-    device_ = GetParam() == "cuda" ? deviceFor(c10::kCUDA) : &emulator(emulated);
-    if (device_ == nullptr) {
-      GTEST_SKIP() << "no GPU";
-    }
+    emulated.no_clusters = isReversed();
+    emulated.nvrtc = emulated.nvrtc && !isReversed();
     at::manual_seed(0);
+    openDevice(emulated);
   }
 
-  TensorView* input(TensorView* tensor) {
-    fusion_.addInput(tensor);
-    return tensor;
-  }
-  TensorView* output(TensorView* tensor) {
-    fusion_.addOutput(tensor);
-    return tensor;
-  }
   at::Tensor normal(c10::IntArrayRef sizes) const { return at::randn(sizes).to(device_->torchDevice()); }
 
   // Runs `fusion` as one kernel, and returns that kernel's source.
@@ -53,14 +41,6 @@ class ScheduledTest : public testing::TestWithParam<std::string> {
     }
     return source;
   }
-
-  Device* device_ = nullptr;
-  Fusion fusion_;
-  FusionGuard guard_{&fusion_};
 };
-
-#define TSFUSER_ON_EACH_DEVICE(Suite)                                                       \
-  INSTANTIATE_TEST_SUITE_P(Devices, Suite, testing::Values("emulator", "reversed", "cuda"), \
-                           [](const auto& info) { return info.param; })
 
 }  // namespace tsfuser
