@@ -6,6 +6,7 @@
 #include <clocale>
 #include <thread>
 
+#include "kernel_cache/kernel_table.h"
 #include "kernel_cache/stats.h"
 #include "test/cpp/support/each_device.h"
 #include "test/cpp/support/raw_kernel.h"
@@ -246,6 +247,24 @@ TEST_P(DeviceTest, TooLargeABlockIsRefusedAndTheNextLaunchWorks) {
 }
 
 TSFUSER_ON_EACH_DEVICE(DeviceTest);
+
+TEST(KernelTableTest, ALoadBlocksNobodyWhoWantsAnotherSource) {
+  KernelTable table;
+  int loads = 0;
+  const auto load = [&] {
+    ++loads;
+    return KernelTable::Kernel();
+  };
+  table.find("kernel", "old", load);
+  table.find("kernel", "slow", [&] {
+    std::thread([&] {
+      table.find("kernel", "old", load);
+      table.find("kernel", "new", load);
+    }).join();
+    return load();
+  });
+  EXPECT_EQ(loads, 3);
+}
 
 }  // namespace
 }  // namespace tsfuser

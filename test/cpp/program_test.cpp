@@ -24,6 +24,11 @@ void* operator new(size_t bytes) {
   return std::malloc(bytes);
 }
 
+// A sanitizer brings its own, which the operators below could not free.
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(bytes);
+}
+
 void operator delete(void* memory) noexcept {
   std::free(memory);
 }

@@ -1,10 +1,16 @@
 """The disk cache and NVRTC as whole processes meet them. test/cpp/disk_cache_test.cpp has the finer points."""
 
 import json
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
 from support import DEVICE, run_python
+
+import tsfuser
+
+needs_nvrtc = pytest.mark.skipif(not torch.version.cuda, reason="this torch has no NVRTC")
 
 PROGRAM = f"""
 import json, os, torch, tsfuser
@@ -64,14 +70,48 @@ main()
     assert len(list(tmp_path.iterdir())) == 2
 
 
-@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
-def test_without_nvrtc_the_program_warns_once_and_runs_unfused(tmp_path):
-    *counts, errors = run(tmp_path, TSFUSER_NVRTC=tmp_path / "missing.so", TSFUSER_STRICT=None)
+def build_library(folder, source, *flags):
+    (folder / "stub.cpp").write_text(source)
+    subprocess.run(["c++", "-shared", "-fPIC", folder / "stub.cpp", "-o", folder / "stub.so", *flags], check=True)
+    return folder / "stub.so"
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [(None, "NVRTC cannot be loaded"), ('extern "C" int nvrtcVersion(int*, int*) { return 0; }', "is too old")],
+    ids=["missing", "ancient"],
+)
+def test_without_a_usable_nvrtc_the_program_warns_once_and_runs_unfused(tmp_path, source, cause):
+    library = build_library(tmp_path, source) if source else tmp_path / "missing.so"
+    *counts, errors = run(tmp_path / "cache", TSFUSER_NVRTC=library, TSFUSER_EMULATOR="nvrtc", TSFUSER_STRICT=None)
     assert counts == [0, 0, False]
-    assert errors.count("NVRTC cannot be loaded") == 1
+    assert errors.count(cause) == 1
 
 
-@pytest.mark.skipif(not torch.version.cuda, reason="this torch has no NVRTC")
+# Every other function is found in the real NVRTC, which this is linked to.
+KNOWS_ONLY_TURING = """
+extern "C" int nvrtcGetNumSupportedArchs(int* count) { *count = 1; return 0; }
+extern "C" int nvrtcGetSupportedArchs(int* known) { known[0] = 75; return 0; }
+"""
+
+
+@needs_nvrtc
+def test_an_nvrtc_older_than_the_gpu_warns_once_and_gives_ptx(tmp_path):
+    if DEVICE == "cuda" and torch.cuda.get_device_capability() <= (7, 5):
+        pytest.skip("needs a GPU newer than Turing")
+    real = Path(tsfuser._C.diagnose_cuda().nvrtc_path)
+    stub = build_library(tmp_path, KNOWS_ONLY_TURING, f"-Wl,--no-as-needed,-rpath,{real.parent}", real)
+    ending = 'check("(x.softmax(0) + x).to(torch.bfloat16)"); main()'
+    variables = {"TSFUSER_NVRTC": stub, "TSFUSER_EMULATOR": "nvrtc,no_clusters", "CUDA_CACHE_DISABLE": 1}
+    *counts, errors = run(tmp_path / "cache", ending, **variables)
+    assert counts == [3, 0, True]
+    assert sum(b".target sm_75" in file.read_bytes() for file in (tmp_path / "cache").iterdir()) == 3
+    # The emulator only checks that the PTX can be made.
+    assert errors.count("is older than the GPU") == (DEVICE == "cuda")
+
+
+@needs_nvrtc
 def test_without_nvrtc_a_strict_program_is_told_how_to_mend_it(tmp_path):
     variables = {"TSFUSER_CACHE_DIR": tmp_path, "TSFUSER_NVRTC": tmp_path / "missing.so", "TSFUSER_EMULATOR": "nvrtc"}
     result = run_python("-c", PROGRAM + "main()", check=False, **variables)

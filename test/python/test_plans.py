@@ -126,29 +126,60 @@ def test_dumps_show_the_source_the_launch_and_the_bandwidth(capfd):
     assert "__global__" in printed and "grid (1, 1, 1)" in printed and "GB/s" in printed
 
 
+def on_streams_of_their_own(function, jobs):
+    """Calls `function` on each input of each job, with a thread for each job. They all start at once."""
+    start = threading.Barrier(len(jobs))
+
+    def work(inputs):
+        with torch.cuda.stream(torch.cuda.Stream()) if DEVICE == "cuda" else nullcontext():
+            start.wait()
+            return [function(x) for x in inputs]
+
+    synchronize = torch.cuda.synchronize if DEVICE == "cuda" else lambda: None
+    synchronize()
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        results = list(pool.map(work, jobs))
+    synchronize()
+    return results
+
+
 def test_sixteen_threads_share_a_cold_program_and_compile_each_kernel_once():
     def layer(x: Tensor, gain: Tensor) -> Tensor:
         return torch.softmax(x * gain + 0.1234, -1)
 
-    fused, start, gain = optimized(layer), threading.Barrier(16), normal(24)
+    fused, gain = optimized(layer), normal(24)
     jobs = [[normal(20 + 3 * k + step, 24) for step in range(8)] for k in range(16)]
-
-    def work(inputs):
-        stream = torch.cuda.Stream() if DEVICE == "cuda" else None
-        start.wait()
-        with torch.cuda.stream(stream) if stream else nullcontext():
-            results = [fused(x, gain) for x in inputs]
-        if stream:
-            stream.synchronize()
-        return results
-
-    if DEVICE == "cuda":
-        torch.cuda.synchronize()
-    with counting() as counts, ThreadPoolExecutor(len(jobs)) as pool:
-        results = list(pool.map(work, jobs))
+    with counting() as counts:
+        results = on_streams_of_their_own(lambda x: fused(x, gain), jobs)
     assert_same(results, [[layer(x, gain) for x in inputs] for inputs in jobs])
     sources = {k.source for inputs in jobs for x in inputs[::7] for k in tsfuser.explain(fused, x, gain).kernels}
     assert counts.launches == 16 * 8 and counts.compiled + counts.disk_hits == len(sources)
+
+
+class Centred(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(normal(8).double())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return centre(x * self.gain + 0.4321)
+
+
+def test_sixteen_threads_train_one_cold_module_at_sizes_that_need_new_variants(tmp_path):
+    def step(module, x):
+        y = module(x)
+        return y.detach(), *torch.autograd.grad(y, x, x.detach())
+
+    eager = Centred()
+    fused = tsfuser.optimize(torch.jit.script(eager))
+    scale = 1024 if DEVICE == "cuda" else 1  # enough for the mean to take many blocks, and so the stream's tickets
+    shapes = [[(scale * (20 + k), 2 + (k + n) % 3, 8) for n in range(3)] for k in range(16)]
+    jobs = [[normal(*shape).double().requires_grad_() for shape in job] for job in shapes]
+    with environment(TSFUSER_CACHE_DIR=tmp_path, TSFUSER_EMULATOR=None), counting() as counts:
+        results = on_streams_of_their_own(lambda x: step(fused, x), jobs)
+    assert_same(results, [[step(eager, x) for x in inputs] for inputs in jobs], rtol=1e-9, atol=1e-9)
+    assert counts.launches >= 2 * 16 * 3 and counts.fallbacks == 0
+    assert 0 < counts.compiled == len(list(tmp_path.iterdir())) and counts.disk_hits == 0
 
 
 PROCESSES = """
@@ -241,6 +272,17 @@ def test_a_grid_reduction_is_captured_and_replayed(warm):
         x.normal_(shift)
         graph.replay()
         assert_same(result, program(x))
+
+
+@needs_gpu
+def test_two_graphs_of_one_grid_reduction_are_replayed_side_by_side():
+    fused, inputs = optimized(centre), [normal(1 << 22) + shift for shift in range(2)]
+    graphs, results = [torch.cuda.CUDAGraph() for _ in inputs], []
+    for graph, x in zip(graphs, inputs):
+        with torch.cuda.graph(graph):
+            results.append(fused(x))
+    on_streams_of_their_own(torch.cuda.CUDAGraph.replay, [[graph] * 200 for graph in graphs])
+    assert_same(results, [centre(x) for x in inputs])
 
 
 @needs_gpu
