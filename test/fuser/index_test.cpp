@@ -142,7 +142,7 @@ TEST(Index, AComparisonThatMayOverflowIsRefused) {
   const Index columns = context.symbol(4, 2);
   EXPECT_TRUE(holds(rows < kUnbounded));
   EXPECT_THROW(columns - kUnbounded < rows, Unsupported);
-  EXPECT_THROW(rows + kUnbounded >= 2, Unsupported);
+  EXPECT_THROW(rows + kUnbounded < 0, Unsupported);
 }
 
 TEST(Index, TheLeastIntegerHasARemainder) {
