@@ -49,7 +49,7 @@ class FusionExecutor {
   //
   // `outputs` is empty, or has a tensor to fill for each output; an undefined one is allocated.
   //
-  // Throws UserError for an illegal schedule, or naming the input or output that does not fit.
+  // Throws UserError for an illegal schedule, or naming the input, output or size that does not fit.
   std::vector<at::Tensor> run(c10::ArrayRef<c10::IValue> inputs, c10::ArrayRef<at::Tensor> outputs = {});
 
   // The launches of the latest run, with their source and dimensions.
