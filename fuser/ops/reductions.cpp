@@ -193,7 +193,14 @@ Term argMin(const Term& x, const Axes& axes, bool keep) {
 }
 
 Term elementAt(const Term& x, const Axes& axes, const Term& position, bool keep) {
-  return convert(sum(where(eq(positions(x, axes), position), x, 0), axes, keep), computeType(x.dtype()));
+  const Term is_chosen = eq(positions(x, axes), position);
+  const Term total = convert(sum(where(is_chosen, x, 0), axes, keep), computeType(x.dtype()));
+  if (!isFloating(x.dtype())) {
+    return total;
+  }
+  // The sum turns -0 into +0. Taking it from a zero of the other sign mends that, and changes no gradient.
+  const Term is_negative = any(is_chosen & signBit(x), axes, keep);
+  return -(where(is_negative, convert(0.0, total.dtype()), convert(-0.0, total.dtype())) - total);
 }
 
 }  // namespace tsfuser
