@@ -12,6 +12,7 @@
 #include "jit_pass/saved/program_text.h"
 #include "jit_pass/switches.h"
 #include "kernel_cache/program.h"
+#include "kernel_cache/program/signature.h"
 #include "kernel_cache/stats.h"
 
 namespace tsfuser {
@@ -75,16 +76,20 @@ class NodeGroup {
   std::shared_ptr<Group> group_;
 };
 
-// Copies that overlap one another as the tensors do.
+// Copies that overlap one another as the tensors do, and need no gradients.
 jit::Stack copyOf(c10::ArrayRef<c10::IValue> values) {
   std::unordered_map<const c10::StorageImpl*, c10::Storage> storages;
   jit::Stack copies(values.begin(), values.end());
   for (c10::IValue& value : copies) {
-    if (!value.isTensor() || !value.toTensor().has_storage() || value.toTensor().requires_grad() ||
+    if (!value.isTensor() || !value.toTensor().defined() ||
         value.toTensor().unsafeGetTensorImpl()->is_wrapped_number()) {
       continue;
     }
-    const at::Tensor& tensor = value.toTensor();
+    const at::Tensor tensor = value.toTensor().detach();
+    if (!isPlain(tensor)) {
+      value = tensor.clone();
+      continue;
+    }
     c10::Storage& storage = storages[tensor.storage().unsafeGetStorageImpl()];
     if (!storage) {
       storage = tensor.new_empty({0}, c10::kByte).set_(tensor.storage()).clone().storage();
@@ -193,9 +198,11 @@ jit::Operation createGroupCall(const jit::Node* node) {
   return [](jit::Stack&) { throw UserError("tsfuser: the program of a group must be a constant"); };
 }
 
+// TorchScript merges equal nodes unless their results are written, and does not look for writes to the tensors in a
+// list. So the pure operator claims to write its own list, which keeps equal groups apart.
 const jit::RegisterOperators registration({
-    jit::Operator("tsfuser::group(str program, ...) -> Tensor[]", createGroupCall,
-                  c10::AliasAnalysisKind::PURE_FUNCTION),
+    jit::Operator("tsfuser::group(str program, ...) -> Tensor[](a!)", createGroupCall,
+                  c10::AliasAnalysisKind::FROM_SCHEMA),
     jit::Operator("tsfuser::impure_group(str program, ...) -> (Tensor[], Any[])", createGroupCall,
                   c10::AliasAnalysisKind::CONSERVATIVE),
 });

@@ -3,7 +3,7 @@
 // The two operators that stand for a carved subgraph. Both take its text, then its inputs.
 //
 //   tsfuser::group(str program, ...) -> Tensor[]
-//       It only makes fresh tensors, so TorchScript may move, share or drop it.
+//       It only makes fresh tensors, so TorchScript may move or drop it.
 //   tsfuser::impure_group(str program, ...) -> (Tensor[], Any[])
 //       It may also write, raise, draw random numbers, or return views and values that are not tensors.
 //

@@ -168,6 +168,22 @@ def test_the_comparison_callback_gets_both_results_and_writes_happen_once(pair, 
     assert "aten::add_" in graph
 
 
+def test_a_compared_group_steps_a_parameter_once(pair):
+    def step(parameter: Tensor, gradient: Tensor) -> Tensor:
+        return parameter.sub_(gradient * 0.5)
+
+    parameter, gradient = pair
+    want, heard = parameter - gradient * 0.5, []
+    tsfuser.set_comparison_callback(lambda fused, unfused, _: heard.append((fused, unfused)))
+    try:
+        with torch.no_grad(), counting() as counts:
+            tsfuser.optimize(script(step))(parameter.requires_grad_(), gradient)
+    finally:
+        tsfuser.set_comparison_callback(None)
+    assert counts.launches == 1
+    assert_same((parameter, heard), (want, [([want], [want])]))
+
+
 def test_an_error_in_the_comparison_callback_reaches_the_caller(pair):
     def object_to(*_):
         raise AssertionError("the results differ")
