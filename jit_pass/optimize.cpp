@@ -34,10 +34,14 @@ void inlineCalls(jit::Graph& graph) {
 // TorchScript inserts the casts of such a region when the method first runs, and must see the ops to do so.
 bool hasAutocastRegion(jit::Graph& graph) {
   const std::vector<jit::Node*> nodes = allNodes(graph);
-  return std::any_of(nodes.begin(), nodes.end(), [](const jit::Node* node) {
-    const auto type = node->kind() == c10::prim::Enter ? node->input()->type()->cast<c10::ClassType>() : nullptr;
-    return type && type->name() && type->name()->name() == "autocast";
-  });
+  return std::any_of(nodes.begin(), nodes.end(), [](const jit::Node* node) { return enters(node, "autocast"); });
+}
+
+bool changesGradMode(jit::Graph& graph) {
+  const c10::Symbol setter = c10::Symbol::aten("set_grad_enabled");
+  const std::vector<jit::Node*> nodes = allNodes(graph);
+  return std::any_of(nodes.begin(), nodes.end(),
+                     [&](const jit::Node* node) { return node->kind() == setter || enters(node, "no_grad"); });
 }
 
 // The executor's own clean-up before it calls fusers, without the steps whose nodes cannot be saved.
@@ -53,7 +57,9 @@ void simplify(std::shared_ptr<jit::Graph>& graph) {
   jit::ConstantPropagation(graph);
   jit::EliminateDeadCode(graph);
   jit::ConstantPooling(graph);
-  jit::EliminateCommonSubexpression(graph);
+  if (!changesGradMode(*graph)) {  // it would merge a result that has a history with one that has none
+    jit::EliminateCommonSubexpression(graph);
+  }
   jit::EraseShapeInformation(graph);
 }
 

@@ -14,17 +14,13 @@ namespace {
 namespace jit = torch::jit;
 namespace prim = c10::prim;
 
-bool entersStrictFusion(const jit::Node* node) {
-  const auto type = node->kind() == prim::Enter ? node->input()->type()->cast<c10::ClassType>() : nullptr;
-  return type && type->name() && type->name()->name() == "strict_fusion";
-}
-
 // TorchScript checks `with torch.jit.strict_fusion()` by looking for the guards of its own fusers. Where the body is
 // one group, the demand is met, and the region goes. Any other stays, and TorchScript names what is unfused.
 void removeMetFusionDemands(jit::Graph& graph) {
-  std::vector<jit::Node*> enters = allNodes(graph);
-  enters.erase(std::remove_if(enters.begin(), enters.end(), std::not_fn(entersStrictFusion)), enters.end());
-  for (jit::Node* enter : enters) {
+  std::vector<jit::Node*> demands = allNodes(graph);
+  const auto is_other = [](const jit::Node* node) { return !enters(node, "strict_fusion"); };
+  demands.erase(std::remove_if(demands.begin(), demands.end(), is_other), demands.end());
+  for (jit::Node* enter : demands) {
     jit::Node* node = enter->next();
     int groups = 0;
     for (; isGroup(node) || isOneOf(node, {prim::Constant, prim::ListUnpack, prim::unchecked_cast, prim::GetAttr});

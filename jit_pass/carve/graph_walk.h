@@ -59,6 +59,12 @@ inline bool readsNumber(const torch::jit::Node* node) {
          isTensor(node->input(0));
 }
 
+// Whether it starts a `with` block over an object of the class `name`.
+inline bool enters(const torch::jit::Node* node, std::string_view name) {
+  const auto type = node->kind() == c10::prim::Enter ? node->input()->type()->cast<c10::ClassType>() : nullptr;
+  return type && type->name() && type->name()->name() == name;
+}
+
 // The input that the node's schema calls `name`, or null.
 inline torch::jit::Value* inputNamed(const torch::jit::Node* node, std::string_view name) {
   const c10::FunctionSchema* schema = node->maybeSchema();

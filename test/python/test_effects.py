@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from graphs import outline, programs_of, warm_graph
-from support import assert_same, copy_of, script
+from support import assert_same, copy_of, counting, script
 from torch import Tensor
 
 import tsfuser
@@ -70,6 +70,28 @@ def change_of_shape(a: Tensor, b: Tensor) -> Tensor:
     return h * rank + h.dim()
 
 
+def writes_to_equal_results(a: Tensor, b: Tensor) -> Tensor:
+    h = a @ b
+    first = h.softmax(0)
+    first.cumsum_(0)
+    torch.manual_seed(0)  # it parts the two groups
+    second = h.softmax(0)
+    second.cumsum_(1)
+    return first @ second
+
+
+def equal_accumulators(a: Tensor, b: Tensor) -> Tensor:
+    h = a @ b
+    first = torch.zeros_like(h)
+    for _ in range(a.size(0)):
+        first += a * 2
+    torch.manual_seed(0)
+    second = torch.zeros_like(h)
+    for _ in range(a.size(0)):
+        second += b * 3
+    return first @ second
+
+
 @pytest.mark.parametrize("optimize", [False, True])
 @pytest.mark.parametrize(
     "program",
@@ -81,6 +103,8 @@ def change_of_shape(a: Tensor, b: Tensor) -> Tensor:
         write_in_a_loop,
         hidden_write_of_running_statistics,
         change_of_shape,
+        writes_to_equal_results,
+        equal_accumulators,
     ],
 )
 def test_reads_and_writes_keep_their_order(assert_fused, pair, program, optimize):
@@ -98,6 +122,21 @@ def test_nothing_moves_into_or_out_of_no_grad(pair):
     optimized = tsfuser.optimize(script(partly))
     assert outline(optimized.graph) == [("sin", "mul"), ("cos", "add"), ("mul", "add")]
     assert_same(*(torch.autograd.grad(f(a, b).sum(), a) for f in (optimized, partly)))
+
+
+def test_work_under_no_grad_is_not_shared_with_work_outside(pair):
+    def twice(a: Tensor) -> Tensor:
+        with torch.no_grad():
+            constant = a.sin() * 2
+        live = a.sin() * 2
+        return constant @ live
+
+    a = pair[0].requires_grad_()
+    optimized = tsfuser.optimize(script(twice))
+    for _ in range(3):
+        with counting() as counts:
+            assert_same(*(torch.autograd.grad(f(a).sum(), a) for f in (optimized, twice)))
+        assert counts.launches == 3
 
 
 def test_a_write_does_not_pass_an_error(pair):
