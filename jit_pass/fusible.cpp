@@ -12,12 +12,12 @@ namespace {
 
 namespace jit = torch::jit;
 
-bool isTaken(const c10::Type& type) {
+bool isPlain(const c10::Type& type) {
   using c10::TypeKind;
   switch (type.kind()) {
     case TypeKind::ListType:
     case TypeKind::OptionalType:
-      return isTaken(*type.containedType(0));
+      return isPlain(*type.containedType(0));
     case TypeKind::TensorType:
     case TypeKind::IntType:
     case TypeKind::FloatType:
@@ -32,8 +32,8 @@ bool isTaken(const c10::Type& type) {
   }
 }
 
-bool areTaken(c10::ArrayRef<const jit::Value*> values) {
-  return std::all_of(values.begin(), values.end(), [](const jit::Value* value) { return isTaken(*value->type()); });
+bool arePlain(c10::ArrayRef<const jit::Value*> values) {
+  return std::all_of(values.begin(), values.end(), [](const jit::Value* value) { return isPlain(*value->type()); });
 }
 
 bool isAccepted(const OpRow& row, const jit::Node& node) {
@@ -52,12 +52,16 @@ bool isAccepted(const OpRow& row, const jit::Node& node) {
 
 }  // namespace
 
+bool hasPlainTypes(const jit::Node* node) {
+  return arePlain(node->inputs()) && arePlain(node->outputs());
+}
+
 std::optional<OpKind> fusibleKind(const jit::Node* node) {
   if (node->kind() == jit::prim::Loop) {
     return OpKind::Host;
   }
   const OpEntry* entry = findOp(*node);
-  if (entry == nullptr || !areTaken(node->inputs()) || !areTaken(node->outputs()) || !isAccepted(*entry->row, *node)) {
+  if (entry == nullptr || !hasPlainTypes(node) || !isAccepted(*entry->row, *node)) {
     return std::nullopt;
   }
   return entry->kind;

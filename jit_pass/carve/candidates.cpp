@@ -1,5 +1,6 @@
 #include "jit_pass/carve/candidates.h"
 
+#include "jit_pass/carve/gradient_targets.h"
 #include "jit_pass/carve/graph_walk.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/switches.h"
@@ -16,19 +17,6 @@ bool isNumber(const c10::Type& type) {
   const TypeKind kind = type.kind();
   return kind == TypeKind::IntType || kind == TypeKind::FloatType || kind == TypeKind::BoolType ||
          kind == TypeKind::NumberType;
-}
-
-// Whether values of this type may be inside a group.
-bool isPlain(const c10::Type& type) {
-  const TypeKind kind = type.kind();
-  return isPassable(type) ||
-         ((kind == TypeKind::ListType || kind == TypeKind::OptionalType) && isPlain(*type.containedType(0)));
-}
-
-bool hasPlainTypes(const jit::Node* node) {
-  const auto is_plain = [](const jit::Value* value) { return isPlain(*value->type()); };
-  return std::all_of(node->inputs().begin(), node->inputs().end(), is_plain) &&
-         std::all_of(node->outputs().begin(), node->outputs().end(), is_plain);
 }
 
 bool onlyRaises(const jit::Node* node) {
@@ -75,8 +63,9 @@ const char* Work::objection() const {
   return gains ? nullptr : "it is alone, and PyTorch runs it as fast";
 }
 
-Candidates::Candidates(const Placement& placement, const EffectAnalysis& effects, const CarveOptions& options)
-    : placement_(placement), effects_(effects), options_(options) {}
+Candidates::Candidates(jit::Graph& graph, const Placement& placement, const EffectAnalysis& effects,
+                       const CarveOptions& options)
+    : placement_(placement), effects_(effects), options_(options), gradient_targets_(findGradientTargets(graph)) {}
 
 const char* Candidates::objection(jit::Node* node) {
   if (const auto known = objections_.find(node); known != objections_.end()) {
@@ -100,6 +89,9 @@ const char* Candidates::judge(jit::Node* node) {
   for (const jit::Value* output : node->outputs()) {
     if (!isTensor(output) && !output->type()->containedTypes().empty() && effects_.isChanged(output)) {
       return "the list that it gives is changed later";
+    }
+    if (gradient_targets_.count(output) > 0) {
+      return "the program may take a gradient with respect to its result";
     }
   }
   if (!node->blocks().empty()) {

@@ -30,12 +30,6 @@ bool anyContained(const c10::Type& type, const Predicate& predicate) {
   return std::any_of(contained.begin(), contained.end(), [&](const c10::TypePtr& inner) { return predicate(*inner); });
 }
 
-bool mayHoldTensor(const c10::Type& type) {
-  const TypeKind kind = type.kind();
-  return kind == TypeKind::TensorType || kind == TypeKind::AnyType || kind == TypeKind::ClassType ||
-         kind == TypeKind::InterfaceType || kind == TypeKind::PyObjectType || anyContained(type, mayHoldTensor);
-}
-
 bool isMutable(const c10::Type& type) {
   return type.kind() == TypeKind::ListType || type.kind() == TypeKind::DictType || mayHoldTensor(type) ||
          anyContained(type, isMutable);
@@ -106,6 +100,16 @@ std::vector<Write> writesOf(const jit::Node* node) {
 
 }  // namespace
 
+bool mayHoldTensor(const c10::Type& type) {
+  const TypeKind kind = type.kind();
+  return kind == TypeKind::TensorType || kind == TypeKind::AnyType || kind == TypeKind::ClassType ||
+         kind == TypeKind::InterfaceType || kind == TypeKind::PyObjectType || anyContained(type, mayHoldTensor);
+}
+
+bool givesFreshTensors(const jit::Node* node) {
+  return fusibleKind(node) == OpKind::Compute || isLibraryOp(node);
+}
+
 bool writesTensor(const jit::Node* node) {
   const std::vector<Write> writes = writesOf(node);
   return std::any_of(writes.begin(), writes.end(), [](const Write& write) { return write.to_elements; });
@@ -172,7 +176,8 @@ void EffectAnalysis::analyze(jit::Node* node) {
   } else if (orderingOf(node) == Ordering::Barrier) {
     forEachOperand(node, escape);
     std::for_each(node->outputs().begin(), node->outputs().end(), escape);
-  } else if (const std::optional<OpKind> kind = fusibleKind(node); kind != OpKind::Compute && !isLibraryOp(node)) {
+  } else if (!givesFreshTensors(node)) {
+    const std::optional<OpKind> kind = fusibleKind(node);
     // A write may also store its other operands in its target, as `append` and `set_` do.
     std::vector<const jit::Value*> holders(node->outputs().begin(), node->outputs().end());
     if (!kind) {

@@ -47,6 +47,10 @@ class EffectAnalysis {
   std::unordered_set<int> changed_containers_;
 };
 
+// Whether a value of this type may be a tensor, or have one inside it.
+bool mayHoldTensor(const c10::Type& type);
+// Whether the node's results are known to share memory with nothing.
+bool givesFreshTensors(const torch::jit::Node* node);
 // Whether the node itself, apart from its blocks, may write to a tensor.
 bool writesTensor(const torch::jit::Node* node);
 

@@ -280,6 +280,57 @@ def test_gradients_may_be_taken_inside_the_script():
     assert_gradients(forces, leaf(5, 3), leaf(3))
 
 
+def edge_forces(x: Tensor) -> Tensor | None:
+    edges = (x[1:] - x[:-1]) * 0.5
+    energy = edges.square().sum(-1).exp().sum()
+    return torch.autograd.grad([energy], [edges], create_graph=True)[0]
+
+
+def partial_edge_forces(x: Tensor) -> Tensor | None:
+    edges = (x[1:] - x[:-1]) * 0.5
+    bent = edges.sin() * 2
+    energy = torch.cumsum(bent, 0).sum() + torch.cumsum(edges, 0).sum()
+    return torch.autograd.grad([energy], [edges.contiguous()], create_graph=True)[0]
+
+
+def stored_edge_forces(x: Tensor) -> Tensor | None:
+    edges = (x[1:] - x[:-1]) * 0.5
+    energy = edges.square().sum(-1).exp().sum()
+    data = {"positions": x}
+    for k in range(x.size(1)):
+        data[str(k)] = edges
+    return torch.autograd.grad([energy], [data["0"]], create_graph=True)[0]
+
+
+def chosen_edge_forces(x: Tensor) -> Tensor | None:
+    edges = (x[1:] - x[:-1]) * 0.5
+    energy = edges.square().sum(-1).exp().sum()
+    return torch.autograd.grad([energy], [edges if x.dim() == 2 else x], create_graph=True)[0]
+
+
+@pytest.mark.parametrize("program", [edge_forces, partial_edge_forces, stored_edge_forces, chosen_edge_forces])
+def test_the_script_may_differentiate_with_respect_to_an_intermediate(program):
+    assert_gradients(program, leaf(5, 3))
+
+
+def test_a_gradient_that_the_script_retains_is_whole():
+    def retaining(x: Tensor) -> tuple[Tensor, Tensor]:
+        h = x * 2 + 1
+        result = h.sin() * h
+        h.retain_grad()
+        return h, result
+
+    def retained(program):
+        h, result = program(x)
+        (h + result).sum().backward()
+        return h.grad
+
+    x = leaf(5)
+    with counting() as counts:
+        assert_same(retained(optimized(retaining)), retained(retaining))
+    assert counts.launches > 0
+
+
 def test_a_sparse_gradient_may_arrive():
     rows = torch.tensor([0, 2, 2], device=DEVICE)
 
