@@ -54,17 +54,24 @@ c10::ScalarType castType(const std::string& name, c10::DeviceType device, const 
   return lowered.count(name) != 0 || stays_low ? low : c10::kFloat;
 }
 
+c10::DispatchKey autocastKey(c10::DeviceType device) {
+  return device == c10::kCUDA ? c10::DispatchKey::AutocastCUDA : c10::DispatchKey::AutocastCPU;
+}
+
 }  // namespace
 
+bool isAutocastOn(c10::DeviceType device) {
+  return !c10::impl::tls_is_dispatch_key_excluded(autocastKey(device));
+}
+
 void applyAutocast(const torch::jit::Node& node, c10::DeviceType device, std::vector<Value>& arguments) {
-  const c10::DispatchKey key = device == c10::kCUDA ? c10::DispatchKey::AutocastCUDA : c10::DispatchKey::AutocastCPU;
   const c10::FunctionSchema* schema = node.maybeSchema();
-  if (c10::impl::tls_is_dispatch_key_excluded(key) || schema == nullptr) {
+  if (!isAutocastOn(device) || schema == nullptr) {
     return;
   }
   const c10::OperatorName name = castOperator(schema->operator_name());
   const std::optional<c10::OperatorHandle> op = c10::Dispatcher::singleton().findSchema(name);
-  if (!op || !op->hasKernelForDispatchKey(key)) {
+  if (!op || !op->hasKernelForDispatchKey(autocastKey(device))) {
     return;
   }
   const c10::ScalarType dtype = castType(name.name, device, arguments);

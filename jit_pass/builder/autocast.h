@@ -8,6 +8,8 @@ struct Node;
 
 namespace tsfuser {
 
+bool isAutocastOn(c10::DeviceType device);
+
 // Casts the device tensors among `arguments` as autocast would before it ran `node`, if it is on for `device`.
 void applyAutocast(const torch::jit::Node& node, c10::DeviceType device, std::vector<Value>& arguments);
 

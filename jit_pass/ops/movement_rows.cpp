@@ -1,8 +1,9 @@
 #include <algorithm>
 
+#include "jit_pass/builder/autocast.h"
 #include "jit_pass/builder/in_place.h"
 #include "jit_pass/ops/aliases.h"
-#include "jit_pass/ops/op_table.h"
+#include "jit_pass/ops/formula.h"
 
 namespace tsfuser {
 namespace {
@@ -116,6 +117,8 @@ void padFromEdges(Call& call, const std::string& mode) {
   TSFUSER_SUPPORT(call.isNone(3) && c10::isFloatingType(x.dtype()) && !x.isEmpty() &&
                       suggestedFormat(x) == c10::MemoryFormat::Contiguous,
                   "the tensor is empty, channels-last or not floating, or a value is given");
+  TSFUSER_SUPPORT(isCuda(call, x) || !is16Bit(x.dtype()) || !isAutocastOn(c10::kCPU),
+                  "autocast on the CPU widens some kinds of padding");
   Indices sizes = x.sizes();
   for (size_t k = 0; k < widths.size(); ++k) {
     const size_t axis = sizes.size() - 1 - k / 2;

@@ -146,3 +146,12 @@ def test_training_batch_norm_updates_its_running_statistics(dtype):
 
     x = torch.randn(5, 3, 7, device=DEVICE).to(dtype)
     assert_fused(norm, x, *(torch.rand(3, device=DEVICE) + 0.5 for _ in range(3)))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_padding_under_autocast_has_eagers_dtype(mode):
+    eager, fused = programs(f"nn.pad(x * 2 + 1, [1, 1], '{mode}')")
+    x = values([TIES], torch.bfloat16)
+    with torch.autocast(DEVICE, torch.bfloat16), counting() as counts:
+        assert_same(fused(x), eager(x))
+    assert counts.launches == 1
