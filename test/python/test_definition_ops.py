@@ -59,6 +59,13 @@ def test_the_elementwise_ops(device, count, integers):
         torch.testing.assert_close(result, want, equal_nan=True, rtol=1e-4, atol=1e-5, msg=name)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_erfcinv_keeps_the_digits_of_small_operands(device, dtype):
+    x = torch.tensor([0, 1e-37, 1e-20, 1e-8, 1e-4, 0.0099, 0.01, 0.5, 1.5, 2, -1, 3], dtype=dtype, device=device)
+    want = -torch.special.ndtri(x.double() / 2) * 0.5**0.5
+    assert_same(run(lambda ops, x: [ops.erfcinv(x)], x), [want.to(dtype)])
+
+
 def test_half_is_widened_until_it_is_cast(device):
     x = torch.randn(9, device=device).half()
     results = run(lambda ops, x: [ops.mul(x, x), ops.cast(ops.mul(x, x), DataType.Half), ops.cast(x, torch.int32)], x)

@@ -11,11 +11,23 @@ from tsfuser.definition.values import DataType, MemoryType, Number, ParallelType
 
 View = ir.TensorView
 
+
+def _erfcinv(x: View) -> View:
+    """erfinv(1 - x) loses the digits of a small x. There, Newton's method solves log(erfc(y)) = log(x)."""
+    depth = ir.neg(ir.log(x))
+    y = ir.sqrt(ir.sub(depth, ir.mul(ir.log(ir.mul(depth, math.pi)), 0.5)))
+    for _ in range(3):
+        reached = ir.log(ir.erfc(y))
+        run = ir.mul(ir.exp(ir.add(ir.mul(y, y), reached)), math.sqrt(math.pi) / 2)
+        y = ir.add(y, ir.mul(ir.add(reached, depth), run))
+    return ir.where(ir.bitwise_and(ir.gt(x, 0), ir.lt(x, 0.01)), y, ir.erfinv(ir.sub(1.0, x)))
+
+
 # The elementwise ops that the IR does not have under the same name.
 COMPOSITES: dict[str, Callable[..., View]] = {
     "add_alpha": lambda a, b, alpha: ir.add(a, ir.mul(b, alpha)),
     "addcmul": lambda a, b, c, value: ir.add(a, ir.mul(ir.mul(b, value), c)),
-    "erfcinv": lambda x: ir.erfinv(ir.sub(1.0, x)),
+    "erfcinv": _erfcinv,
     "isneginf": lambda x: ir.eq(x, -math.inf),
     "isposinf": lambda x: ir.eq(x, math.inf),
     "isreal": lambda x: ir.bitwise_or(ir.ne(x, 0), True),
