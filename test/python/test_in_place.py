@@ -144,3 +144,13 @@ def test_a_write_does_not_spoil_what_backward_needs():
     before = y.clone()
     (result,) = tsfuser.optimize(scripted)(x, y)
     assert_same(torch.autograd.grad(result.sum(), x), torch.autograd.grad(((x - before).sin() * y).cos().sum(), x))
+
+
+@pytest.mark.parametrize("write", ["clamp_(low, high)", "clamp_(max=high)", "clamp_min_(low)", "clamp_max_(high)"])
+def test_an_integer_clamp_by_wider_bounds_is_left_to_eager(write):
+    x = integers(-100, 100, (4,), dtype=torch.int8)
+    low, high = x.new_tensor([[-200, -5, 200, 0], [200, 5, 300, 256]], dtype=torch.int64)
+    snippet = Snippet(f"x.{write}; x * 2 + 1", x=x, low=low, high=high)
+    counts = snippet.check()
+    assert counts.fallbacks == 1 and counts.launches == 1  # what follows the clamp stays fused
+    snippet.check_fused(low=low.to(x), high=high.to(x))
