@@ -1,6 +1,5 @@
 #include "jit_pass/group.h"
 
-#include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/jit/ir/ir.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
@@ -13,6 +12,7 @@
 #include "jit_pass/autograd/differentiable_program.h"
 #include "jit_pass/builder/build.h"
 #include "jit_pass/carve/carve.h"
+#include "jit_pass/needs_gradients.h"
 #include "kernel_cache/stats.h"
 
 namespace tsfuser {
@@ -60,12 +60,6 @@ bool writes(const jit::Node* node) {
   return (schema != nullptr && schema->is_mutable()) ||
          std::any_of(node->blocks().begin(), node->blocks().end(), [](const jit::Block* block) {
            return std::any_of(block->nodes().begin(), block->nodes().end(), writes);
-         });
-}
-
-bool needGradients(c10::ArrayRef<c10::IValue> arguments) {
-  return c10::GradMode::is_enabled() && std::any_of(arguments.begin(), arguments.end(), [](const c10::IValue& value) {
-           return value.isTensor() && value.toTensor().defined() && value.toTensor().requires_grad();
          });
 }
 
@@ -153,7 +147,7 @@ void Group::run(jit::Stack& stack) {
   if (outcome == Outcome::Refused) {
     counters().fallbacks.fetch_add(1, std::memory_order_relaxed);
   }
-  const bool needs_gradients = needGradients(jit::last(stack, state.input_count));
+  const bool needs_gradients = recordsGradients(jit::last(stack, state.input_count));
   if (needs_gradients && !state.differentiable && !LazyExecutor::isRunning()) {
     state.with_stock_gradients.run(stack, *state.source->graph);
   } else if (needs_gradients && state.differentiable && state.last_write != nullptr) {

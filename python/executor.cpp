@@ -4,7 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "fuser/error.h"
-#include "fuser/ir/axis_map.h"
+#include "fuser/ir/clone.h"
 #include "fuser/ir/printer.h"
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/primitives.h"
@@ -18,17 +18,6 @@ namespace {
 
 namespace py = pybind11;
 
-void checkOperandSizes(const TensorView& tensor) {
-  for (const TensorView* operand : tensor.definition()->operands) {
-    const AxisMap map = mapRoots(*operand, tensor);
-    for (const auto& [given, needed] : map.pairs()) {
-      TSFUSER_CHECK((given->isBroadcast() && given->size() == 1) || holds(equal(given->size(), needed->size())),
-                    "an axis of {} has size {} where {} is needed, and was not declared as a broadcast",
-                    operand->name(), given->size().hint(), needed->size().hint());
-    }
-  }
-}
-
 // What the build function sees of the call.
 class Builder {
  public:
@@ -39,10 +28,10 @@ class Builder {
   std::pair<TensorView*, TensorView*> drawRandom() const { return definition_.drawRandom(); }
   std::string describe() const { return toString(definition_.fusion()); }
 
-  // Ops compare only constant sizes. This compares the others, in the expressions made since it was last called.
+  // Checks the expressions that were made since it was last called.
   void checkSizes() {
     for (Fusion& fusion = definition_.fusion(); checked_ < fusion.exprCount(); ++checked_) {
-      checkOperandSizes(*fusion.expr(checked_)->output);
+      checkOperandSizes(*fusion.expr(checked_)->output, [](const Index& size) { return size; });
     }
   }
 

@@ -40,7 +40,7 @@ class Cloner {
     }
     TSFUSER_CHECK(tensor.definition() != nullptr, "{} is neither computed nor an input: pass it to addInput",
                   tensor.name());
-    checkSizes(tensor);
+    checkOperandSizes(tensor, [&](const Index& size) { return translate(size); });
     Domain root;
     for (const IterDomain* axis : tensor.root()) {
       root.push_back(into_.newAxis(axis->type(), translate(axis->size())));
@@ -86,26 +86,26 @@ class Cloner {
     return {translate(map.parameters()), {translate(map.result().coordinates), translate(map.result().guard)}};
   }
 
-  void checkSizes(const TensorView& tensor) {
-    for (const TensorView* operand : tensor.definition()->operands) {
-      const AxisMap map = mapRoots(*operand, tensor);
-      for (size_t k = 0; k < map.pairs().size(); ++k) {
-        const auto& [ours, theirs] = map.pairs()[k];
-        const Index size = translate(ours->size());
-        const Index wanted = translate(theirs->size());
-        TSFUSER_CHECK((ours->isBroadcast() && ours->size() == 1) || holds(equal(size, wanted)),
-                      "axis {} of {} has size {}, but {} needs {}", k, operand->name(), size.hint(), tensor.name(),
-                      wanted.hint());
-      }
-    }
-  }
-
   Fusion& into_;
   std::unordered_map<Index, Index> leaves_;
   std::unordered_map<const TensorView*, TensorView*> copies_;
 };
 
 }  // namespace
+
+void checkOperandSizes(const TensorView& tensor, const std::function<Index(const Index&)>& translate) {
+  for (const TensorView* operand : tensor.definition()->operands) {
+    const AxisMap map = mapRoots(*operand, tensor);
+    for (size_t k = 0; k < map.pairs().size(); ++k) {
+      const auto& [ours, theirs] = map.pairs()[k];
+      const Index size = translate(ours->size());
+      const Index wanted = translate(theirs->size());
+      TSFUSER_CHECK((ours->isBroadcast() && ours->size() == 1) || holds(equal(size, wanted)),
+                    "axis {} of {} has size {}, but {} needs {}, and it was not declared as a broadcast", k,
+                    operand->name(), size.hint(), tensor.name(), wanted.hint());
+    }
+  }
+}
 
 Tensors cloneInto(const Fusion& from, Fusion& into, const Tensors& inputs) {
   TSFUSER_CHECK(inputs.size() == from.inputs().size(), "the Fusion has {} inputs, but was given {}",

@@ -5,14 +5,11 @@
 #include "fuser/error.h"
 #include "jit_pass/autograd/backward.h"
 #include "jit_pass/autograd/node.h"
+#include "jit_pass/needs_gradients.h"
 #include "kernel_cache/program/signature.h"
 
 namespace tsfuser {
 namespace {
-
-bool needsGradients(const c10::IValue& argument) {
-  return argument.isTensor() && argument.toTensor().defined() && argument.toTensor().requires_grad();
-}
 
 // Refuses what one node over fresh outputs cannot stand for.
 void checkArguments(Definition& definition) {

@@ -1,11 +1,9 @@
 #include "jit_pass/builder/call.h"
 
 #include <ATen/core/jit_type.h>
-#include <c10/core/GradMode.h>
-
-#include <algorithm>
 
 #include "jit_pass/builder/host_ops.h"
+#include "jit_pass/needs_gradients.h"
 #include "kernel_cache/program/recipe.h"
 
 namespace tsfuser {
@@ -15,10 +13,7 @@ Call::Call(Definition& definition, std::optional<c10::Device>& device, const tor
     : definition_(&definition), device_(&device), node_(&node), arguments_(std::move(arguments)), in_place_(in_place) {}
 
 bool Call::tracksGradients() const {
-  const c10::ArrayRef<c10::IValue> given = definition_->arguments();
-  return c10::GradMode::is_enabled() && std::any_of(given.begin(), given.end(), [](const c10::IValue& argument) {
-           return argument.isTensor() && argument.toTensor().defined() && argument.toTensor().requires_grad();
-         });
+  return recordsGradients(definition_->arguments());
 }
 
 Operand Call::tensor(size_t k) const {

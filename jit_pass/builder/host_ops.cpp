@@ -107,6 +107,7 @@ bool isAtHand(const std::shared_ptr<HostItem>& item) {
 Value runHostOp(Definition& definition, const torch::jit::Node& node, const std::vector<Value>& arguments) {
   TSFUSER_SUPPORT(node.outputs().size() == 1, "the host runs only ops with one result");
   std::vector<HostValue> operands;
+  operands.reserve(arguments.size());
   for (const Value& argument : arguments) {
     operands.push_back(argument.host());
   }

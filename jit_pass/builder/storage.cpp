@@ -67,6 +67,7 @@ std::vector<Storage::Store> Storage::stores() {
     return {{value_, identityView(sizes_).map}};
   }
   std::vector<Store> stores;
+  stores.reserve(regions_.size());
   for (const Region& region : regions_) {
     stores.push_back({read(region.chain), mapToBase(region.chain)});
   }

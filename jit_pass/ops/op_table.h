@@ -10,7 +10,6 @@
 #include "jit_pass/fusible.h"
 
 namespace c10 {
-struct FunctionSchema;
 struct IValue;
 }  // namespace c10
 

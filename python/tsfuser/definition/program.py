@@ -47,16 +47,16 @@ class Replay:
             try:
                 options = {name: resolve(value) for name, value in step.options.items()}
                 built = lowering.step(step.call)(*map(resolve, step.operands), **options)
+                for handle, value in zip(step.results, built if step.unpacks else [built], strict=False):
+                    values[handle.index] = value
+                    if isinstance(handle, Tensor) and value not in named:
+                        value.set_name(repr(handle))
+                        named.add(value)
                 if not step.schedules:
                     builder.check_sizes()
             except (ValueError, TypeError) as error:
                 cause = error if isinstance(error, ValueError) else "an argument has the wrong type"
                 raise DefinitionError(f"in `{step}`: {cause}") from error
-            for handle, value in zip(step.results, built if step.unpacks else [built], strict=False):
-                values[handle.index] = value
-                if isinstance(handle, Tensor) and value not in named:
-                    value.set_name(repr(handle))
-                    named.add(value)
         self.latest_ir = builder.describe()
 
 
