@@ -89,6 +89,38 @@ def test_every_method_is_optimized(optimized, device):
     assert counts.launches == 1
 
 
+def shift_input(module, arguments: tuple[Tensor]) -> tuple[Tensor]:
+    return (arguments[0] + 1,)
+
+
+def scale_output(module, arguments: tuple[Tensor], output: Tensor) -> Tensor:
+    return output * module.gain
+
+
+class Hooked(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+        self.register_buffer("gain", torch.tensor(1.5))
+        self.register_forward_pre_hook(shift_input)
+        self.register_forward_hook(scale_output)
+        self.register_forward_hook(scale_output)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.inner(x.sin() * 2)
+
+
+def test_forward_hooks_are_kept_at_every_depth_and_in_files(device):
+    eager, x = Hooked(Hooked(Hooked(nn.Tanh()))).to(device), torch.randn(8, device=device)
+    optimized = tsfuser.optimize(torch.jit.script(eager))
+    loaded = torch.jit.load(io.BytesIO(saved(optimized)))
+    for module in (optimized, loaded, tsfuser.optimize(loaded)):
+        with counting() as counts:
+            assert_same(module(x), eager(x))
+        assert counts.launches > 0
+        assert_same([module.inner(x), module.inner.inner(x)], [eager.inner(x), eager.inner.inner(x)])
+
+
 def test_optimizing_twice_changes_nothing(optimized):
     assert programs_of(tsfuser.optimize(optimized).graph) == programs_of(optimized.graph)
 
