@@ -78,6 +78,11 @@ const Value* Evaluator::elementwise(Op op, DataType dtype, schedule::Values oper
   if (op == Op::Cast && operands[0]->kind == Kind::Constant && !isFloating(dtype) && !isFloating(operands[0]->dtype)) {
     return constant(operands[0]->number, dtype);
   }
+  // A 16-bit value that is only moved was widened for nothing.
+  if (const Value* wide = operands[0]; op == Op::Cast && is16BitFloat(dtype) && wide->dtype == DataType::Float &&
+                                       wide->op == Op::Cast && wide->operands[0]->dtype == dtype) {
+    return wide->operands[0];
+  }
   Value value = valueOf(Kind::Elementwise, dtype, std::move(operands));
   value.op = op;
   value.approximate = approximate;

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from snippets import Snippet, check_fused, check_gradients, normal
+from support import DEVICE
 
 VIEWS = [
     "h[1:, ::2, -3:]",
@@ -159,3 +160,13 @@ def test_the_stride_of_an_axis_of_size_one_orders_results_as_in_eager():
     snippet = Snippet("torch.cat([x * 2, x], 1)", x=normal(2, 1, 4, 5))
     snippet.check_fused()
     snippet.check_fused(x=normal(2, 4, 5, 1).permute(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_moving_16_bit_values_keeps_every_bit(assert_fused, dtype):
+    def move(x):
+        return x.t().contiguous(), x.flip(0)
+
+    x = torch.arange(-(2**15), 2**15, device=DEVICE).to(torch.int16).view(dtype).view(256, 256)
+    for got, want in zip(assert_fused(move, x), move(x), strict=True):
+        assert torch.equal(got.view(torch.int16), want.view(torch.int16))
