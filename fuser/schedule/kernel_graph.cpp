@@ -58,6 +58,14 @@ AxisSet KernelGraph::axesOf(const Index& index) const {
   return result;
 }
 
+AxisSet KernelGraph::axesOf(const Indices& indices) const {
+  AxisSet result = 0;
+  for (const Index& index : indices) {
+    result |= axesOf(index);
+  }
+  return result;
+}
+
 size_t KernelGraph::Hash::operator()(const Value* value) const {
   size_t hash = static_cast<size_t>(value->kind) * 131 + static_cast<size_t>(value->op) + 31 * value->index.hash() +
                 std::hash<const Array*>()(value->array) + std::hash<Number>()(value->number);

@@ -79,6 +79,7 @@ class KernelGraph {
   Indices variables(AxisSet axes) const;
   Index count(AxisSet axes) const { return product(extents(axes)); }
   AxisSet axesOf(const Index& index) const;
+  AxisSet axesOf(const Indices& indices) const;
 
   // The one value that equals `value`. Its look-ups, axes and stage are filled in here.
   const Value* add(Value value);

@@ -36,11 +36,11 @@ bool doesArithmetic(const TensorView& tensor) {
          (expr->kind == ExprKind::Reduce || (expr->kind == ExprKind::Elementwise && expr->op > Op::Where));
 }
 
+}  // namespace
+
 bool isEmpty(const Indices& sizes) {
   return std::any_of(sizes.begin(), sizes.end(), [](const Index& size) { return !holds(size > 0); });
 }
-
-}  // namespace
 
 Indices reducedSizes(const TensorView& tensor) {
   Indices sizes;
@@ -50,6 +50,10 @@ Indices reducedSizes(const TensorView& tensor) {
     }
   }
   return sizes;
+}
+
+bool Evaluator::Request::isWorthRows(const Index& rows) const {
+  return rows.hint() <= 2 * product(extentsOf(*tensor)).hint();
 }
 
 const Value* Evaluator::constant(const Number& number, DataType dtype) {
@@ -138,7 +142,8 @@ const Value* Evaluator::evaluate(const TensorView* tensor, Indices coordinates, 
     value = compute(tensor, coordinates, guard);
   }
   points_[tensor].push_back({std::move(coordinates), guard, value});
-  if (++point_count_ > points_.size() + kMostExtraPoints) {
+  ++point_count_;
+  if (hasOverflowed()) {
     throw Overflow();
   }
   return value;
@@ -233,13 +238,8 @@ const Value* Evaluator::computeCheck(const Expr& expr, const Indices& coordinate
 
 // It must be one value for each row, and no longer than one.
 bool Evaluator::suitsRows(const Request& request, const Index& guard) const {
-  AxisSet axes = 0;
-  for (const Index& coordinate : request.coordinates) {
-    axes |= graph_.axesOf(coordinate);
-  }
-  const int64_t rows = graph_.count(graph_.kept()).hint();
-  return graph_.reduced() != 0 && axes == graph_.kept() && (graph_.axesOf(guard) & graph_.reduced()) == 0 &&
-         rows <= 2 * product(extentsOf(*request.tensor)).hint() &&
+  return graph_.reduced() != 0 && graph_.axesOf(request.coordinates) == graph_.kept() &&
+         (graph_.axesOf(guard) & graph_.reduced()) == 0 && request.isWorthRows(graph_.count(graph_.kept())) &&
          holds(request.count <= graph_.count(graph_.reduced()));
 }
 
@@ -307,8 +307,8 @@ bool Evaluator::isRedundant(const TensorView* tensor, const std::vector<Point>& 
     std::vector<int64_t> constants;
     for (const Index& coordinate : point.coordinates) {
       constants.push_back(coordinate.isConstant() ? coordinate.constant() : -1);
-      axes |= graph_.axesOf(coordinate);
     }
+    axes |= graph_.axesOf(point.coordinates);
     most = std::max(most, ++alike[constants]);
   }
   const double computed = static_cast<double>(points.size()) * static_cast<double>(graph_.count(axes).hint());
@@ -316,8 +316,12 @@ bool Evaluator::isRedundant(const TensorView* tensor, const std::vector<Point>& 
          computed > static_cast<double>(kMostRecomputations) * static_cast<double>(product(extentsOf(*tensor)).hint());
 }
 
+bool Evaluator::hasOverflowed() const {
+  return point_count_ > points_.size() + kMostExtraPoints;
+}
+
 const TensorView* Evaluator::crowded(const TensorView* root) const {
-  const bool has_overflowed = point_count_ > points_.size() + kMostExtraPoints;
+  const bool has_overflowed = hasOverflowed();
   const TensorView* latest = nullptr;
   for (const auto& [tensor, points] : points_) {
     const bool is_candidate = tensor != root && points.size() > (has_overflowed ? 1 : kMostRecomputations) &&

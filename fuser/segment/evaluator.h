@@ -22,6 +22,9 @@ class Evaluator {
     const TensorView* tensor;
     Indices coordinates;
     Index count;  // of the elements that it combines
+
+    // Whether a kernel with a result for each of `rows` would compute few of them twice.
+    bool isWorthRows(const Index& rows) const;
   };
 
   // Long reductions are computed by the kernel where they suit its rows, unless they are in `loaded`.
@@ -69,6 +72,7 @@ class Evaluator {
   const Value* coordinate(const Index& index, DataType dtype);
   bool suitsRows(const Request& request, const Index& guard) const;
   bool isRedundant(const TensorView* tensor, const std::vector<Point>& points) const;
+  bool hasOverflowed() const;
 
   Homes& homes_;
   KernelGraph& graph_;
@@ -81,6 +85,9 @@ class Evaluator {
   std::vector<Request> misfits_;
   std::vector<Request> unrolled_;
 };
+
+// Whether a tensor of these sizes has no elements. The answer is guarded.
+bool isEmpty(const Indices& sizes);
 
 // The sizes of the axes that the reduction `tensor` combines.
 Indices reducedSizes(const TensorView& tensor);

@@ -72,7 +72,7 @@ class Segmenter {
  private:
   // Null if there is nothing to store.
   Piece* addPiece(const TensorView* values, const Indices& sizes, const Home& home, const Expr* mapped = nullptr) {
-    if (std::any_of(sizes.begin(), sizes.end(), [](const Index& size) { return !holds(size > 0); })) {
+    if (isEmpty(sizes)) {
       return nullptr;
     }
     Piece& piece = pieces_.emplace_back();

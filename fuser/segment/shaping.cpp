@@ -65,14 +65,6 @@ bool refineAt(Piece& piece, const Index& division) {
   return false;
 }
 
-AxisSet axesOf(const KernelGraph& graph, const Indices& coordinates) {
-  AxisSet axes = 0;
-  for (const Index& coordinate : coordinates) {
-    axes |= graph.axesOf(coordinate);
-  }
-  return axes;
-}
-
 // Puts each reduced axis before the target's axis that follows it in the reduction's own order.
 void addSummedAxes(Piece& piece, const Evaluator::Request& request) {
   const std::vector<size_t> places = placesOfAxes(piece);
@@ -175,7 +167,7 @@ std::optional<size_t> findSharingAxis(const Piece& piece, const Evaluator& evalu
     const PieceAxis& axis = piece.axes[places[k]];
     const bool is_normalised =
         std::any_of(evaluator.unrolled().begin(), evaluator.unrolled().end(), [&](const Evaluator::Request& request) {
-          return request.count == axis.extent && (axesOf(graph, request.coordinates) & axisBit(k)) == 0;
+          return request.count == axis.extent && (graph.axesOf(request.coordinates) & axisBit(k)) == 0;
         });
     if (axis.role == Role::Kept && (is_normalised || (sharing & axisBit(k)) != 0) && mayUnroll(piece, axis.extent)) {
       return places[k];
@@ -212,13 +204,13 @@ bool chooseRows(Piece& piece, const Evaluator& evaluator) {
   const Evaluator::Request* best = nullptr;
   std::pair<bool, int64_t> best_rank;
   for (const Evaluator::Request& request : evaluator.misfits()) {
-    const AxisSet used = axesOf(graph, request.coordinates);
+    const AxisSet used = graph.axesOf(request.coordinates);
     const Index rest = graph.count(graph.all() & ~used);
     const bool is_normalisation = rest != 1 && holds(equal(rest, request.count));
-    const bool is_whole = graph.count(used).hint() <= 2 * product(extentsOf(*request.tensor)).hint();
     const bool is_rest_short = rest.isConstant() && rest.constant() <= (piece.isAtomic() ? 1 : kShortAxis);
     const std::pair rank(is_normalisation, request.count.hint());
-    if (is_whole && (is_normalisation || is_rest_short) && (best == nullptr || rank > best_rank)) {
+    if (request.isWorthRows(graph.count(used)) && (is_normalisation || is_rest_short) &&
+        (best == nullptr || rank > best_rank)) {
       best = &request;
       best_rank = rank;
     }
@@ -226,7 +218,7 @@ bool chooseRows(Piece& piece, const Evaluator& evaluator) {
   if (best == nullptr) {
     return false;
   }
-  const AxisSet rest = graph.all() & ~axesOf(graph, best->coordinates);
+  const AxisSet rest = graph.all() & ~graph.axesOf(best->coordinates);
   if (rest == 0) {
     addSummedAxes(piece, *best);
   } else {
