@@ -190,12 +190,21 @@ int64_t hintAt(const Index& index, const std::function<int64_t(const Index&)>& v
   if (index.isHost() || isLeaf(index)) {
     return index.isHost() ? index.hint() : value(index);
   }
-  const IndexNode& node = *index.node();
-  std::vector<int64_t> operands;
-  for (const Index& operand : node.operands) {
-    operands.push_back(hintAt(operand, value));
-  }
-  return evaluateNode(node.kind, node.constant, node.coefficients.data(), operands.data(), operands.size());
+  std::unordered_map<Index, int64_t> values;
+  forEachPart(index, [&](const Index& part) {
+    if (part.isHost() || isLeaf(part)) {
+      values.emplace(part, hintAt(part, value));
+      return;
+    }
+    const IndexNode& node = *part.node();
+    std::vector<int64_t> operands;
+    for (const Index& operand : node.operands) {
+      operands.push_back(operand.isConstant() ? operand.constant() : values.at(operand));
+    }
+    values.emplace(part,
+                   evaluateNode(node.kind, node.constant, node.coefficients.data(), operands.data(), operands.size()));
+  });
+  return values.at(index);
 }
 
 bool dependsOn(const Index& index, const Index& leaf) {
