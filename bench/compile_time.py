@@ -1,6 +1,6 @@
 """Measures the time and the host memory of compiling long programs, each in a process with an empty cache.
 
-    python compile_time.py [--ops 1000,10000] [--device cpu|cuda]
+    python compile_time.py [--ops 1000,10000] [--only NAME] [--device cpu|cuda]
 
 `carve` is tsfuser.optimize, and `compile` the first call after it. Memory is the growth of the peak resident set. Both
 should grow about linearly, so the figures for each op should stay about level.
@@ -28,7 +28,26 @@ def diamonds(ops: int) -> list[str]:
     return [f"x = x * {0.5 / (k + 1)} + x.abs() * 0.25" for k in range(ops // 4)]
 
 
-PROGRAMS = {"chain": chain, "diamonds": diamonds}
+def scan(ops: int) -> list[str]:
+    """Each column is written in place, from the one before it."""
+    return [f"x[:, {k + 1}].add_(x[:, {k}] * 0.5)" for k in range(ops // 6)]
+
+
+def stencil(ops: int) -> list[str]:
+    """Each step reads the last at three places."""
+    return ["x[1:-1] = 0.25 * (x[2:] + x[:-2]) + 0.5 * x[1:-1]"] * (ops // 9)
+
+
+def shuffles(ops: int) -> list[str]:
+    """Each step takes the digits of an index apart again."""
+    return ["x = x.t().reshape(4, 6)"] * (ops // 2)
+
+
+PROGRAMS = {"chain": chain, "diamonds": diamonds, "scan": scan, "stencil": stencil, "shuffles": shuffles}
+
+
+def input_sizes(name: str, ops: int) -> list[int]:
+    return {"scan": [5, ops // 6 + 1], "stencil": [64], "shuffles": [4, 6]}.get(name, [1024])
 
 
 # A trace would hold each number as a tensor, and TorchScript's own passes take quadratic time to pool those.
@@ -43,7 +62,8 @@ def peak_megabytes() -> float:
 def measure(name: str, ops: int, device: str) -> dict[str, float]:
     import tsfuser
 
-    x = torch.randn(1024, device=device)
+    x = torch.randn(input_sizes(name, ops), device=device)
+    original = x.clone()  # some programs write to x
     tsfuser.optimize(scripted(["x = x.sin() + x"]))(x)  # loading the compiler is no program's cost
     program = scripted(PROGRAMS[name](ops))
     before, memory, start = tsfuser.stats(), peak_megabytes(), time.perf_counter()
@@ -53,13 +73,14 @@ def measure(name: str, ops: int, device: str) -> dict[str, float]:
     times = {"carve": carved - start, "compile": time.perf_counter() - carved}
     growth = {"megabytes": peak_megabytes() - memory, "kernels": (tsfuser.stats() - before).launches}
     with torch.jit.optimized_execution(False):
-        torch.testing.assert_close(result, program(x), rtol=1e-3, atol=1e-3)
+        torch.testing.assert_close(result, program(original), rtol=1e-3, atol=1e-3)
     return times | growth
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--ops", default="1000,10000")
+    parser.add_argument("--only", choices=list(PROGRAMS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--child", choices=list(PROGRAMS), help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -68,7 +89,7 @@ def main() -> None:
         return
     switches = {"TSFUSER_STRICT": "1"} | ({"TSFUSER_EMULATE": "1"} if args.device == "cpu" else {})
     print(f"{'':10}{'ops':>7}{'kernels':>9}{'carve, s':>10}{'compile, s':>12}{'MB':>7}{'us an op':>10}{'KB an op':>10}")
-    for name in PROGRAMS:
+    for name in [args.only] if args.only else PROGRAMS:
         for ops in map(int, args.ops.split(",")):
             with tempfile.TemporaryDirectory() as empty:
                 caches = dict.fromkeys(("TSFUSER_CACHE_DIR", "CUDA_CACHE_PATH"), empty)

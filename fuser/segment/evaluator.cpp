@@ -56,6 +56,14 @@ bool Evaluator::Request::isWorthRows(const Index& rows) const {
   return rows.hint() <= 2 * product(extentsOf(*tensor)).hint();
 }
 
+size_t Evaluator::PointHash::operator()(const Point& point) const {
+  size_t hash = point.guard.hash();
+  for (const Index& coordinate : point.coordinates) {
+    hash = hash * 1000003 + coordinate.hash();
+  }
+  return hash;
+}
+
 const Value* Evaluator::constant(const Number& number, DataType dtype) {
   Value value = valueOf(Kind::Constant, dtype);
   value.number = convertNumber(number, dtype);
@@ -127,21 +135,21 @@ const Value* Evaluator::evaluate(const TensorView* tensor, Indices coordinates, 
   // Reads that are safe anyway are shared by all the branches of a choice.
   guard = is_inside ? 1 : guard;
 
-  for (const Point& point : points_[tensor]) {
-    if (point.guard == guard && point.coordinates == coordinates) {
-      return point.value;
-    }
+  Points& known = points_[tensor];
+  Point point{std::move(coordinates), guard};
+  if (const auto found = known.find(point); found != known.end()) {
+    return found->second;
   }
   const Expr* expr = tensor->definition();
   const Value* value = nullptr;
   if (expr == nullptr || homes_.isCut(tensor) || loaded_.count(tensor) != 0) {
-    value = load(tensor, coordinates, guard);
+    value = load(tensor, point.coordinates, guard);
   } else if (expr->kind == ExprKind::Reduce) {
-    value = computeReduction(*expr, coordinates, guard, true);
+    value = computeReduction(*expr, point.coordinates, guard, true);
   } else {
-    value = compute(tensor, coordinates, guard);
+    value = compute(tensor, point.coordinates, guard);
   }
-  points_[tensor].push_back({std::move(coordinates), guard, value});
+  known.emplace(std::move(point), value);
   ++point_count_;
   if (hasOverflowed()) {
     throw Overflow();
@@ -299,11 +307,11 @@ const Value* Evaluator::computeReduction(const Expr& expr, const Indices& coordi
 }
 
 // Whether the points overlap, as those of a stencil do, and are not just many, as the elements of a short axis are.
-bool Evaluator::isRedundant(const TensorView* tensor, const std::vector<Point>& points) const {
+bool Evaluator::isRedundant(const TensorView* tensor, const Points& points) const {
   std::map<std::vector<int64_t>, size_t> alike;
   size_t most = 0;
   AxisSet axes = 0;
-  for (const Point& point : points) {
+  for (const auto& [point, value] : points) {
     std::vector<int64_t> constants;
     for (const Index& coordinate : point.coordinates) {
       constants.push_back(coordinate.isConstant() ? coordinate.constant() : -1);

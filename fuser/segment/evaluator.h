@@ -51,6 +51,8 @@ class Evaluator {
   const std::vector<Request>& misfits() const { return misfits_; }
   const std::vector<Request>& unrolled() const { return unrolled_; }
 
+  // At how many places tensors were evaluated, in all.
+  size_t pointCount() const { return point_count_; }
   // The tensor to cut because it is computed at too many places, if any. `root` is never it.
   const TensorView* crowded(const TensorView* root) const;
   // Thrown when evaluation has grown too large to go on; `crowded` then has an answer.
@@ -60,8 +62,13 @@ class Evaluator {
   struct Point {
     Indices coordinates;
     Index guard;
-    const Value* value;
+
+    bool operator==(const Point& other) const { return guard == other.guard && coordinates == other.coordinates; }
   };
+  struct PointHash {
+    size_t operator()(const Point& point) const;
+  };
+  using Points = std::unordered_map<Point, const Value*, PointHash>;
 
   const Value* load(const TensorView* tensor, const Indices& coordinates, const Index& guard);
   const Value* elementwise(Op op, DataType dtype, schedule::Values operands, bool approximate = false);
@@ -71,13 +78,13 @@ class Evaluator {
   const Value* computeReduction(const Expr& expr, const Indices& coordinates, const Index& guard, bool may_load);
   const Value* coordinate(const Index& index, DataType dtype);
   bool suitsRows(const Request& request, const Index& guard) const;
-  bool isRedundant(const TensorView* tensor, const std::vector<Point>& points) const;
+  bool isRedundant(const TensorView* tensor, const Points& points) const;
   bool hasOverflowed() const;
 
   Homes& homes_;
   KernelGraph& graph_;
   const TensorSet& loaded_;
-  std::unordered_map<const TensorView*, std::vector<Point>> points_;
+  std::unordered_map<const TensorView*, Points> points_;
   size_t point_count_ = 0;
   std::vector<const TensorView*> needs_;
   schedule::Values checks_;

@@ -5,12 +5,16 @@
 namespace tsfuser::segment {
 namespace {
 
-// Evaluation recurses along a chain, and the CUDA compiler's time grows faster than a kernel's length.
-constexpr int kLongestChain = 2048;
+// The points that planning may evaluate: this many, and some more for each tensor.
+constexpr size_t kBudget = 100000;
+constexpr size_t kBudgetPerTensor = 32;
+// Each try cuts chains to a fraction of the last one's, until they are so short that cutting them saves nothing.
+constexpr int kShortening = 4;
+constexpr int kShortChain = 16;
 
 }  // namespace
 
-Homes::Homes(Fusion& fusion, bool contract) : fusion_(fusion), contract_(contract) {
+Homes::Homes(Fusion& fusion, bool contract, int longest_shared) : fusion_(fusion), contract_(contract) {
   const auto addArray = [&](const TensorView& tensor, Parameter::Kind kind, size_t number) {
     const bool is_scalar = kind == Parameter::Kind::Input && tensor.memoryType() == MemoryType::Parameter;
     arrays_.push_back({{kind, static_cast<int>(number), 0}, tensor.dtype(), tensor.layout().alignment, is_scalar});
@@ -24,23 +28,37 @@ Homes::Homes(Fusion& fusion, bool contract) : fusion_(fusion), contract_(contrac
     output_homes_.push_back(addArray(*output, Parameter::Kind::Output, k));
     homes_.emplace(resolve(withoutCopies(output)), output_homes_.back());
   }
-  cutLongChains();
+  const Tensors live = fusion.liveTensors();
+  budget_ = kBudget + kBudgetPerTensor * live.size();
+  cutLongChains(live, longest_shared);
 }
 
-void Homes::cutLongChains() {
+void Homes::cutLongChains(const Tensors& live, int longest_shared) {
   std::unordered_map<const TensorView*, int> lengths;
-  for (const TensorView* tensor : fusion_.liveTensors()) {
+  for (const TensorView* tensor : live) {
     int length = 0;
     for (const TensorView* operand : tensor->definition() == nullptr ? Tensors{} : tensor->definition()->operands) {
       length = std::max(length, lengths.at(operand) + 1);
     }
-    if (length > kLongestChain && tensor->definition()->kind != ExprKind::Write &&
+    // Only a tensor with several uses is asked for at several places, or by several pieces. An output is one use.
+    const bool is_shared = tensor->uses().size() + homes_.count(tensor) > 1;
+    if (is_shared) {
+      longest_shared_ = std::max(longest_shared_, std::min(length, longest_shared));
+    }
+    if (length > (is_shared ? longest_shared : kLongestChain) && tensor->definition()->kind != ExprKind::Write &&
         tensor->definition()->kind != ExprKind::CheckIndex) {
       cut(tensor);
       length = 0;
     }
     lengths.emplace(tensor, length);
   }
+}
+
+void Homes::spend(size_t points) {
+  if (points > budget_ && longest_shared_ > kShortChain) {
+    throw OverBudget{std::max(longest_shared_ / kShortening, kShortChain)};
+  }
+  budget_ -= std::min(points, budget_);
 }
 
 const Home& Homes::of(const TensorView* tensor) {

@@ -6,6 +6,9 @@ namespace tsfuser::segment {
 
 using schedule::Array;
 
+// Evaluation recurses along a chain, and the CUDA compiler's time grows faster than a kernel's length.
+constexpr int kLongestChain = 2048;
+
 // Where a tensor lies in global memory.
 struct Home {
   const Array* array = nullptr;
@@ -15,7 +18,9 @@ struct Home {
 // The memory of a Fusion's tensors, and the decisions about them that hold for all its kernels.
 class Homes {
  public:
-  Homes(Fusion& fusion, bool contract);
+  // Cuts each chain of expressions that is longer than kLongestChain, and one that is longer than `longest_shared` at
+  // its next tensor with several uses.
+  Homes(Fusion& fusion, bool contract, int longest_shared);
 
   Fusion& fusion() const { return fusion_; }
 
@@ -35,12 +40,18 @@ class Homes {
   void cut(const TensorView* tensor) { cut_.insert(tensor); }
   bool isCut(const TensorView* tensor) const;
 
+  // Counts points at which tensors were evaluated, and throws OverBudget once they are out of proportion to the Fusion.
+  void spend(size_t points);
+  struct OverBudget {
+    int longest_shared;  // to try next
+  };
+
   // Whether `tensor` is a product that becomes part of a fused multiply-add. That is decided on the Fusion and not for
   // each kernel, so that a value which is computed twice is rounded alike.
   bool isContracted(const TensorView* tensor) const;
 
  private:
-  void cutLongChains();
+  void cutLongChains(const Tensors& live, int longest_shared);
 
   Fusion& fusion_;
   bool contract_;
@@ -50,6 +61,8 @@ class Homes {
   Indices scratch_bytes_;
   std::unordered_map<const TensorView*, const TensorView*> replacements_;
   std::unordered_set<const TensorView*> cut_;
+  size_t budget_ = 0;
+  int longest_shared_ = 0;  // of the chains that end in a tensor with several uses
 };
 
 // `tensor` without the copies on top of it that change nothing.

@@ -74,12 +74,14 @@ bool tryPlan(Piece& piece, Homes& homes, const DeviceProperties& device) {
     addStores(piece, binding, evaluator, homes, graph);
   } catch (const Evaluator::Overflow&) {
     TSFUSER_SUPPORT(evaluator.crowded(root) != nullptr, "{} is too large to compute in kernels", piece.values->name());
+    homes.spend(evaluator.pointCount());
     homes.cut(evaluator.crowded(root));
     return false;
   }
   if (const TensorView* crowded = evaluator.crowded(root)) {
     // The parts of a cat may each read all the parts of a chunk. Unrolled, they read them at the same places.
     if (!evaluator.misfits().empty() || !(refineAxes(piece, evaluator) || unrollAxes(piece, evaluator))) {
+      homes.spend(evaluator.pointCount());
       homes.cut(crowded);
     }
     return false;
@@ -103,6 +105,7 @@ bool tryPlan(Piece& piece, Homes& homes, const DeviceProperties& device) {
   if (unrollAxes(piece, evaluator)) {
     return false;
   }
+  homes.spend(evaluator.pointCount());
   recordPlan(piece, evaluator);
   return true;
 }

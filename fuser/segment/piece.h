@@ -58,7 +58,8 @@ struct Binding {
 // Adds the piece's stores, and the checks that they need, to the roots of the evaluator's graph.
 void addStores(const Piece& piece, const Binding& binding, Evaluator& evaluator, Homes& homes, KernelGraph& graph);
 
-// Chooses the piece's axes, and what it computes and what it loads. It may cut tensors.
+// Chooses the piece's axes, and what it computes and what it loads. It may cut tensors, or throw
+// Homes::OverBudget.
 void planPiece(Piece& piece, Homes& homes, const DeviceProperties& device);
 // The same, from the axes that it has.
 void replanPiece(Piece& piece, Homes& homes, const DeviceProperties& device);

@@ -34,10 +34,24 @@ void sortByDemand(Pieces& pieces) {
   std::stable_sort(pieces.begin(), pieces.end(), [&](const Piece* a, const Piece* b) { return demand(a) > demand(b); });
 }
 
+// Writes whose targets the fewest others read come first.
+void sortByReaders(Pieces& writes) {
+  std::unordered_map<const Array*, size_t> readers;
+  for (const Piece* write : writes) {
+    for (const Array* array : write->reads) {
+      ++readers[array];
+    }
+  }
+  const auto others = [&](const Piece* write) {
+    return readers[write->home.array] - write->reads.count(write->home.array);
+  };
+  std::stable_sort(writes.begin(), writes.end(), [&](const Piece* a, const Piece* b) { return others(a) < others(b); });
+}
+
 class Segmenter {
  public:
-  Segmenter(Fusion& fusion, const CompileOptions& options, const Staged& staged)
-      : options_(options), staged_(staged), homes_(std::make_unique<Homes>(fusion, options.contract)) {
+  Segmenter(Fusion& fusion, const CompileOptions& options, const Staged& staged, int longest_shared)
+      : options_(options), staged_(staged), homes_(std::make_unique<Homes>(fusion, options.contract, longest_shared)) {
     for (const auto& [write, copy] : staged) {
       homes_->cut(copy);
     }
@@ -52,9 +66,17 @@ class Segmenter {
   // The writes that a load of their target might come after.
   std::vector<const Expr*> unsafeWrites() const {
     std::vector<const Expr*> unsafe;
+    std::map<std::pair<int, const Array*>, bool> is_safe;  // for a kernel to write an array
     for (const Piece& piece : pieces_) {
-      if (writesInput(piece) && (lastReader(piece.home.array) > piece.kernel ||
-                                 !loadsComeFirst(*segments_[piece.kernel].graph, piece.home.array))) {
+      if (!writesInput(piece)) {
+        continue;
+      }
+      const Array* array = piece.home.array;
+      const auto [answer, is_new] = is_safe.try_emplace({piece.kernel, array});
+      if (is_new) {
+        answer->second = lastReader(array) <= piece.kernel && loadsComeFirst(*segments_[piece.kernel].graph, array);
+      }
+      if (!answer->second) {
         unsafe.push_back(piece.mapped);
       }
     }
@@ -273,12 +295,7 @@ class Segmenter {
       std::for_each(waiting.begin(), end, [&](Piece* piece) { place(*piece); });
       waiting.erase(waiting.begin(), end);
     }
-    const auto readers = [all = writes](const Piece* write) {
-      return std::count_if(all.begin(), all.end(),
-                           [&](const Piece* x) { return x != write && x->reads.count(write->home.array) != 0; });
-    };
-    std::stable_sort(writes.begin(), writes.end(),
-                     [&](const Piece* a, const Piece* b) { return readers(a) < readers(b); });
+    sortByReaders(writes);
     for (const Pieces* pieces : {&results, &writes, &staged_writes}) {
       std::for_each(pieces->begin(), pieces->end(), [&](Piece* piece) { place(*piece); });
     }
@@ -294,15 +311,28 @@ class Segmenter {
   std::vector<Segment> segments_;
 };
 
+// Plans and places the pieces, with ever shorter chains until that stays within its budget.
+std::unique_ptr<Segmenter> segmentWithinBudget(Fusion& fusion, const CompileOptions& options, const Staged& staged,
+                                               int& longest_shared) {
+  while (true) {
+    try {
+      return std::make_unique<Segmenter>(fusion, options, staged, longest_shared);
+    } catch (const Homes::OverBudget& over) {
+      longest_shared = over.longest_shared;
+    }
+  }
+}
+
 }  // namespace
 
 Segmentation segmentFusion(Fusion& fusion, const CompileOptions& options) {
   Staged staged;
+  int longest_shared = kLongestChain;
   while (true) {
-    Segmenter segmenter(fusion, options, staged);
-    const std::vector<const Expr*> unsafe = segmenter.unsafeWrites();
+    const std::unique_ptr<Segmenter> segmenter = segmentWithinBudget(fusion, options, staged, longest_shared);
+    const std::vector<const Expr*> unsafe = segmenter->unsafeWrites();
     if (unsafe.empty()) {
-      return segmenter.take();
+      return segmenter->take();
     }
     const size_t before = staged.size();
     for (const Expr* write : unsafe) {

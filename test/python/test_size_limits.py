@@ -96,3 +96,31 @@ def test_a_hundred_nested_diamonds_with_their_gradients():
     with counting() as counts:
         assert_same(*(torch.autograd.grad(f(x).sum(), x) for f in (fused, ladder)))
     assert counts.launches >= 2 and counts.fallbacks == 0
+
+
+def assert_lines_fuse(lines, x):
+    """Returns how many kernels the program launches."""
+    source = "\n    ".join(["def program(x):", *lines, "return x * 2\n"])
+    scope = {}
+    exec(source, scope)
+    fused, written = tsfuser.optimize(torch.jit.CompilationUnit(source).program), x.clone()
+    with counting() as counts:
+        result = fused(written)
+    assert counts.launches > 0 and counts.fallbacks == 0
+    assert_same((result, written), (scope["program"](x), x))
+    return counts.launches
+
+
+def test_a_long_scan_in_place_is_cut_into_a_few_kernels():
+    lines = [f"x[:, {k + 1}].add_(x[:, {k}] * 0.5)" for k in range(99)]
+    assert 1 < assert_lines_fuse(lines, torch.randn(5, 100, device=DEVICE)) <= 8
+
+
+def test_a_deep_stencil_in_place_shares_kernels_between_its_steps():
+    lines = ["x[1:-1] = 0.25 * (x[2:] + x[:-2]) + 0.5 * x[1:-1]"] * 30
+    assert assert_lines_fuse(lines, torch.randn(64, device=DEVICE)) <= 22
+
+
+def test_sixty_shuffles_are_one_kernel():
+    """The address has 2^60 paths through its parts."""
+    assert assert_lines_fuse(["x = x.t().reshape(4, 6)"] * 60, torch.randn(4, 6, device=DEVICE)) == 1
