@@ -135,6 +135,25 @@ def _copy_of(arguments: Any) -> Any:
     return tree_map_only(torch.Tensor, copy_tensor, arguments)
 
 
+def _unrun_module(module: Any) -> Callable[..., Any]:
+    """Calls `module` as Python does: its forward method between its hooks."""
+    forward = _C.fresh_copy(module._get_method("forward"))
+    pre_hooks = [_C.fresh_copy(hook) for hook in module._get_forward_pre_hooks()]
+    hooks = [_C.fresh_copy(hook) for hook in module._get_forward_hooks()]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for hook in pre_hooks:
+            if (changed := hook(module, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
+        result = forward(module, *args, **kwargs)
+        for hook in hooks:
+            if (changed := hook(module, args, result)) is not None:
+                result = changed
+        return result
+
+    return call
+
+
 def _unrun_copy(program: Any) -> Callable[..., Any]:
     """The program with an executor, and a module, of its own."""
     if isinstance(program, torch.ScriptMethod):
@@ -143,7 +162,7 @@ def _unrun_copy(program: Any) -> Callable[..., Any]:
     if isinstance(program, torch.jit.ScriptFunction):
         return _C.fresh_copy(program)
     if isinstance(program, torch.jit.ScriptModule):
-        return _unrun_copy(program._c._get_method("forward"))
+        return _unrun_module(copy.deepcopy(program._c))
     return _unrun_copy(torch.jit.script(program))
 
 

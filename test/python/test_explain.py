@@ -144,6 +144,21 @@ def test_arguments_modules_and_generators_are_left_as_they_were(pair, device):
     torch.testing.assert_close(dict(network.state_dict()), state)
 
 
+def test_the_hooks_of_the_outermost_module_run(pair):
+    def before(module, arguments: tuple[Tensor]) -> tuple[Tensor]:
+        return (arguments[0].sin() + 1,)
+
+    def after(module, arguments: tuple[Tensor], output: Tensor) -> Tensor:
+        return output.cos() + 1
+
+    module = nn.Softmax(-1)
+    module.register_forward_pre_hook(before)
+    module.register_forward_hook(after)
+    groups = tsfuser.explain(module, pair[0]).groups
+    assert [group.ops[0] for group in groups] == ["aten::sin", "aten::softmax", "aten::cos"]
+    assert all(group.kernels for group in groups)
+
+
 def test_it_prints_as_text_and_as_html(pair):
     explanation = tsfuser.explain(two_groups, *pair)
     text, page = str(explanation), explanation._repr_html_()
