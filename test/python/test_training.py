@@ -111,6 +111,27 @@ def test_the_second_derivative_of_a_product_is_right_at_zeros():
     assert torch.autograd.gradgradcheck(optimized(product), (x,))
 
 
+class Codebook(torch.nn.Module):
+    """Reads three buffers, and then changes each in a way that autograd does not see."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(4)
+        self.register_buffer("codes", torch.ones(4))
+        self.register_buffer("usage", torch.ones(4))
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = ((x - self.codes[None]).tanh() + (x - self.usage.data).sin() + (x - self.norm.running_mean).cos()).cumsum(1)
+        self.codes.data.copy_(h.detach().sum(0))
+        self.usage.add_(h.detach().mean(0))
+        return self.norm(h)
+
+
+def test_backward_is_not_misled_by_writes_that_autograd_does_not_see():
+    eager, fused = (Codebook().to(DEVICE, torch.float64) for _ in range(2))
+    assert_gradients(eager, leaf(5, 4), fused=optimized(fused))
+
+
 def test_a_gradient_that_is_zero_everywhere_is_still_a_tensor():
     def stepped(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return x.floor() * y, (y.detach() + 1) * 2
