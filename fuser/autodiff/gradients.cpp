@@ -80,11 +80,15 @@ TensorView* reductionGradient(const Expr& expr, TensorView* gradient) {
     const Term zeros = spread(reduce(Op::Add, axes, zero)) - zero;
     const Term other_zeros = count(is_zero) - is_zero;
     const Term others = spread(reductionOp(Op::Mul, axes, expr.number, nonzero)) / nonzero;
-    return spread(gradient) * others * where(eq(other_zeros, 0), 1, where(eq(other_zeros, 1), zeros, 0));
+    // A zero beside finite numbers makes their product 0, also where it overflows or this element is not finite.
+    const Term is_unbounded = ~isFinite(x);
+    const Term vanishes = (other_zeros > 0) & eq(count(is_unbounded), is_unbounded) & ~isFinite(others);
+    return spread(gradient) * where(vanishes, 0, others) *
+           where(eq(other_zeros, 0), 1, where(eq(other_zeros, 1), zeros, 0));
   }
-  // Ties share the gradient. The extreme is found anew, since a value that is computed again may round differently
-  // from the one that forward saw.
-  const Term is_extreme = eq(x, spread(reductionOp(expr.op, axes, expr.number, x)));
+  // Ties share the gradient, and so do NaNs. The extreme is found anew, since a value that is computed again may round
+  // differently from the one that forward saw.
+  const Term is_extreme = eq(x, spread(reductionOp(expr.op, axes, expr.number, x))) | isNan(x);
   return spread(gradient) / count(is_extreme) * is_extreme;
 }
 

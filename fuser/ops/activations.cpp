@@ -55,8 +55,8 @@ Term logit(const Term& x) {
 }
 
 Term elu(const Term& x, const Term& alpha, const Term& scale, const Term& input_scale) {
-  const Term is_positive = x > 0;
-  return where(is_positive, x, expm1(where(is_positive, 0, x) * input_scale) * alpha) * scale;
+  const Term is_curved = x <= 0;
+  return where(is_curved, expm1(where(is_curved, x, 0) * input_scale) * alpha, x) * scale;
 }
 
 Term leakyRelu(const Term& x, const Term& slope) {

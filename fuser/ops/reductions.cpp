@@ -165,7 +165,8 @@ Moments varianceMean(const Term& x, const Axes& axes, const Term& correction, bo
   // The squares are taken about a centre that no gradient passes, and corrected by a term whose value is zero. This is
   // exact to every order, and the two sums of the backward pass then do not wait for each other.
   const Term fixed = detach(centre);
-  const Term squares = sum(square(value - restoreAxes(fixed, axes)), axes) - count * square(centre - fixed);
+  const Term drift = where(isInf(fixed), 0, centre - fixed);
+  const Term squares = sum(square(value - restoreAxes(fixed, axes)), axes) - count * square(drift);
   const Term variance = squares / clampMin(count - convert(correction, dtype), 0);
   return {keepIf(keep, variance, axes), keepIf(keep, centre, axes)};
 }

@@ -19,7 +19,7 @@ Term restoreAxes(const Term& reduced, const Axes& axes);
 // Bool and the integers are summed and multiplied in Int64.
 Term sum(const Term& x, const Axes& axes, bool keep = false);
 Term prod(const Term& x, const Axes& axes, bool keep = false);
-// These pass NaN on, and share the gradient among ties.
+// These pass NaN on, and share the gradient among ties or among NaNs.
 Term max(const Term& x, const Axes& axes, bool keep = false);
 Term min(const Term& x, const Axes& axes, bool keep = false);
 Term any(const Term& x, const Axes& axes, bool keep = false);

@@ -85,6 +85,9 @@ Term powerOfNumber(const Arguments& a) {
     return pow(a[0], a.checked(1));
   }
   const std::optional<c10::Scalar> literal = exponent.literal();
+  if (literal && literal->toDouble() == -2 && a.call().tracksGradients()) {
+    return square(reciprocal(a[0]));  // the gradient of 1 / x^2 overflows long before its value does
+  }
   if (literal && hasShortForm(literal->toDouble())) {
     return pow(a[0], literal->toDouble());
   }

@@ -67,11 +67,21 @@ Term clampAbove(const Arguments& a) {
   return clampMax(a[0], bound(a, 1));
 }
 
+// Eager gives the lower bound a gradient only if it is below the upper, and the upper one a gradient also beside a NaN.
+Term clampWithGradientsOfBounds(const Term& x, const Term& low, const Term& high) {
+  const Term clamped = clamp(x, where(low < high, low, detach(low)), high);
+  return where(isNan(clamped) & ((x > high) | (low > high)), high + detach(clamped), clamped);
+}
+
 Term clampBetween(const Arguments& a) {
   const Call& call = a.call();
   TSFUSER_CHECK(!call.isNone(1) || !call.isNone(2), "clamp needs a bound");
   for (const Operand& operand : a.operands()) {
     TSFUSER_SUPPORT(operand.isNumber() || !operand.isHost(), "clamp takes no CPU tensor among device tensors");
+  }
+  if (call.tracksGradients() && c10::isFloatingType(a.dtype()) && call.argument(1).isTensor() &&
+      call.argument(2).isTensor()) {
+    return clampWithGradientsOfBounds(a[0], bound(a, 1), bound(a, 2));
   }
   const Term raised = call.isNone(1) ? a[0] : clampMin(a[0], bound(a, 1));
   return call.isNone(2) ? raised : clampMax(raised, bound(a, 2));

@@ -31,20 +31,27 @@ void addLoss(OpRows& rows, const char* schema, Formula formula, std::optional<si
   });
 }
 
+// The square of `gap` where it is used. An infinity elsewhere would turn its gradient of zero into NaN.
+Term squareUnless(const Term& is_linear, const Term& gap) {
+  return square(where(is_linear, 0, gap));
+}
+
 Term smoothL1(const Arguments& a) {
   const Operand beta = a.call().operand(3);
   TSFUSER_CHECK(beta.meets([](const c10::Scalar& value) { return value.toDouble() >= 0; }), "beta is negative");
   const Operand curvature =
       beta.mapped([](const c10::Scalar& value) { return value.toDouble() > 0 ? 0.5 / value.toDouble() : 0; });
   const Term gap = a[0] - a[1];
-  return where(abs(gap) < a[3], square(gap) * curvature.as(a.dtype()), abs(gap) - 0.5 * a[3]);
+  const Term is_linear = abs(gap) >= a[3];
+  return where(is_linear, abs(gap) - 0.5 * a[3], squareUnless(is_linear, gap) * curvature.as(a.dtype()));
 }
 
 Term huber(const Arguments& a) {
   TSFUSER_CHECK(a.call().operand(3).meets([](const c10::Scalar& value) { return value.toDouble() > 0; }),
                 "delta is not positive");
   const Term gap = a[0] - a[1];
-  return where(abs(gap) < a[3], 0.5 * square(gap), a[3] * (abs(gap) - 0.5 * a[3]));
+  const Term is_linear = abs(gap) >= a[3];
+  return where(is_linear, a[3] * (abs(gap) - 0.5 * a[3]), 0.5 * squareUnless(is_linear, gap));
 }
 
 Term binaryCrossEntropy(const Arguments& a) {

@@ -55,6 +55,14 @@ void buildRmsNorm(Call& call) {
   }
 }
 
+// What eager gives otherwise depends on the order in which its kernel reads and writes.
+void checkApart(const Operand& statistic, Parameters others) {
+  for (const std::optional<Operand>& other : others) {
+    TSFUSER_SUPPORT(!other || other->storage() != statistic.storage(),
+                    "a running statistic shares memory with another argument");
+  }
+}
+
 // Arguments 0 to 7 of batch_norm and instance_norm.
 struct ChannelNorm {
   explicit ChannelNorm(const Call& call)
@@ -79,6 +87,8 @@ struct ChannelNorm {
 
   void update(const Normalised& batch, bool bumps_version) const {
     if (running_mean) {
+      checkApart(*running_mean, {x, weight, bias, running_variance});
+      checkApart(*running_variance, {x, weight, bias});
       const RunningStatistics next =
           updateRunning({running_mean->value(), running_variance->value()}, x.value(), batch, momentum);
       running_mean->write(next.mean, bumps_version);

@@ -102,10 +102,20 @@ auto average(Reducer reducer) {
   };
 }
 
-void giveExtreme(const Reduction& r, Reducer reducer) {
+// What a NaN does to the gradient of an extreme.
+enum class NanGradient : uint8_t {
+  Shared,  // the NaNs share it, as ties do
+  Spoilt,  // it is NaN for every element that was reduced
+};
+
+void giveExtreme(const Reduction& r, Reducer reducer, NanGradient nan_gradient) {
   r.checkNotEmpty();
-  const Term x = r.call().tracksGradients() ? r.rounded() : Term(r.input().value());
-  r.give(reducer(x, r.axes(), r.keep()), r.input().dtype());
+  const bool has_gradient = r.call().tracksGradients();
+  Term extreme = reducer(has_gradient ? r.rounded() : Term(r.input().value()), r.axes(), r.keep());
+  if (has_gradient && nan_gradient == NanGradient::Spoilt && isFloating(extreme.dtype())) {
+    extreme = extreme * where(isNan(extreme), detach(extreme), 1);
+  }
+  r.give(extreme, r.input().dtype());
 }
 
 auto position(Reducer finder) {
@@ -163,7 +173,8 @@ void giveVectorNorm(const Reduction& r, double order) {
   if (order < 0 || std::isinf(order)) {
     r.checkNotEmpty();
   }
-  r.give(vectorNorm(order == 0 ? r.rounded() : Term(r.input().as(dtype)), order, r.axes(), r.keep()), dtype);
+  const bool has_step = order == 0 || (std::isinf(order) && dtype == own && r.call().tracksGradients());
+  r.give(vectorNorm(has_step ? r.rounded() : Term(r.input().as(dtype)), order, r.axes(), r.keep()), dtype);
 }
 
 double orderOf(const Reduction& r) {
@@ -218,11 +229,13 @@ void addReductionRows(OpRows& rows) {
   addReduction(rows, {"aten::any", "aten::any.dim", "aten::any.dims"}, quantifier(any));
   addReduction(rows, {"aten::all", "aten::all.dim", "aten::all.dims"}, quantifier(all));
 
-  addReduction(rows, {"aten::amax", "aten::max"}, [](const Reduction& r) { giveExtreme(r, max); });
-  addReduction(rows, {"aten::amin", "aten::min"}, [](const Reduction& r) { giveExtreme(r, min); });
+  addReduction(rows, {"aten::max"}, [](const Reduction& r) { giveExtreme(r, max, NanGradient::Shared); });
+  addReduction(rows, {"aten::min"}, [](const Reduction& r) { giveExtreme(r, min, NanGradient::Shared); });
+  addReduction(rows, {"aten::amax"}, [](const Reduction& r) { giveExtreme(r, max, NanGradient::Spoilt); });
+  addReduction(rows, {"aten::amin"}, [](const Reduction& r) { giveExtreme(r, min, NanGradient::Spoilt); });
   addReduction(rows, {"aten::aminmax"}, [](const Reduction& r) {
-    giveExtreme(r, min);
-    giveExtreme(r, max);
+    giveExtreme(r, min, NanGradient::Spoilt);
+    giveExtreme(r, max, NanGradient::Spoilt);
   });
   addReduction(rows, {"aten::argmax"}, position(argMax));
   addReduction(rows, {"aten::argmin"}, position(argMin));

@@ -32,7 +32,7 @@ def assert_eager_gradients(expression, *arguments):
         seed = torch.linspace(1, 2, result.numel()).view(result.shape).to(result)
         return [t.contiguous() for t in (result, *torch.autograd.grad(result, leaves, seed))]
 
-    eager, fused = programs(expression, "x" if len(arguments) == 1 else "x, y")
+    eager, fused = programs(expression, ", ".join("xyz"[: len(arguments)]))
     with counting() as counts:
         got = results(fused)
     assert counts.launches > 0 and counts.fallbacks == 0
@@ -83,6 +83,32 @@ def test_gradients_at_ties_of_two_operands_are_eagers(expression):
 )
 def test_gradients_of_rows_with_ties_and_zeros_are_eagers(expression):
     assert_eager_gradients(expression, values(TIES))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x.max() + 2 * x.min()",
+        "x.amax(1) + 2 * x.amin(1)",
+        "torch.linalg.vector_norm(x, float('inf'), [1]) + 2 * torch.linalg.vector_norm(x, -float('inf'), [1])",
+    ],
+)
+def test_gradients_of_extremes_beside_nan_are_eagers(expression):
+    assert_eager_gradients(expression, values([[1.0, nan, 3.0, nan], [inf, 0.0, nan, -inf], [2.0, -2.0, 1.0, 2.0]]))
+
+
+def test_the_gradient_of_a_product_with_a_zero_survives_infinity_and_overflow():
+    rows = [[0.0, inf, 3.0, 1.0], [0.0, nan, 3.0, 1.0], [0.0, inf, inf, 0.0], [1e200, 0.0, 1e200, 1.0]]
+    assert_eager_gradients("x.prod(1)", values(rows))
+
+
+def test_gradients_of_a_clamp_between_tensors_are_eagers_in_every_order_of_the_three():
+    assert_eager_gradients("x.clamp(y, z)", *torch.cartesian_prod(*[values([nan, -inf, 0.0, 1.0, 2.0])] * 3).unbind(1))
+
+
+def test_gradients_that_are_finite_in_eager_do_not_overflow():
+    x, y = values([inf, -inf, 1e-100, 0.25, 3.0]), values([0.0, 1.0, inf, 0.0, 1.0])
+    assert_eager_gradients("nn.smooth_l1_loss(x, y, 0) + 2 * nn.huber_loss(x, y, 0) + x**-2", x, y)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
@@ -137,6 +163,24 @@ def test_variance_keeps_its_digits_beside_a_large_mean():
     x = torch.randn(3, 500, device=DEVICE) + 1e4
     got = assert_fused(variance, x, rtol=1e-2, atol=0)
     torch.testing.assert_close(got.double(), x.double().var(1), rtol=1e-4, atol=0)
+
+
+def test_a_variance_that_overflows_is_infinite_also_where_the_sum_does():
+    def variance(x):
+        return x.var(1)
+
+    assert_fused(variance, values([[3e38, 2e38, 3e38], [1.0, inf, 2.0]], torch.float32))
+
+
+@pytest.mark.parametrize("arguments", ["None, None, y, y", "y, None, y, z"])
+def test_a_running_statistic_that_is_also_another_argument_is_left_to_eager(arguments):
+    expression = f"torch.batch_norm(x.sin() * 2, {arguments}, True, 0.25, 1e-5, False), y"
+    eager, fused = programs(expression, "x, y, z")
+    x, statistics = values(TIES), values([[1.0, 2.0, 3.0, 4.0]] * 2)
+    with counting() as counts:
+        got = fused(x, *(row.clone() for row in statistics))
+    assert counts.launches == 1
+    assert_same(got, eager(x, *(row.clone() for row in statistics)))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
