@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass
 
+ANY_OP = "*"
+
 
 @dataclass(frozen=True)
 class Exemption:
-    ops: str  # names without overload or in-place mark, with spaces between them
+    ops: str  # names without overload or in-place mark, with spaces between them; or ANY_OP
     symptom: str  # a regular expression over the case and what went wrong
     reason: str
 
@@ -28,6 +30,11 @@ UNFUSED = [
     ),
     Exemption("linalg_norm", "no kernel|norm of a matrix", "matrix norms other than the Frobenius norm"),
     Exemption("batch_norm group_norm instance_norm", "is empty|no channels", "an empty input"),
+    Exemption(
+        "batch_norm instance_norm",
+        "statistic shares memory",
+        "a running statistic that is updated and shares memory with another argument, as the order of stores decides",
+    ),
     Exemption("layer_norm native_layer_norm rms_norm", "is empty", "an empty normalised shape"),
     Exemption(
         "round", "to decimals", "16-bit floats to a number of decimals, which eager does differently on each device"
@@ -44,6 +51,16 @@ UNFUSED = [
     ),
     Exemption("clamp clamp_max clamp_min", "by wider bounds", "integers clamped in place by bounds of a wider type"),
     Exemption("native_dropout_backward", "not defined for", "a gradient that is not floating-point"),
+    Exemption(
+        ANY_OP,
+        r"\w\[(\d+, )*0[,\]].*Unfused: .*is not defined for",
+        "an empty tensor of a dtype that the op does not take, which eager on CUDA may accept as it launches nothing",
+    ),
+    Exemption(
+        ANY_OP,
+        "an expanded tensor is written in place",
+        "a write to an expanded tensor, which eager accepts for some ops and devices, and refuses for the rest",
+    ),
 ]
 
 # The call is fused, and its result or error differs from eager's.
@@ -74,4 +91,4 @@ DIFFERENT = [
 
 def is_exempt(exemptions, op, text):
     name = op if op.startswith("__") else op.removesuffix("_")
-    return any(name in e.ops.split() and re.search(e.symptom, text, re.DOTALL) for e in exemptions)
+    return any((e.ops == ANY_OP or name in e.ops.split()) and re.search(e.symptom, text, re.DOTALL) for e in exemptions)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import tsfuser
-from op_campaign.exceptions import DIFFERENT, UNFUSED
+from op_campaign.exceptions import ANY_OP, DIFFERENT, UNFUSED
 
 PATH = Path(__file__).parents[3] / "docs" / "ops.md"
 
@@ -27,7 +27,14 @@ dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and t
 - Where eager would round a result to 16 bits, `exp`, `log`, `sqrt`, `tanh`, `sigmoid`, `erf`, GELU and division use the
   GPU's approximate instructions or a short polynomial. float32 and float64 never do.
 - A constant whole power up to 16 is a chain of products.
-- Variance is taken in two passes.
+- Variance is taken in two passes, in the compute type. It is infinite where the sum of the elements or a squared
+  deviation overflows, as the rounding of the mean of equal float32s beyond about 1e26 can make it. Eager's result there
+  depends on the device and on whether an axis is named.
+- The gradient of `prod` over a row with no zero is the product divided by the element. So is eager's, unless another
+  row has a zero; the two then differ where the product is infinite, NaN or too small for its type.
+- Where an op has no derivative, its gradient may differ from eager's, with a NaN on one side: `logit` at and beyond 0
+  and 1, `xlogy` of 0 and 0, and `logaddexp` of equal infinities. The same holds at a NaN or an infinity for `copysign`,
+  `hardsigmoid`, `hardswish`, `logit`, `mish`, `nanmean`, `pow`, `xlogy` and norms of an order below 1.
 - Random ops draw from Philox with PyTorch's seed and offset, so `torch.manual_seed` repeats them. The numbers have
   eager's distributions, but they are not eager's numbers.
 - `var` and `std` give NaN for too few elements, as in eager, but without its warning.
@@ -67,7 +74,10 @@ def op_list(rows):
 
 
 def exception_table(exemptions):
-    lines = [f"| {', '.join(f'`{op}`' for op in e.ops.split())} | {e.reason} |\n" for e in exemptions]
+    def names(ops):
+        return "any" if ops == ANY_OP else ", ".join(f"`{op}`" for op in ops.split())
+
+    lines = [f"| {names(e.ops)} | {e.reason} |\n" for e in exemptions]
     return "| ops | when and why |\n|---|---|\n" + "".join(lines)
 
 
