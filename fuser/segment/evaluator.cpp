@@ -273,7 +273,9 @@ const Value* Evaluator::computeReduction(const Expr& expr, const Indices& coordi
 
   if (request.count.isConstant() && request.count.constant() <= kLongestUnrolledReduction) {
     unrolled_.push_back(request);
-    const Value* total = expr.number == identity ? nullptr : constant(expr.number, dtype);
+    // Adding to 0.0 does change a float: it makes -0.0 positive.
+    const bool starts_neutral = expr.number == identity && !(expr.op == Op::Add && isFloating(dtype));
+    const Value* total = starts_neutral ? nullptr : constant(expr.number, dtype);
     for (int64_t k = 0; k < request.count.constant(); ++k) {
       const Value* next = operandWith(unflattenPosition(k, sizes), guard);
       total = total == nullptr ? next : elementwise(expr.op, dtype, {total, next});
