@@ -17,6 +17,8 @@ constexpr size_t kMostRecomputations = 9;
 // The most places at which one thread computes a tensor, and how many such points a kernel has beyond one a tensor.
 constexpr size_t kMostPoints = 256;
 constexpr size_t kMostExtraPoints = 30000;
+// The CUDA compiler's time grows exponentially with the divisions that an address nests.
+constexpr int kMostNestedDivisions = 10;
 
 Value valueOf(Kind kind, DataType dtype, schedule::Values operands = {}) {
   Value value;
@@ -28,6 +30,10 @@ Value valueOf(Kind kind, DataType dtype, schedule::Values operands = {}) {
 
 bool isTrue(const Value& constant) {
   return std::get<bool>(convertNumber(constant.number, DataType::Bool));
+}
+
+bool mayCut(const TensorView& tensor) {
+  return tensor.definition() != nullptr && tensor.definition()->kind != ExprKind::CheckIndex;
 }
 
 bool doesArithmetic(const TensorView& tensor) {
@@ -225,12 +231,31 @@ Mapped Evaluator::applyMap(const Expr& expr, size_t first_lookup, const Indices&
   return expr.map(arguments);
 }
 
+int Evaluator::nestedDivisions(const Index& index) {
+  if (index.isHost() || isKind(index, IndexKind::Variable)) {
+    return 0;
+  }
+  if (const auto found = nested_divisions_.find(index); found != nested_divisions_.end()) {
+    return found->second;
+  }
+  int most = 0;
+  for (const Index& operand : index.node()->operands) {
+    most = std::max(most, nestedDivisions(operand));
+  }
+  const bool divides = isKind(index, IndexKind::Divide) || isKind(index, IndexKind::Remainder);
+  return nested_divisions_[index] = most + (divides ? 1 : 0);
+}
+
 const Value* Evaluator::computeRead(const Expr& expr, const Indices& coordinates, const Index& guard) {
   const TensorView* source = expr.operands[0];
   const Mapped mapped = applyMap(expr, 1, coordinates, guard);
   const Index inner_guard = allOf({guard, mapped.guard});
   if (mapped.guard == 0 || isEmpty(source->sizes())) {
     return constant(false, source->dtype());
+  }
+  const auto isDeep = [&](const Index& coordinate) { return nestedDivisions(coordinate) >= kMostNestedDivisions; };
+  if (mayCut(*source) && std::any_of(mapped.coordinates.begin(), mapped.coordinates.end(), isDeep)) {
+    homes_.cut(homes_.resolve(source));
   }
   const Value* value = evaluate(source, mapped.coordinates, inner_guard);
   const bool is_zero_outside = value->kind == Kind::Load && allOf({value->guard, mapped.guard}) == value->guard;
@@ -335,8 +360,7 @@ const TensorView* Evaluator::crowded(const TensorView* root) const {
   const TensorView* latest = nullptr;
   for (const auto& [tensor, points] : points_) {
     const bool is_candidate = tensor != root && points.size() > (has_overflowed ? 1 : kMostRecomputations) &&
-                              tensor->definition() != nullptr && tensor->definition()->kind != ExprKind::CheckIndex &&
-                              !homes_.isCut(tensor) && loaded_.count(tensor) == 0 &&
+                              mayCut(*tensor) && !homes_.isCut(tensor) && loaded_.count(tensor) == 0 &&
                               (latest == nullptr || tensor->id() > latest->id());
     if (is_candidate &&
         (has_overflowed || (doesArithmetic(*tensor) && (points.size() > kMostPoints || isRedundant(tensor, points))))) {

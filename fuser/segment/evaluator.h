@@ -80,12 +80,14 @@ class Evaluator {
   bool suitsRows(const Request& request, const Index& guard) const;
   bool isRedundant(const TensorView* tensor, const Points& points) const;
   bool hasOverflowed() const;
+  int nestedDivisions(const Index& index);
 
   Homes& homes_;
   KernelGraph& graph_;
   const TensorSet& loaded_;
   std::unordered_map<const TensorView*, Points> points_;
   size_t point_count_ = 0;
+  std::unordered_map<Index, int> nested_divisions_;
   std::vector<const TensorView*> needs_;
   schedule::Values checks_;
   std::vector<Request> inlined_;

@@ -121,6 +121,6 @@ def test_a_deep_stencil_in_place_shares_kernels_between_its_steps():
     assert assert_lines_fuse(lines, torch.randn(64, device=DEVICE)) <= 22
 
 
-def test_sixty_shuffles_are_one_kernel():
-    """The address has 2^60 paths through its parts."""
-    assert assert_lines_fuse(["x = x.t().reshape(4, 6)"] * 60, torch.randn(4, 6, device=DEVICE)) == 1
+def test_sixty_shuffles_are_cut_into_a_few_kernels():
+    """In one kernel, the address would have 2^60 paths through its parts."""
+    assert 1 < assert_lines_fuse(["x = x.t().reshape(4, 6)"] * 60, torch.randn(4, 6, device=DEVICE)) <= 8
