@@ -223,13 +223,53 @@ class BlockPlanner {
 
   // Cuts a cluster into runs that keep to the limits.
   void splitIntoGroups(const std::vector<int>& cluster) {
-    std::vector<int> run;
+    const std::vector<int> views_across = countViewsAcross(cluster);
+    for (size_t first = 0, end = 0; first < cluster.size(); first = end) {
+      const size_t limit = endOfLongestRun(cluster, first);
+      // A group that took a view beside its base would have arguments that overlap, and be cut at each write.
+      end = limit;
+      while (views_across[end] > 0 && end > (first + limit + 1) / 2) {
+        --end;
+      }
+      end = std::max(views_across[end] > 0 ? limit : end, first + 1);
+      Step step;
+      Work work;
+      for (size_t k = first; k < end; ++k) {
+        work += work_[cluster[k]];
+        for (const int e : members_[cluster[k]]) {
+          step.nodes.push_back(entries_[e].node);
+        }
+      }
+      step.objection = limit == first ? kTooLarge : work.objection();
+      steps_.push_back(std::move(step));
+    }
+  }
+
+  // For each place between a cluster's units, its ends included: the views that are made before it and used after it.
+  std::vector<int> countViewsAcross(const std::vector<int>& cluster) const {
+    std::vector<int> counts(cluster.size() + 1);
+    std::unordered_set<int> used_later;
+    std::unordered_set<int> members(cluster.begin(), cluster.end());
+    for (size_t k = cluster.size(); k-- > 0;) {
+      used_later.erase(cluster[k]);
+      for (const int maker : units_[cluster[k]].dependencies) {
+        if (units_[maker].only_views && members.count(maker) != 0) {
+          used_later.insert(maker);
+        }
+      }
+      counts[k] = static_cast<int>(used_later.size());
+    }
+    return counts;
+  }
+
+  size_t endOfLongestRun(const std::vector<int>& cluster, size_t first) const {
     std::unordered_set<int> held;
     std::unordered_set<const jit::Value*> tensors;
-    Work work;
-    const auto fits = [&](int unit) {
-      held.insert(members_[unit].begin(), members_[unit].end());
-      for (const int e : members_[unit]) {
+    int nodes = 0;
+    for (size_t k = first; k < cluster.size(); ++k) {
+      const std::vector<int>& members = members_[cluster[k]];
+      held.insert(members.begin(), members.end());
+      for (const int e : members) {
         for (const jit::Value* value : entries_[e].operands) {
           const bool may_be_tensor = isTensor(value) || *value->type() == *c10::OptionalType::ofTensor();
           if (may_be_tensor && held.count(placeOf(value)) == 0) {
@@ -237,34 +277,12 @@ class BlockPlanner {
           }
         }
       }
-      return work.nodes + work_[unit].nodes <= kMaxGroupNodes && tensors.size() <= kMaxGroupTensorInputs;
-    };
-    const auto finish = [&](const char* objection) {
-      Step step{{}, objection};
-      for (const int e : run) {
-        step.nodes.push_back(entries_[e].node);
-      }
-      if (!run.empty()) {
-        steps_.push_back(std::move(step));
-      }
-      run = {};
-      held = {};
-      tensors = {};
-      work = {};
-    };
-    for (const int unit : cluster) {
-      bool is_too_large = false;
-      if (!fits(unit)) {
-        finish(work.objection());
-        is_too_large = !fits(unit);
-      }
-      run.insert(run.end(), members_[unit].begin(), members_[unit].end());
-      work += work_[unit];
-      if (is_too_large) {
-        finish(kTooLarge);
+      nodes += work_[cluster[k]].nodes;
+      if (nodes > kMaxGroupNodes || tensors.size() > kMaxGroupTensorInputs) {
+        return k;
       }
     }
-    finish(work.objection());
+    return cluster.size();
   }
 
   void leave(const Entry& entry) { steps_.push_back({{entry.node}, entry.objection}); }

@@ -116,6 +116,11 @@ def test_a_long_scan_in_place_is_cut_into_a_few_kernels():
     assert 1 < assert_lines_fuse(lines, torch.randn(5, 100, device=DEVICE)) <= 8
 
 
+def test_a_scan_past_the_limit_of_a_group_is_cut_between_its_steps():
+    lines = [f"x[:, {k + 1}].add_(x[:, {k}] * 0.5)" for k in range(199)]
+    assert assert_lines_fuse(lines, torch.randn(5, 200, device=DEVICE)) <= 16
+
+
 def test_a_deep_stencil_in_place_shares_kernels_between_its_steps():
     lines = ["x[1:-1] = 0.25 * (x[2:] + x[:-2]) + 0.5 * x[1:-1]"] * 30
     assert assert_lines_fuse(lines, torch.randn(64, device=DEVICE)) <= 22
