@@ -45,6 +45,14 @@ __device__ inline float fastSigmoid(float x) {
   return fastReciprocalOfNormal(1.0f + fastExp2(x * -1.44269504f));
 }
 
+// Near 0 the hardware's error is too large beside the result, and three terms of the series are good to 1e-5.
+__device__ inline float fastExpm1(float x) {
+  return fabsf(x) < 0.03125f ? x * fmaf(fmaf(x, 0.166666667f, 0.5f), x, 1.0f) : fastExp(x) - 1.0f;
+}
+__device__ inline float fastLog1p(float x) {
+  return fabsf(x) < 0.03125f ? x * fmaf(fmaf(x, 0.333333333f, -0.5f), x, 1.0f) : fastLog2(1.0f + x) * 0.693147181f;
+}
+
 // log2(erfc(t / sqrt(2))) / t, from a minimax fit over 0 to 6 that keeps falling beyond. It is good to 2e-5.
 __device__ inline float normalTailSlope(float t) {
   float p = fmaf(-1.30621744e-6f, t, 5.1291701e-5f);

@@ -164,11 +164,11 @@ constexpr Primitive kPrimitives[] = {
 
     {Op::Exp, "exp", 8, real("exp{f}({0})", math("fastExp({0})")), DERIVATIVE(g * y)},
     {Op::Exp2, "exp2", 4, real("exp2{f}({0})", math("fastExp2({0})")), DERIVATIVE(g * y * M_LN2)},
-    {Op::Expm1, "expm1", 20, real("expm1{f}({0})"), DERIVATIVE(g * (y + 1))},
+    {Op::Expm1, "expm1", 20, real("expm1{f}({0})", math("fastExpm1({0})")), DERIVATIVE(g * (y + 1))},
     {Op::Log, "log", 20, real("log{f}({0})", math("fastLog2({0}) * 0.693147181f")), DERIVATIVE(g / a)},
     {Op::Log2, "log2", 20, real("log2{f}({0})", math("fastLog2({0})")), DERIVATIVE(g / (a * M_LN2))},
     {Op::Log10, "log10", 20, real("log10{f}({0})", math("fastLog2({0}) * 0.301029996f")), DERIVATIVE(g / (a * M_LN10))},
-    {Op::Log1p, "log1p", 25, real("log1p{f}({0})"), DERIVATIVE(g / (a + 1))},
+    {Op::Log1p, "log1p", 25, real("log1p{f}({0})", math("fastLog1p({0})")), DERIVATIVE(g / (a + 1))},
     {Op::Sigmoid, "sigmoid", 16, real("1 / (1 + exp{f}(-({0})))", math("fastSigmoid({0})")),
      DERIVATIVE(g * ((1 - y) * y))},
     {Op::Sin, "sin", 25, real("sin{f}({0})"), DERIVATIVE(g * cos(a))},

@@ -123,7 +123,7 @@ Term logSumExp(const Term& x, const Axes& axes, bool keep) {
 Term vectorNorm(const Term& x, double order, const Axes& axes, bool keep) {
   const Term value = widened(x);
   if (order == 0) {
-    return sum(convert(ne(value, 0), value.dtype()), axes, keep);
+    return sum(where(ne(value, 0), 1, sign(value)), axes, keep);  // as in eager, it has a gradient, of zero
   }
   if (order == 1 || reducedCount(x, axes) == 1) {
     return sum(abs(value), axes, keep);

@@ -55,8 +55,11 @@ void buildRmsNorm(Call& call) {
   }
 }
 
-// What eager gives otherwise depends on the order in which its kernel reads and writes.
-void checkApart(const Operand& statistic, Parameters others) {
+// Eager may update a dense copy of a statistic with gaps, and drop it. What it makes of one that is also another
+// argument depends on the order in which its kernel reads and writes.
+void checkUpdatable(const Operand& statistic, Parameters others) {
+  TSFUSER_SUPPORT(statistic.numel() == 1 || holds(equal(statistic.strides().back(), 1)),
+                  "a running statistic has gaps");
   for (const std::optional<Operand>& other : others) {
     TSFUSER_SUPPORT(!other || other->storage() != statistic.storage(),
                     "a running statistic shares memory with another argument");
@@ -87,8 +90,8 @@ struct ChannelNorm {
 
   void update(const Normalised& batch, bool bumps_version) const {
     if (running_mean) {
-      checkApart(*running_mean, {x, weight, bias, running_variance});
-      checkApart(*running_variance, {x, weight, bias});
+      checkUpdatable(*running_mean, {x, weight, bias, running_variance});
+      checkUpdatable(*running_variance, {x, weight, bias});
       const RunningStatistics next =
           updateRunning({running_mean->value(), running_variance->value()}, x.value(), batch, momentum);
       running_mean->write(next.mean, bumps_version);

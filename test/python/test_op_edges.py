@@ -97,8 +97,18 @@ def test_gradients_of_extremes_beside_nan_are_eagers(expression):
     assert_eager_gradients(expression, values([[1.0, nan, 3.0, nan], [inf, 0.0, nan, -inf], [2.0, -2.0, 1.0, 2.0]]))
 
 
+def test_a_norm_of_order_zero_needs_gradients_which_are_zero():
+    eager, fused = programs("torch.linalg.vector_norm(x * 2, 0, [1])")
+    x = values([[0.0, nan, -inf], [-0.0, 0.0, 2.0]]).requires_grad_()
+    with counting() as counts:
+        got = fused(x)
+    assert counts.launches == 1
+    assert_same(got, eager(x))
+    assert_same(torch.autograd.grad(got.sum(), x)[0], torch.zeros_like(x))
+
+
 def test_the_gradient_of_a_product_with_a_zero_survives_infinity_and_overflow():
-    rows = [[0.0, inf, 3.0, 1.0], [0.0, nan, 3.0, 1.0], [0.0, inf, inf, 0.0], [1e200, 0.0, 1e200, 1.0]]
+    rows = [[0.0, inf, 3.0, 1.0], [0.0, nan, 3.0, 1.0], [0.0, inf, inf, 0.0], [0.0, 1e200, 1e200, 1.0]]
     assert_eager_gradients("x.prod(1)", values(rows))
 
 
@@ -144,7 +154,15 @@ def test_steps_see_a_16_bit_value_as_eager_rounded_it(dtype):
 @pytest.mark.parametrize(
     "expression",
     ["x.exp()", "x.sigmoid()", "x.tanh()", "x.erf()", "x.log()", "x.sqrt()", "x.reciprocal()", "nn.silu(x)"]
-    + ["nn.gelu(x)", "nn.gelu(x, approximate='tanh')", "nn.mish(x)"],
+    + [
+        "nn.gelu(x)",
+        "nn.gelu(x, approximate='tanh')",
+        "nn.mish(x)",
+        "x.expm1()",
+        "x.log1p()",
+        "nn.elu(x)",
+        "nn.softplus(x)",
+    ],
 )
 def test_approximations_are_within_one_rounding_for_every_16_bit_value(expression, dtype):
     x = torch.arange(-(2**15), 2**15, device=DEVICE).short().view(dtype)
@@ -172,11 +190,11 @@ def test_a_variance_that_overflows_is_infinite_also_where_the_sum_does():
     assert_fused(variance, values([[3e38, 2e38, 3e38], [1.0, inf, 2.0]], torch.float32))
 
 
-@pytest.mark.parametrize("arguments", ["None, None, y, y", "y, None, y, z"])
-def test_a_running_statistic_that_is_also_another_argument_is_left_to_eager(arguments):
+@pytest.mark.parametrize("arguments", ["None, None, y, y", "y, None, y, z", "None, None, y[::2], z[::2]"])
+def test_a_running_statistic_that_is_also_another_argument_or_has_gaps_is_left_to_eager(arguments):
     expression = f"torch.batch_norm(x.sin() * 2, {arguments}, True, 0.25, 1e-5, False), y"
     eager, fused = programs(expression, "x, y, z")
-    x, statistics = values(TIES), values([[1.0, 2.0, 3.0, 4.0]] * 2)
+    x, statistics = values(TIES), values([[1.0, 2.0, 3.0, 4.0] * (2 if "::" in arguments else 1)] * 2)
     with counting() as counts:
         got = fused(x, *(row.clone() for row in statistics))
     assert counts.launches == 1

@@ -3,7 +3,7 @@
 import contextlib
 
 import torch
-from support import TOLERANCE, counting
+from support import DEVICE, TOLERANCE, counting
 from torch.autograd.gradcheck import GradcheckError
 from torch.utils._pytree import tree_leaves, tree_map_only
 from transfers import on_host
@@ -175,7 +175,7 @@ def check_values(case):
     if counts.fallbacks:
         raise Unfused(tsfuser._C.last_refusal())
     is_identity = all(any(r is t for t in tensors_in(eager_arguments)) for r in want) and KINDS[case.row] == "Random"
-    if not counts.launches and not is_identity and any(t.numel() for t in tensors_in(want)):
+    if not counts.launches and not is_identity and any(t.numel() and t.device.type == DEVICE for t in tensors_in(want)):
         raise Unfused(f"no kernel was launched; the last refusal: {tsfuser._C.last_refusal()}")
     return True
 

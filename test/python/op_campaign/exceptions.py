@@ -24,12 +24,24 @@ UNFUSED = [
     ),
     Exemption("diff", "no kernel|axis is empty", "an empty axis, or an order that is not a constant from 1 to 8"),
     Exemption("index", "depends on a mask", "a mask as an index, as the result's size depends on its values"),
-    Exemption("gather index_add index_select scatter_add", "rank 0 is indexed", "a 0-dim input"),
+    Exemption("gather index_add index_select scatter_add unfold", "rank 0 (is indexed|has no axis)", "a 0-dim input"),
+    Exemption("logsumexp", "names no axis", "an empty list of axes"),
+    Exemption(
+        "abs clamp dropout feature_dropout l1_loss",
+        "not defined for (Bool|Byte|Char|Short|Int|Long)",
+        "bools or integers, where eager takes them only on one device or for some arguments",
+    ),
+    Exemption("masked_fill", "CPU scalar that needs gradients", "a value on the CPU that needs gradients"),
     Exemption(
         "index_put", "only assignment", "assignment at integer indices, whose result depends on the order of stores"
     ),
     Exemption("linalg_norm", "no kernel|norm of a matrix", "matrix norms other than the Frobenius norm"),
     Exemption("batch_norm group_norm instance_norm", "is empty|no channels", "an empty input"),
+    Exemption(
+        "batch_norm instance_norm",
+        "statistic has gaps",
+        "a running statistic that is updated and not contiguous, as eager then updates a copy if it takes cuDNN",
+    ),
     Exemption(
         "batch_norm instance_norm",
         "statistic shares memory",
@@ -72,13 +84,23 @@ DIFFERENT = [
     ),
     Exemption(
         "hardsigmoid hardswish",
-        r"float64\[.*relative difference: [\d.]+e-0[89]",
+        r"float64\[.*[rR]elative difference: [\d.]+e-0[89]",
         "float64 keeps all its digits; eager's kernels hold 1/6 as a float32",
     ),
     Exemption(
         "_batch_norm_impl_index",
-        "result 4 is 0",
-        "the index of the implementation is always that of the native one, also where eager would take cuDNN",
+        r"result 4 is 0|not torch.float\d+torch.Size\(\[0\]\)",
+        "the implementation's index and the saved statistics are the native kernel's, also where eager takes cuDNN",
+    ),
+    Exemption(
+        "logical_and logical_not logical_or logical_xor",
+        r"_\(float64.*smooth\]: AssertionError",
+        "in place, the overwritten floats have a gradient of zero; eager passes it on as if nothing had been written",
+    ),
+    Exemption(
+        "logaddexp",
+        r"masked.logaddexp, smooth.*nan at index",
+        "the gradient at equal infinities is finite; eager's is NaN",
     ),
     Exemption("gelu", "nan at index", "infinity gives infinity, as in eager on CUDA; on the CPU eager gives NaN"),
     Exemption(
