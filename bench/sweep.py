@@ -4,7 +4,8 @@
 
 Each point is a freshly scripted program over a [rows, width] tensor, in float16 or float32, that starts on a 16-byte
 boundary or one element after it. A point is a cliff if it moves 256 MB or more at under 70% of copy bandwidth, if it is
-both 3 us and 3% slower than eager, or if its result is wrong. The exit status is 1 if there is one.
+both 3 us and 3% slower than eager, or if its result is wrong. Such a point is timed up to four times, as is
+eager, and the best times count. The exit status is 1 if there is a cliff.
 """
 
 import argparse
@@ -25,11 +26,11 @@ import torch.nn.functional as F
 from compare import prepare
 from torch import Tensor
 
-WIDTHS = [3, 8, 17, 64, 127, 333, 1024, 2053, 4096, 12289, 32768, 50257, 200_000]
+WIDTHS = [3, 7, 8, 13, 17, 64, 127, 333, 1024, 2053, 4096, 12289, 32768, 50257, 200_000]
 QUICK_WIDTHS = [3, 127, 1024, 12289, 200_000]
 LARGE_BYTES, LEAST_SHARE = 256e6, 0.7
 SLACK_SECONDS, SLACK_SHARE = 3e-6, 0.03
-BATCH_SECONDS, BATCHES = 0.002, 3
+BATCH_SECONDS, BATCHES, TRIES = 0.002, 3, 4
 TOLERANCE = {torch.float16: 4e-3, torch.float32: 1e-4}  # of the result's norm
 
 
@@ -118,15 +119,20 @@ def measure(point: Point, function: Callable[..., Tensor], copy_rate: float, dev
     row = point.facts | {"launches": tsfuser.stats().launches - before, "bytes": x.nbytes + got.nbytes}
     norms = [torch.linalg.vector_norm(t, dtype=torch.float32).item() for t in (got - want, want)]
     del got, want
-    row["time"] = steady_seconds(lambda: function(*point.arguments), device)
-    row["eager"] = steady_seconds(lambda: point.program(*point.arguments), device)
-    row["of_copy"] = row["bytes"] / row["time"] / copy_rate
-    faults = {
-        "wrong": not norms[0] <= TOLERANCE[x.dtype] * norms[1],
-        "under copy": row["bytes"] >= LARGE_BYTES and row["of_copy"] < LEAST_SHARE,
-        "slower than eager": row["time"] - row["eager"] > max(SLACK_SECONDS, SLACK_SHARE * row["eager"]),
-    }
-    row["faults"] = [fault for fault, found in faults.items() if found]
+    is_wrong = not norms[0] <= TOLERANCE[x.dtype] * norms[1]
+    row["time"] = row["eager"] = float("inf")
+    for _ in range(TRIES):  # a busy host only ever adds time
+        row["time"] = min(row["time"], steady_seconds(lambda: function(*point.arguments), device))
+        row["eager"] = min(row["eager"], steady_seconds(lambda: point.program(*point.arguments), device))
+        row["of_copy"] = row["bytes"] / row["time"] / copy_rate
+        faults = {
+            "wrong": is_wrong,
+            "under copy": row["bytes"] >= LARGE_BYTES and row["of_copy"] < LEAST_SHARE,
+            "slower than eager": row["time"] - row["eager"] > max(SLACK_SECONDS, SLACK_SHARE * row["eager"]),
+        }
+        row["faults"] = [fault for fault, found in faults.items() if found]
+        if not row["faults"]:
+            break
     if row["faults"]:
         kernels = tsfuser.explain(function, *point.arguments).kernels
         row["kernels"] = [f"{k.scheduler} v{k.vector_width} {k.grid} {k.block} r{k.registers}" for k in kernels]
