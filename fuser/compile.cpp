@@ -8,7 +8,6 @@
 #include "fuser/ir/printer.h"
 #include "fuser/lower/lower.h"
 #include "fuser/schedule/schedule.h"
-
 #include "fuser/segment/segmenter.h"
 
 namespace tsfuser {
@@ -16,12 +15,12 @@ namespace {
 
 constexpr int64_t kSlotBytes = 8;
 
-lower::Kernel lowerAndDump(const Fusion& fusion, const CompileOptions& options, const LaunchDimensions& given) {
+lower::Kernel lowerAndDump(const Fusion& fusion, const CompileOptions& options, const lower::LowerOptions& lowering) {
   if (options.dump_ir) {
     fmt::print("{}\n", toString(fusion));
     std::fflush(stdout);
   }
-  return lower::lowerFusion(fusion, {options.device, given, true});
+  return lower::lowerFusion(fusion, lowering);
 }
 
 void addKernel(Compilation& compilation, KernelSource kernel, const Indices& scratch_bytes,
@@ -41,7 +40,8 @@ Compilation compileFusion(Fusion& fusion, const CompileOptions& options) {
   std::unordered_map<const schedule::Array*, int> scratch_numbers;
   for (const std::unique_ptr<schedule::KernelGraph>& graph : segmentation.kernels) {
     const schedule::KernelFusion scheduled = schedule::scheduleKernel(*graph, fusion.sharedIndices(), options.device);
-    const lower::Kernel lowered = lowerAndDump(scheduled.fusion(), options, {});
+    const lower::Kernel lowered =
+        lowerAndDump(scheduled.fusion(), options, {options.device, {}, true, scheduled.stages_short_rows});
     KernelSource kernel = codegen::generate(lowered, codegen::kernelName(scheduled.fusion()), scheduled.least_blocks);
     kernel.scheduler = scheduled.scheduler;
     kernel.vector_width = scheduled.vector_width;
@@ -71,7 +71,7 @@ Compilation compileFusion(Fusion& fusion, const CompileOptions& options) {
 }
 
 Compilation compileScheduled(Fusion& fusion, const CompileOptions& options, const LaunchDimensions& given) {
-  const lower::Kernel lowered = lowerAndDump(fusion, options, given);
+  const lower::Kernel lowered = lowerAndDump(fusion, options, {options.device, given});
   KernelSource kernel = codegen::generate(lowered, codegen::kernelName(fusion));
   kernel.scheduler = "manual";
   for (const Tensors* tensors : {&fusion.inputs(), &fusion.outputs()}) {

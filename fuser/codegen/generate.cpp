@@ -120,9 +120,6 @@ class Generator {
     if (element.access == Element::Access::Coherent) {
       return fmt::format("loadCoherent({}, {})", name, index);
     }
-    if (element.access == Element::Access::Remote) {
-      return fmt::format("clusterShared({}, {})[{}]", name, indices_.text(element.rank), index);
-    }
     return fmt::format("{}[{}]", name, index);
   }
 
@@ -228,6 +225,13 @@ class Generator {
                           nameOf(ticket.operands[0].buffer), place, count, nameOf(ticket.target.buffer)));
   }
 
+  void writeSend(const Statement& send) {
+    const std::string rank = indices_.text(send.value);
+    const std::string place = indices_.text(send.target.index);
+    out_.line(fmt::format("send({}, {}, {}, {}, {});", nameOf(send.operands[1].buffer), rank,
+                          nameOf(send.target.buffer), place, text(send.operands[0])));
+  }
+
   void write(const Statement& each) {
     const Buffer* buffer = each.target.buffer;
     switch (each.kind) {
@@ -261,8 +265,16 @@ class Generator {
         return out_.line(fmt::format("keepPacked({});", buffer->name));
       case Kind::Barrier:
         return out_.line("__syncthreads();");
-      case Kind::ClusterBarrier:
+      case Kind::OpenMailbox:
         out_.include("cluster.cuh");
+        return out_.line(fmt::format("openMailbox({});", nameOf(buffer)));
+      case Kind::Send:
+        return writeSend(each);
+      case Kind::Receive: {
+        const std::string bytes = indices_.text(each.value);
+        return out_.line(fmt::format("receive({}, {}, {});", nameOf(buffer), bytes, indices_.text(each.target.index)));
+      }
+      case Kind::ClusterBarrier:
         return out_.line("clusterSync();");
       case Kind::ClusterArrive:
         return out_.line("clusterArrive();");

@@ -8,6 +8,13 @@
 #include "fuser/index/polynomial.h"
 
 namespace tsfuser::codegen {
+namespace {
+
+bool isDisjunction(const Index& index) {
+  return isKind(index, IndexKind::IsZero) && isKind(index.node()->operands[0], IndexKind::All);
+}
+
+}  // namespace
 
 const std::string& IndexWriter::declare(const Index& variable, const char* prefix) {
   return variables_[variable] = fmt::format("{}{}", prefix, counts_[prefix]++);
@@ -81,6 +88,13 @@ std::string IndexWriter::comparison(const Index& difference, const char* relatio
                      isKind(right, IndexKind::Sum) ? text(right) : factor(right));
 }
 
+std::string IndexWriter::joined(const Indices& conditions, const char* connective) {
+  std::vector<std::string> parts;
+  std::transform(conditions.begin(), conditions.end(), std::back_inserter(parts),
+                 [&](const Index& part) { return isDisjunction(part) ? factor(part) : text(part); });
+  return fmt::format("{}", fmt::join(parts, connective));
+}
+
 std::string IndexWriter::division(const Index& index) {
   const Index& a = index.node()->operands[0];
   const Index& b = index.node()->operands[1];
@@ -141,13 +155,14 @@ std::string IndexWriter::text(const Index& index) {
     case IndexKind::IsNegative:
       return comparison(node.operands[0], "<");
     case IndexKind::IsZero:
+      if (isDisjunction(index)) {
+        Indices choices = node.operands[0].node()->operands;
+        std::transform(choices.begin(), choices.end(), choices.begin(), negation);
+        return joined(choices, " || ");
+      }
       return comparison(node.operands[0], "==");
-    case IndexKind::All: {
-      std::vector<std::string> parts;
-      std::transform(node.operands.begin(), node.operands.end(), std::back_inserter(parts),
-                     [&](const Index& part) { return text(part); });
-      return fmt::format("{}", fmt::join(parts, " && "));
-    }
+    case IndexKind::All:
+      return joined(node.operands, " && ");
     default:
       return named(index);
   }

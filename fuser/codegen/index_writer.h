@@ -39,6 +39,7 @@ class IndexWriter {
   std::string factor(const Index& index);
   std::string sum(const Index& index);
   std::string comparison(const Index& difference, const char* relation);
+  std::string joined(const Indices& conditions, const char* connective);
   std::string division(const Index& index);
   std::string named(const Index& index);
 

@@ -13,6 +13,8 @@ namespace {
 using Kind = Statement::Kind;
 
 constexpr int64_t kMostUnrolledPlaces = 32;
+constexpr int64_t kLoadsInFlight = 16;
+constexpr int64_t kLeastSentBytes = 4;
 
 Buffer* addParameter(Kernel& kernel, std::string name, DataType dtype, Parameter parameter) {
   Buffer* buffer = kernel.addLocal(std::move(name), dtype, 1);
@@ -68,18 +70,28 @@ void AllReducer::gather(Block& block, const Partials& partials, const Index& cou
   Buffer* buffer = partials.buffer;
   const Element identity = literal(reductionIdentity(partials.op, buffer->dtype), buffer->dtype);
   forEachElement(block, partials, [&](const Index& k) { return Block{assign({buffer, k}, {identity})}; });
-  const Index place = context_.variable(count);
+  // A long walk goes in batches, whose loads are in flight together.
+  const bool is_short = count.highest() <= kMostUnrolledPlaces && count.isConstant();
+  const Index batch = is_short ? count : std::max<int64_t>(kLoadsInFlight / buffer->size.constant(), 1);
+  const Index round = context_.variable(ceilDiv(count, batch));
+  const Index step = context_.variable(batch);
+  const Index place = round * batch + step;
   Block each;
   forEachElement(each, partials, [&](const Index& k) {
     // The op may name an operand twice, and a load that is not plain would then be made twice.
     const Element loaded{kernel_.addLocal(freshName(*buffer, "next"), buffer->dtype, 1)};
-    return Block{statement(Kind::Allocate, loaded), assign(loaded, {source(place, k)}),
-                 assign({buffer, k}, {{buffer, k}, loaded}, partials.op)};
+    const Index exists = is_there ? is_there(place) : place < count;
+    Block body{statement(Kind::Allocate, loaded)};
+    if (exists != 1) {
+      body.push_back(assign(loaded, {identity}));
+    }
+    appendIf(body, exists, {assign(loaded, {source(place, k)})});
+    body.push_back(assign({buffer, k}, {{buffer, k}, loaded}, partials.op));
+    return body;
   });
-  Block guarded;
-  appendIf(guarded, is_there ? is_there(place) : 1, std::move(each));
-  const bool is_short = count.highest() <= kMostUnrolledPlaces && count.isConstant();
-  appendLoop(block, place, count, is_short ? ParallelType::Unroll : ParallelType::Serial, std::move(guarded));
+  Block steps;
+  appendLoop(steps, step, batch, ParallelType::Unroll, std::move(each));
+  appendLoop(block, round, ceilDiv(count, batch), ParallelType::Serial, std::move(steps));
 }
 
 void AllReducer::combineInBlock(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across) {
@@ -134,38 +146,56 @@ void AllReducer::combineInBlock(Block& block, const std::vector<Partials>& parti
   }
 }
 
-void AllReducer::combineInCluster(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across) {
+// Each block sends its results to all its peers, itself included.
+void AllReducer::combineInCluster(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
+                                  const Index& iteration) {
   const Threads threads = threadsAcross(across);
   Indices extents;
   Indices peers;
+  Place own;
   for (size_t k = kBlockTypes.size(); k-- > 0;) {
     extents.push_back(kernel_.cluster[k]);
     peers.push_back(across.count(kBlockTypes[k]) == 0 ? 1 : kernel_.cluster[k]);
+    own.extend(peers.back() == 1 ? 0 : kernel_.launch.at(kBlockTypes[k]).variable, peers.back());
   }
-  const auto rankOf = [&](const Index& peer) {
-    Indices place = unflattenPosition(peer, peers);
-    for (size_t k = 0; k < place.size(); ++k) {
-      if (peers[k] != extents[k]) {
-        place[k] = kernel_.launch.at(kBlockTypes[place.size() - 1 - k]).variable;
-      }
+  const Index rounds = ceilDiv(own.count, threads.peer.count);
+  const Index round = context_.variable(rounds);
+  const Index receiver = round * threads.peer.count + threads.peer.index;
+  Indices place = unflattenPosition(receiver, peers);
+  for (size_t k = 0; k < place.size(); ++k) {
+    if (peers[k] != extents[k]) {
+      place[k] = kernel_.launch.at(kBlockTypes[place.size() - 1 - k]).variable;
     }
-    return flattenCoordinates(place, extents);
+  }
+  const auto slot = [&](const Buffer& buffer, const Index& peer, const Index& k) {
+    const int64_t room = std::max<int64_t>(kLeastSentBytes / sizeOf(buffer.dtype), 1);
+    return ((k * own.count + peer) * threads.group.count + threads.group.index) * room;
   };
 
+  Buffer* mailbox = kernel_.addShared(freshName(*partials[0].buffer, "mailbox"), DataType::Int64, 1);
+  mailboxes_.push_back(mailbox);
+  Statement receive = statement(Kind::Receive, {mailbox, iteration});
   std::vector<Buffer*> boards;
-  Block publish;
+  Block sends;
   for (const Partials& each : partials) {
     const Buffer& buffer = *each.buffer;
-    boards.push_back(kernel_.addShared(freshName(buffer, "block"), buffer.dtype, buffer.size * threads.group.count));
-    forEachElement(publish, each, [&](const Index& k) {
-      return Block{assign({boards.back(), k * threads.group.count + threads.group.index}, {{each.buffer, k}})};
+    const Index bytes = buffer.size * own.count * threads.group.count * std::max(sizeOf(buffer.dtype), kLeastSentBytes);
+    receive.value = receive.value + bytes;
+    boards.push_back(kernel_.addShared(freshName(buffer, "blocks"), buffer.dtype, bytes / sizeOf(buffer.dtype)));
+    forEachElement(sends, each, [&](const Index& k) {
+      Statement send =
+          statement(Kind::Send, {boards.back(), slot(buffer, own.index, k)}, {{each.buffer, k}, {mailbox}});
+      send.value = flattenCoordinates(place, extents);
+      return Block{send};
     });
   }
-  appendIf(block, threads.peer.index < 1, std::move(publish));
-  block.push_back(statement(Kind::ClusterBarrier));
+  Block tested;
+  appendIf(tested, receiver < own.count, std::move(sends));
+  appendLoop(block, round, rounds, ParallelType::Serial, std::move(tested));
+  block.push_back(std::move(receive));
   for (size_t n = 0; n < partials.size(); ++n) {
-    gather(block, partials[n], product(peers), [&](const Index& peer, const Index& k) {
-      return Element{boards[n], k * threads.group.count + threads.group.index, Element::Access::Remote, rankOf(peer)};
+    gather(block, partials[n], own.count, [&](const Index& peer, const Index& k) {
+      return Element{boards[n], slot(*boards[n], peer, k)};
     });
   }
 }
@@ -231,28 +261,32 @@ Index AllReducer::combine(Block& block, const std::vector<Partials>& partials, c
   if (!has_cluster_) {
     return combineInGrid(block, partials, across, {iteration, iterations});
   }
-  combineInCluster(block, partials, across);
-  if (iterations != 1) {
+  combineInCluster(block, partials, across, iteration);
+  if (iterations != 1) {  // the next results must not overtake the reads of these
     block.push_back(statement(Kind::ClusterBarrier));
   }
   return 1;
 }
 
 void AllReducer::finish(Block& block) const {
-  // A block's shared memory must outlive the reads of its peers. It says that it is done with theirs as soon as it is,
-  // since arriving later would wait for its stores.
-  const auto readsPeers = [](const Statement& outer) {
+  if (mailboxes_.empty()) {
+    return;
+  }
+  // By the first send, the other blocks have long since arrived.
+  const auto sends = [](const Statement& outer) {
     bool found = false;
-    forEachStatement({outer}, [&](const Statement& each) {
-      found = found || (!each.operands.empty() && each.operands[0].access == Element::Access::Remote);
-    });
+    forEachStatement({outer}, [&](const Statement& each) { found = found || each.kind == Kind::Send; });
     return found;
   };
-  const auto last = has_cluster_ ? std::find_if(block.rbegin(), block.rend(), readsPeers) : block.rend();
-  if (last != block.rend()) {
-    block.insert(last.base(), statement(Kind::ClusterArrive));
-    block.push_back(statement(Kind::ClusterWait));
+  block.insert(std::find_if(block.begin(), block.end(), sends), statement(Kind::ClusterWait));
+  Block opening;
+  for (Buffer* mailbox : mailboxes_) {
+    opening.push_back(statement(Kind::OpenMailbox, {mailbox}));
   }
+  Block start;
+  appendIf(start, threadsAcross({}).group.index < 1, std::move(opening));
+  start.push_back(statement(Kind::ClusterArrive));
+  block.insert(block.begin(), start.begin(), start.end());
 }
 
 }  // namespace tsfuser::lower

@@ -27,7 +27,7 @@ class AllReducer {
   Index combine(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
                 const Index& iteration, const Index& iterations);
 
-  // What must come last in the kernel.
+  // Adds what the whole kernel needs once.
   void finish(Block& block) const;
 
  private:
@@ -45,11 +45,13 @@ class AllReducer {
 
   Threads threadsAcross(const ParallelTypes& across) const;
   void combineInBlock(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across);
-  void combineInCluster(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across);
+  void combineInCluster(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
+                        const Index& iteration);
   Index combineInGrid(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across, Place segment);
 
   void forEachElement(Block& block, const Partials& partials, const std::function<Block(const Index&)>& make);
-  // Sets the partials to the combination of `source` at each of `count` places that `is_there`.
+  // Sets the partials to the combination of `source` at each of `count` places, or at those that `is_there`,
+  // which must then be false past `count`.
   void gather(Block& block, const Partials& partials, const Index& count,
               const std::function<Element(const Index& place, const Index& element)>& source,
               const std::function<Index(const Index& place)>& is_there = nullptr);
@@ -59,6 +61,7 @@ class AllReducer {
   IndexContext& context_;
   bool has_cluster_ = false;
   int names_ = 0;
+  std::vector<Buffer*> mailboxes_;
   Buffer* tickets_ = nullptr;
 };
 

@@ -40,6 +40,9 @@ Summary summarize(Statement& each) {
     summary.has_barrier = true;
     return summary;
   }
+  if (each.kind == Kind::OpenMailbox || each.kind == Kind::Send || each.kind == Kind::Receive) {
+    return summary;  // a mailbox orders its own accesses
+  }
   if (each.kind != Kind::Loop && each.kind != Kind::If) {
     if (each.target.isIn(MemoryType::Shared)) {
       summary.first.writes.insert(each.target.buffer);

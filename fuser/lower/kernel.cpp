@@ -46,6 +46,13 @@ Statement assign(Element target, std::vector<Element> operands, Op op) {
   return statement(Statement::Kind::Assign, target, std::move(operands), op);
 }
 
+Statement transfer(const Element& registers, const Element& memory, int64_t count, bool is_load) {
+  Statement copy = assign(is_load ? registers : memory, {is_load ? memory : registers});
+  copy.kind = count > 1 ? Statement::Kind::Move : Statement::Kind::Assign;
+  copy.count = count;
+  return copy;
+}
+
 void append(Block& block, Block more) {
   std::move(more.begin(), more.end(), std::back_inserter(block));
 }
@@ -84,7 +91,6 @@ Indices indicesOf(const Statement& statement) {
   Indices indices{statement.value, statement.condition, statement.target.index};
   for (const Element& operand : statement.operands) {
     indices.push_back(operand.index);
-    indices.push_back(operand.rank);
   }
   return indices;
 }

@@ -27,12 +27,10 @@ struct Element {
   enum class Access : uint8_t {
     Plain,
     Coherent,  // another block has written it
-    Remote,    // in the shared memory of the cluster's block `rank`
   };
   Buffer* buffer = nullptr;
   Index index = 0;
   Access access = Access::Plain;
-  Index rank = 0;
   Number number = false;
   DataType literal_type = DataType::Bool;
 
@@ -56,8 +54,11 @@ struct Statement {
     KeepPacked,      // hides `target`'s buffer from the optimiser, so that it is not held in a wider form
     Barrier,         // of the block
     ClusterBarrier,  // of the cluster
-    ClusterArrive,   // and its two halves
+    OpenMailbox,     // `target`
+    ClusterArrive,   // the two halves of the barrier after which every block's mailboxes are open
     ClusterWait,
+    Send,     // target = operands[0] in the cluster's block `value`, whose mailbox is operands[1]
+    Receive,  // waits for `value` bytes at the mailbox `target`, whose index counts its earlier uses
   };
   Kind kind = Kind::Assign;
   Element target;
@@ -101,6 +102,8 @@ struct Kernel {
 Element literal(const Number& number, DataType dtype);
 Statement statement(Statement::Kind kind, Element target = {}, std::vector<Element> operands = {}, Op op = Op::Copy);
 Statement assign(Element target, std::vector<Element> operands, Op op = Op::Copy);
+// Loads `count` consecutive elements of `memory` into `registers`, or stores them.
+Statement transfer(const Element& registers, const Element& memory, int64_t count, bool is_load);
 
 // These append to `block`, and leave out a loop or a test that is not needed.
 void appendLoop(Block& block, const Index& variable, const Index& extent, ParallelType type, Block body);

@@ -107,7 +107,11 @@ Kernel lowerFusion(const Fusion& fusion, const LowerOptions& options) {
   vectorize(kernel.body, context);
   placeBarriers(kernel.body);
   mergePredicates(kernel.body);
+  if (options.stages_short_rows) {
+    stageShortRows(kernel, context);
+  }
   joinNeighbours(kernel.body, kernel);
+  waivePredicates(kernel.body);
   kernel.index_type = chooseIndexType(kernel);
   if (options.sizes_are_known) {
     checkSharedMemory(kernel, options.device);

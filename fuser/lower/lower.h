@@ -8,6 +8,7 @@ struct LowerOptions {
   DeviceProperties device;
   LaunchDimensions given;
   bool sizes_are_known = true;  // false if the hints are only examples
+  bool stages_short_rows = false;
 };
 
 // The kernel that computes `fusion` as it is scheduled. Throws UserError, naming the tensor and the axis, for an

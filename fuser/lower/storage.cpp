@@ -80,9 +80,15 @@ void Storage::allocate(const TensorView& tensor, const Tensors& computed) {
         isLaunchParallel(type) ? is_shared && isThreadParallel(type) : k >= tensor.computeAtPosition();
     if (is_needed && map_.varies(axis) && !axis->isReduction() && map_.extent(axis) != 1) {
       place.axes.push_back(axis);
-      place.extents.push_back(map_.extent(axis));
     }
   }
+  // In shared memory, neighbouring threads write neighbouring vectors.
+  std::stable_partition(place.axes.begin(), place.axes.end(), [&](const IterDomain* axis) {
+    return !is_shared ||
+           (!isThreadParallel(map_.parallelType(axis)) && map_.parallelType(axis) != ParallelType::Vectorize);
+  });
+  std::transform(place.axes.begin(), place.axes.end(), std::back_inserter(place.extents),
+                 [&](const IterDomain* axis) { return map_.extent(axis); });
   if (!is_shared) {
     place.extents = registerExtents(tensor, place.axes);
     place.buffer = kernel_.addLocal(tensor.name(), tensor.dtype(), product(place.extents));

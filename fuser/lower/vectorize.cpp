@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "fuser/index/lanes.h"
-#include "fuser/index/polynomial.h"
 #include "fuser/lower/passes.h"
 
 namespace tsfuser::lower {
@@ -27,53 +26,32 @@ int64_t widthOf(const Statement& copy, const Index& lane, int64_t lanes) {
   return width;
 }
 
-// 1 if `index` plainly never falls as `lane` grows, -1 if it plainly never rises, and otherwise 0.
-int directionOf(const Index& index, const Index& lane) {
-  int direction = 0;
-  for (const auto& [scale, monomial] : hostMultiples(index)) {
-    if (!dependsOn(monomial, lane)) {
-      continue;
-    }
-    const Indices& operands = monomial.node()->operands;
-    const bool is_quotient = isKind(monomial, IndexKind::Divide) && operands[1].isHost() && operands[1].lowest() > 0;
-    const int own = monomial == lane ? 1 : is_quotient ? directionOf(operands[0], lane) : 0;
-    const int sign = scale.lowest() >= 0 ? 1 : scale.highest() <= 0 ? -1 : 0;
-    if (own * sign == 0 || direction * sign * own < 0) {
-      return 0;
-    }
-    direction = sign * own;
-  }
-  return direction;
-}
-
-Index holdsInAllLanes(const Index& condition, const Index& lane, int64_t lanes) {
-  Indices conditions;
-  for (const Index& part : conjuncts(condition)) {
-    // A bound on something that moves one way needs testing at one end only.
-    const int direction = isKind(part, IndexKind::IsNegative) ? directionOf(part.node()->operands[0], lane) : 0;
-    for (int64_t k = 0; k < lanes; ++k) {
-      if (direction == 0 || k == (direction > 0 ? lanes - 1 : 0)) {
-        conditions.push_back(withValue(part, lane, k));
-      }
-    }
-  }
-  return allOf(conditions);
-}
-
-bool appendLanes(Block& out, const Statement& copy, const Index& lane, int64_t lanes) {
+// The copy of each lane, if their elements are near enough for joinNeighbours. Otherwise nothing.
+Block writtenOut(const Statement& copy, const Index& lane, int64_t lanes) {
   const Element& memory = copy.target.isIn(MemoryType::Local) ? copy.operands[0] : copy.target;
   const Index step = withValue(memory.index, lane, lane + 1) - memory.index;
-  if (!memory.isIn(MemoryType::Global) || step.lowest() < 2 ||
-      step.highest() > kMaxVectorBytes / sizeOf(memory.dtype())) {
-    return false;
+  if (!memory.isIn(MemoryType::Global) || step.lowest() < 2 || step.highest() > kMaxVectorBytes) {
+    return {};
   }
+  Block copies(lanes, copy);
   for (int64_t k = 0; k < lanes; ++k) {
-    Statement& own = out.emplace_back(copy);
-    for (Element* element : {&own.target, own.operands.data()}) {
+    for (Element* element : {&copies[k].target, copies[k].operands.data()}) {
       element->index = withValue(element->index, lane, k);
     }
   }
-  return true;
+  return copies;
+}
+
+Block asVectors(Statement move, const Index& lane, int64_t lanes, int64_t width, IndexContext& context) {
+  const Index vector = context.variable(lanes / width);
+  move.kind = Kind::Move;
+  move.count = width;
+  for (Element* element : {&move.target, move.operands.data()}) {
+    element->index = withValue(element->index, lane, vector * width);
+  }
+  Block moves;
+  appendLoop(moves, vector, lanes / width, ParallelType::Unroll, {std::move(move)});
+  return moves;
 }
 
 // Appends the vector form of `loop` and returns true, if it has one.
@@ -85,19 +63,9 @@ bool appendVectors(Block& out, const Statement& loop, IndexContext& context) {
   }
   const int64_t lanes = loop.value.constant();
   const int64_t width = widthOf(copies[0], loop.variable, lanes);
-  if (width == 1) {
-    return !is_tested && appendLanes(out, copies[0], loop.variable, lanes);
-  }
-  const Index vector = context.variable(lanes / width);
-  Statement move = copies[0];
-  move.kind = Kind::Move;
-  move.count = width;
-  for (Element* element : {&move.target, move.operands.data()}) {
-    element->index = withValue(element->index, loop.variable, vector * width);
-  }
-  Block moves;
-  appendLoop(moves, vector, lanes / width, ParallelType::Unroll, {std::move(move)});
-  const Index is_whole = is_tested ? holdsInAllLanes(loop.body[0].value, loop.variable, lanes) : 1;
+  Block moves = width == 1 ? writtenOut(copies[0], loop.variable, lanes)
+                           : asVectors(copies[0], loop.variable, lanes, width, context);
+  const Index is_whole = moves.empty() ? 0 : is_tested ? holdsInAllLanes(loop.body[0].value, loop.variable, lanes) : 1;
   if (is_whole == 0) {
     return false;
   }

@@ -45,6 +45,7 @@ class KernelFusion {
   std::string scheduler;
   int64_t vector_width = 1;
   int64_t least_blocks = 0;
+  bool stages_short_rows = false;
 
  private:
   void mergeGroups(TensorView* tensor) const;

@@ -1,6 +1,7 @@
 #include "fuser/schedule/pointwise.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "fuser/schedule/sizing.h"
 
@@ -11,6 +12,7 @@ constexpr int64_t kThreads = 128;
 // What a thread should have in flight, and the most vectors that it takes for that.
 constexpr int64_t kBytesInFlight = 32;
 constexpr int64_t kMostUnroll = 8;
+constexpr int64_t kWordBytes = 4;
 constexpr int64_t kLeastColumnVectors = 16;
 
 // What a tile of several rows saves for each point, as a share of the whole: loads count by their bytes, and arithmetic
@@ -60,6 +62,18 @@ AxisSet chooseRowAxes(const KernelGraph& graph, const std::vector<Access>& acces
   return best;
 }
 
+// The bytes from one point to the next, in the access that has the longest short row at each point. 0 if none has.
+int64_t shortRowBytes(const std::vector<Access>& accesses, AxisSet all, size_t innermost) {
+  constexpr int64_t kLongestRow = 64;
+  int64_t bytes = 0;
+  for (const Access& access : accesses) {
+    const int64_t step = access.strides[innermost];
+    const bool has_rows = step > 1 && step <= kLongestRow && access.value->axes == all && access.value->lookups.empty();
+    bytes = std::max(bytes, has_rows ? step * access.element_bytes : 0);
+  }
+  return bytes;
+}
+
 // The most threads along the columns that leave few of the last tile's idle.
 int64_t chooseColumnThreads(const Index& vectors, int64_t threads) {
   if (!vectors.isConstant()) {
@@ -86,17 +100,24 @@ PointwiseParams choosePointwise(KernelGraph& graph, const DeviceProperties& devi
   params.columns = order;
   params.vector_width = chooseVectorWidth(graph, accesses, order, std::min(most_points, kMaxVectorBytes));
   params.threads_x = threads;
-  const int64_t step = order.empty() ? 0 : main.strides[order.back()] * params.vector_width;
-  params.is_interleaved = step > params.vector_width && step % 2 == 0;
+  const int64_t row_bytes = order.empty() ? 0 : shortRowBytes(accesses, graph.all(), order.back());
+  params.is_interleaved = row_bytes != 0;
   if (is_small) {
     return params;
   }
 
-  const int64_t most_unroll = std::clamp<int64_t>(most_points / params.vector_width, 1, kMostUnroll);
   const AxisSet rows = chooseRowAxes(graph, accesses, order, params.vector_width);
+  if (rows == 0 && row_bytes != 0) {
+    // A thread takes enough rows to fill whole words.
+    params.vector_width =
+        std::max(params.vector_width, std::min(kWordBytes / std::gcd(row_bytes, kWordBytes), most_points));
+    params.stages_short_rows = true;
+  }
+  const int64_t most_unroll = std::clamp<int64_t>(most_points / params.vector_width, 1, kMostUnroll);
   if (rows == 0) {
     const int64_t bytes = std::max(loadedBytesPerPoint(accesses, axisBit(order.back())), main.element_bytes);
-    params.unroll = std::min(divideUp(kBytesInFlight, bytes * params.vector_width), most_unroll);
+    const bool has_enough = row_bytes * params.vector_width >= 3 * kWordBytes;
+    params.unroll = has_enough ? 1 : std::min(divideUp(kBytesInFlight, bytes * params.vector_width), most_unroll);
     return params;
   }
   params.rows = orderAxes(rows, main);
@@ -133,10 +154,15 @@ KernelFusion applyPointwise(const KernelGraph& graph, const std::shared_ptr<Inde
     tensor->axis(-1)->parallelize(ParallelType::Vectorize);
   }
   kernel.inlineMembers([&](const KernelFusion::Member& member) {
+    // With no steps to share, all the loads stand together, and so do all the stores.
+    if (!is_tiled && params.unroll == 1) {
+      return 0;
+    }
     return params.is_interleaved && member.axes == graph.all() ? -2 : -3;
   });
   kernel.scheduler = "pointwise";
   kernel.vector_width = params.vector_width;
+  kernel.stages_short_rows = params.stages_short_rows;
   return kernel;
 }
 

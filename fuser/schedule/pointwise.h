@@ -16,6 +16,7 @@ struct PointwiseParams {
   // Whether the accesses of one point lie side by side. They then stand together in the code, to be joined into
   // vectors.
   bool is_interleaved = false;
+  bool stages_short_rows = false;  // in shared memory, where they are too long to move directly
 };
 
 PointwiseParams choosePointwise(KernelGraph& graph, const DeviceProperties& device);

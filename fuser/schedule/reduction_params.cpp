@@ -99,8 +99,9 @@ void coverRowInOneStep(const Problem& problem, int64_t length, ReductionParams& 
   }
 }
 
-// Rows that are not held are walked in steps, by as many blocks as it takes to fill the device.
-void walkRowInSteps(const Problem& problem, int64_t rows_per_block, int64_t most_points, ReductionParams& params) {
+// Rows that are not held are walked in steps, by about `threads` threads in all.
+void walkRowInSteps(const Problem& problem, int64_t rows_per_block, int64_t most_points, int64_t threads,
+                    ReductionParams& params) {
   const int64_t wanted = std::min(kBytesInFlight / problem.loaded_bytes, most_points) / params.vector_width;
   params.unroll = std::clamp<int64_t>(wanted, 1, problem.is_inner ? 2 * kMostUnroll : kMostUnroll);
   params.persistence = Persistence::Nothing;
@@ -110,13 +111,26 @@ void walkRowInSteps(const Problem& problem, int64_t rows_per_block, int64_t most
     params.blocks_per_row = powerOfTwoBelow(std::min(blocks, problem.clusterLimit()));
     return;
   }
-  const int64_t resident = problem.machineThreads() / (params.threads_per_row * params.threads_across_rows);
+  const int64_t resident = threads / (params.threads_per_row * params.threads_across_rows);
   const Index blocks =
       minOf(Index(resident) / ceilDiv(problem.rows, rows_per_block), ceilDiv(problem.length, 2 * step));
   if (holds(blocks > 1)) {
     problem.graph.context().notePositive(blocks);
     params.blocks_per_row = blocks;
   }
+}
+
+// Where no vector is aligned, a thread that only loads still takes `lanes` neighbours. Its first load then asks memory
+// for whole lines, and the others find them in the cache.
+bool widenUnaligned(const Problem& problem, bool is_small, int64_t lanes, ReductionParams& params) {
+  const bool stores_rows = std::any_of(problem.accesses.begin(), problem.accesses.end(), [&](const Access& access) {
+    return !access.isLoad() && (access.value->axes & problem.graph.reduced()) != 0;
+  });
+  if (params.vector_width > 1 || is_small || stores_rows || problem.revisits || problem.loaded_bytes > 8) {
+    return false;
+  }
+  params.vector_width = std::min(lanes, mostPointsPerThread(problem.graph, is_small));
+  return true;
 }
 
 // With running sums for each column, a thread has room for one or two vectors.
@@ -129,15 +143,17 @@ int64_t threadsForColumns(const Problem& problem, int64_t length) {
 
 // A row that is too long for a block at the usual number of elements in each thread.
 void spreadOverCluster(const Problem& problem, int64_t length, ReductionParams& params) {
-  // A barrier across a cluster is slow, so each block is given much to do between two.
-  const bool holds_most = problem.element_bytes <= 2 || (problem.element_bytes <= 4 && params.vector_width == 1);
-  const int64_t elements = holds_most ? kMostHeldElements : kHeldElements;
-  const int64_t threads = powerOfTwoAbove(divideUp(length, elements));
+  // Several small blocks on a multiprocessor keep memory busy while one of them waits for its peers.
+  constexpr int64_t kMostInTwoBlocks = 104;  // elements in each thread, so that the registers hold two blocks
+  const bool is_narrow = problem.element_bytes <= 2;
+  const int64_t threads = powerOfTwoAbove(divideUp(length, is_narrow ? kMostHeldElements : kHeldElements));
   const int64_t block = problem.blockLimit(kBlock);
+  const int64_t largest = problem.blockLimit(kLargestBlock);
   const int64_t blocks =
-      threads <= problem.blockLimit(kLargestBlock) ? 1 : std::min(threads / block, problem.clusterLimit());
+      is_narrow && threads <= largest ? 1 : std::clamp<int64_t>(threads / block, 1, problem.clusterLimit());
+  const bool fits_twice = blocks > 1 && problem.element_bytes <= 4 && length <= blocks * block * kMostInTwoBlocks;
   params.blocks_per_row = blocks;
-  params.threads_per_row = problem.blockLimit(std::min(threads / blocks, kLargestBlock));
+  params.threads_per_row = std::min(threads / blocks, fits_twice ? block : largest);
 }
 
 int64_t classOfRow(const Index& length, int64_t longest) {
@@ -152,8 +168,11 @@ void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
   const int64_t longest = is_held ? problem.longestHeld() : problem.blockLimit(kBlock) * kHeldElements;
   const int64_t length = classOfRow(problem.length, longest);
   if (length > longest) {
-    params.threads_per_row = problem.blockLimit(problem.revisits ? 2 * kLargestBlock : kBlock);
-    walkRowInSteps(problem, 1, most_points, params);
+    const bool is_ragged = widenUnaligned(problem, is_small, 4, params);
+    params.threads_per_row = problem.blockLimit(problem.revisits ? 2 * kLargestBlock
+                                                : is_ragged      ? kLargestBlock
+                                                                 : kBlock);
+    walkRowInSteps(problem, 1, most_points, problem.machineThreads(), params);
     return;
   }
 
@@ -162,8 +181,9 @@ void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
   const int64_t per_thread =
       std::max<int64_t>(std::min({kBytesInFlight / problem.element_bytes, most_points, kHeldElements}) / width, 1);
   // The threads of a short row still take half a line at each step, if that leaves each of them something to do.
-  const int64_t half_line = std::clamp<int64_t>(kLineBytes / 2 / (problem.element_bytes * width), 1, kWarpSize);
-  const int64_t least = std::min(powerOfTwoAbove(divideUp(vectors, width == 1 && !is_small ? 4 : 1)), half_line);
+  const int64_t half_line =
+      std::clamp<int64_t>(kLineBytes / 2 / (problem.element_bytes * width), 1, width == 1 ? kWarpSize : 8);
+  const int64_t least = std::min(powerOfTwoAbove(divideUp(vectors, width == 1 && !is_small ? 6 : 1)), half_line);
   params.threads_per_row = std::max(powerOfTwoAbove(divideUp(vectors, per_thread)), least);
   if (problem.has_columns) {
     params.threads_per_row = threadsForColumns(problem, length);
@@ -182,8 +202,9 @@ void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
   coverRowInOneStep(problem, length, params);
   if (!is_small && !problem.has_columns && !problem.kept.empty()) {
     const int64_t bytes = std::max<int64_t>(length * problem.loaded_bytes / params.threads_per_row, 1);
+    const int64_t most_steps = problem.revisits || width > 1 ? kMostUnroll / 2 : kMostUnroll;
     params.rows_per_thread =
-        std::clamp<int64_t>(std::min(kBytesInFlight / 2 / bytes, kMostUnroll / params.unroll), 1, 8);
+        std::clamp<int64_t>(std::min(kBytesInFlight / 2 / bytes, most_steps / params.unroll), 1, 8);
   }
 }
 
@@ -199,14 +220,20 @@ void sizeOuter(const Problem& problem, bool is_small, ReductionParams& params) {
   const int64_t length = sizeClass(problem.length, kLeastClassOfRow, longest);
   const int64_t line = std::min({most_across, kLineBytes / (problem.element_bytes * width), kWarpSize});
   if (length > longest) {
-    // A wide tile wastes little at its unaligned edges, but leaves the last block more partial sums in each thread.
-    int64_t wide = kWarpSize;
-    while (wide * width * problem.element_bytes < 4 * kLineBytes && wide * wide <= 2 * problem.rows.hint()) {
-      wide *= 2;
+    if (most_across > kWarpSize) {
+      widenUnaligned(problem, is_small, 2, params);
     }
-    params.threads_across_rows = problem.revisits ? line : std::min({most_across, is_small ? kFewAcross : wide, block});
+    // The last block of each tile adds up the others' results, so narrow tiles and fewer blocks end sooner.
+    const int64_t widest =
+        is_small ? kFewAcross : std::min(2 * kLineBytes / (problem.element_bytes * width), kWarpSize);
+    params.threads_across_rows = problem.revisits ? line : std::min({most_across, widest, block});
+    // A tile as wide as the rows is one run of memory.
+    if (!problem.revisits && !is_small && problem.rows.highest() < params.threads_across_rows * width) {
+      params.threads_across_rows = divideUp(problem.rows.highest(), width);
+    }
     params.threads_per_row = block / params.threads_across_rows;
-    walkRowInSteps(problem, params.threads_across_rows * width, most_points, params);
+    const int64_t threads = problem.machineThreads() / (is_small ? 1 : 2);
+    walkRowInSteps(problem, params.threads_across_rows * params.vector_width, most_points, threads, params);
     return;
   }
   const int64_t held = std::min(kHeldElements, is_small ? std::max(most_points, width) : kHeldElements);

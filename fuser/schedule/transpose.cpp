@@ -28,9 +28,32 @@ AxisOrder denseRun(const KernelGraph& graph, const Access& access, AxisSet taken
   return run;
 }
 
-// [outer, first, second] becomes [tiles, threads, unroll, vector], with threads running along the second.
+// Shares about `side` squared points between the sides of a tile. A short side gives its room to the other.
+void sizeTile(const Index& across, const Index& along, int64_t side, bool is_ragged, int64_t bytes,
+              TransposeParams& params) {
+  const int64_t area = side * side * (is_ragged && bytes <= 2 ? 2 : 1);
+  params.tile_across = sizeClass(across, 4, side / 2, 4);
+  const bool spans_across = params.tile_across <= side / 2;
+  if (!spans_across) {
+    params.tile_across = is_ragged ? side / 4 : side;
+  }
+  params.tile_along = area / powerOfTwoAbove(params.tile_across);
+  if (spans_across) {
+    return;
+  }
+  const int64_t length = is_ragged ? sizeClass(along, side / 2, params.tile_along / 4, 4) : along.highest();
+  if (length < params.tile_along) {
+    params.tile_along = length < side ? length : powerOfTwoAbove(length);
+    params.tile_across = area / powerOfTwoAbove(params.tile_along);
+  }
+  // Blocks that share sectors must run at about the same time, to meet in the cache.
+  params.tiles_run_across = is_ragged && holds(along > across);
+}
+
+// [outer, across, along] becomes [tiles, threads, unroll, vector]. Threads run across if `is_crossing`, and else along.
 void scheduleTile(TensorView* tensor, const TransposeParams& params, bool is_crossing) {
-  tensor->split(2, params.tile_along)->split(1, params.tile_across)->merge(0, 1)->merge(0, 2);
+  tensor->split(2, params.tile_along)->split(1, params.tile_across)->reorder({{2, 3}});
+  (params.tiles_run_across ? tensor->merge(2, 1) : tensor->merge(1, 2))->merge(0, 1);
   is_crossing ? tensor->merge(2, 1) : tensor->merge(1, 2);
   tensor->split(1, is_crossing ? params.crossing_vector_width : params.vector_width)
       ->split(1, params.threads)
@@ -74,7 +97,6 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
       staged_bytes += access.element_bytes;
     }
   }
-  // A side that is shorter than the tile gives its room to the other.
   const int64_t side = kTileSide * kTileSide * staged_bytes <= kMostSharedBytes / 2 && !isSmall(graph, device)
                            ? kTileSide
                            : kTileSide / 2;
@@ -86,18 +108,14 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
                [&](const Access& access) { return params.crossing.count(access.value) == 0; });
   params.vector_width = chooseVectorWidth(graph, running, params.along, kMaxVectorBytes / widest);
   // Stores that are not aligned share their first and last sectors with other blocks, so their side is made longer.
-  const int64_t most_across = side == kTileSide && params.vector_width == 1 && !main.isLoad() ? side / 2 : side;
-  params.tile_across = std::min(sizeClass(across, 4, side / 2, 4), most_across);
-  params.tile_along = side * (side / powerOfTwoAbove(params.tile_across)) * (most_across < side && widest <= 2 ? 2 : 1);
-  if (const Index length = countOf(graph, params.along); params.tile_across == most_across && length.highest() < side) {
-    params.tile_along = length.highest();
-    params.tile_across = side * (side / powerOfTwoAbove(params.tile_along));
-  }
-  params.threads = std::min(widest <= 2 && most_across == side ? kThreads / 2 : kThreads, device.max_threads_per_block);
+  const bool is_ragged = side == kTileSide && params.vector_width == 1 && !main.isLoad();
+  sizeTile(across, countOf(graph, params.along), side, is_ragged, std::max(widest, staged_bytes), params);
   // A tile that spans the whole side across is one run of memory.
   AxisOrder run = across == params.tile_across ? params.along : AxisOrder{};
   run.insert(run.end(), params.across.begin(), params.across.end());
   params.crossing_vector_width = chooseVectorWidth(graph, {*other}, run, kMaxVectorBytes / widest);
+  const bool has_long_vectors = widest <= 2 && params.vector_width > 1 && params.crossing_vector_width > 1;
+  params.threads = std::min(has_long_vectors ? kThreads / 2 : kThreads, device.max_threads_per_block);
   return params;
 }
 
@@ -116,6 +134,7 @@ KernelFusion applyTranspose(const KernelGraph& graph, const std::shared_ptr<Inde
       TensorView* tile = kernel.addCopyAfter(members[k++]).tensor;
       tile->setMemoryType(MemoryType::Shared);
       crossing.insert(tile);
+      kernel.addCopyAfter(members[k++]);  // a store would otherwise read the tile under its own test
     } else {
       kernel.addCopyBefore(members[k++]).tensor->setMemoryType(MemoryType::Shared);
       crossing.insert(kernel.addCopyBefore(members[k++]).tensor);

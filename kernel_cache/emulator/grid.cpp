@@ -129,7 +129,6 @@ class Grid {
     kernel.block_size = toDimensions(shape_.block);
     kernel.grid_size = toDimensions(shape_.grid);
     kernel.cluster_rank = rank;
-    kernel.cluster_size = static_cast<int>(blocks_.size());
     kernel.arguments = arguments_.data();
     kernel.wait = [](Scope scope, const void* call_site) { running_grid->wait(scope, call_site); };
     kernel.shuffle = [](unsigned value, int lane) { return running_grid->shuffle(value, lane); };
@@ -267,7 +266,7 @@ class Grid {
     }
     void* const mapped = thread_->block->shared.translate(address, blocks_[rank].shared);
     if (mapped == nullptr) {
-      fail([] { return "it gave clusterShared an address outside its shared memory"; });
+      fail([] { return "it sends to an address outside its shared memory"; });
     }
     return mapped;
   }

@@ -134,20 +134,28 @@ TEST_P(DeviceTest, ABlockMayUseAllOfSharedMemory) {
   EXPECT_TRUE(out.equal(at::arange(int64_t{size}, on(at::kInt)).flip(0)));
 }
 
-TEST_P(DeviceTest, TheBlocksOfAClusterReadEachOthersSharedMemory) {
+TEST_P(DeviceTest, TheBlocksOfAClusterSendEachOtherValuesOfEverySize) {
   if (device_->properties().max_cluster_size < 8) {
     GTEST_SKIP() << "no clusters";
   }
   const std::string source = rawKernel("Global<const int> in, Global<int> out", R"(
-    __shared__ int fixed[64];
-    int* dynamic = reinterpret_cast<int*>(dynamicShared());
-    const int i = blockIdx.x * 64 + threadIdx.x;
-    fixed[threadIdx.x] = in[i];
-    dynamic[threadIdx.x] = 2 * in[i];
-    clusterSync();
-    const int next = (clusterRank() + 1) % clusterSize();
-    out[i] = clusterShared(fixed, next)[63 - threadIdx.x] + clusterShared(dynamic, next)[63 - threadIdx.x];
-    clusterSync();)");
+    __shared__ int64_t mailbox[1];
+    __shared__ double wide[64];
+    int16_t* narrow = reinterpret_cast<int16_t*>(dynamicShared());
+    const int t = threadIdx.x;
+    const int i = blockIdx.x * 64 + t;
+    if (t == 0) openMailbox(mailbox);
+    clusterArrive();
+    clusterWait();
+    int total = 0;
+    for (int round = 0; round < 3; ++round) {
+      send(mailbox, (blockIdx.x + 7) % 8, wide, t, double(round * in[i]));
+      send(mailbox, (blockIdx.x + 7) % 8, narrow, 2 * t, int16_t(-in[i]));
+      receive(mailbox, 64 * 12, round);
+      total += int(2 * wide[63 - t]) + narrow[2 * (63 - t)];
+      clusterSync();
+    }
+    out[i] = total;)");
   const at::Tensor in = at::randint(1000, {3, 8, 64}, on(at::kInt));
   const at::Tensor out = fresh(in.numel(), at::kInt);
   launchRaw(*device_, source, shapeOf(24, 64, 8, 256), {in, out});

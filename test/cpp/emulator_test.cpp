@@ -61,10 +61,10 @@ INSTANTIATE_TEST_SUITE_P(
         FaultCase{"BarrierThatSomeSkip", "if (i < 32) __syncthreads();", "not all threads reach"},
         FaultCase{"TwoBarriers", "if (i < 32) __syncthreads(); else __syncthreads();", "another barrier"},
         FaultCase{"ShuffleThatSomeSkip", "if (i != 7) shuffleXor(i, 1);", "not all threads reach"},
-        FaultCase{"ClusterBarrierThatABlockSkips", "if (clusterRank() == 1) clusterSync();", "not all threads reach",
+        FaultCase{"ClusterBarrierThatABlockSkips", "if (blockIdx.x == 1) clusterSync();", "not all threads reach",
                   shapeOf(2, 4, 2)},
         FaultCase{"BlockThatHasEnded",
-                  "__shared__ float s[1]; clusterSync(); data[0] = *clusterShared(s, 1 - clusterRank());",
+                  "__shared__ int64_t s[2]; clusterSync(); send(s, 1 - blockIdx.x, s, 1, int64_t(7));",
                   "which has ended", shapeOf(2, 1, 2)}),
     [](const auto& info) { return info.param.name; });
 

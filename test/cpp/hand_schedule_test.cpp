@@ -103,7 +103,7 @@ TEST_P(HandSchedule, ANormalisationOverAClusterOfBlocks) {
   if (device_->properties().max_cluster_size == 1) {
     EXPECT_THAT([&] { expect({a}, {}); }, testing::ThrowsMessage<std::invalid_argument>(HasSubstr("axis 1 of t")));
   } else {
-    EXPECT_THAT(expect({a}, {at::layer_norm(a, {150})}), HasSubstr("clusterSync"));
+    EXPECT_THAT(expect({a}, {at::layer_norm(a, {150})}), HasSubstr("receive("));
   }
 }
 

@@ -187,3 +187,84 @@ def test_interleaved_elements_move_as_vectors():
     (kernel,) = kernels_of(turn, normal(300, 128, dtype=torch.bfloat16), normal(64, dtype=torch.bfloat16))
     assert "loadVector<8>" in kernel.source
     assert "storeVector<8>" in kernel.source
+
+
+# Enough points for the rules of kernels that fill the device.
+MANY = 17_000 if DEVICE == "cpu" else 550_000
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize(
+    ("width", "dtype", "offset", "is_staged"),
+    [
+        (3, torch.float16, 0, False),
+        (7, torch.float32, 0, True),
+        (12, torch.float32, 1, True),
+        (15, torch.bfloat16, 1, True),
+    ],
+)
+def test_short_rows_move_as_whole_words_or_through_shared_memory(width, dtype, offset, is_staged):
+    x = normal((MANY + 1) * width + offset, dtype=dtype)[offset:].view(-1, width)
+    (kernel,) = kernels_of(row_softmax, x)
+    assert "storeVector" in kernel.source
+    assert ("__syncthreads" in kernel.source) == is_staged
+
+
+@pytest.mark.usefixtures("any_gpu")
+def test_unrelated_columns_are_staged_together():
+    def observe(x):
+        return torch.stack([torch.ones_like(x[:, 0])] + [x[:, k].sin() for k in range(8)], -1)
+
+    x = normal(MANY, 8)
+    (kernel,) = tsfuser.explain(traced := torch.jit.trace(observe, x), x).kernels
+    assert "__syncthreads" in kernel.source
+    assert_same(traced(x), observe(x))
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("rows", [MANY + 1, MANY // 128 * 128])
+def test_staged_rows_are_written_in_place_beside_others(assert_fused, rows):
+    def advance(pose, order, weight):
+        pose.div_(pose.square().sum(-1, keepdim=True) + 1)
+        picked = weight[order]
+        return torch.stack([picked[:, k % 9] * pose[:, k % 7] for k in range(10)], -1), pose.amax(-1) > 0
+
+    order = torch.randperm(rows, device=DEVICE)
+    assert_fused(advance, normal(rows, 7), order, normal(rows, 9), trace=True)
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize(("program", "width"), [(column_sum, 17), (column_sum, 333), (row_sum, 20001)])
+def test_sums_of_rows_with_no_aligned_vector(program, width, dtype):
+    assert len(kernels_of(program, normal(2 * MANY // width + 70, width, dtype=dtype) / 8)) == 1
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("shape", [(70_001, 20), (333, 2 * MANY // 333), (2 * MANY // 64, 64)])
+def test_a_large_transpose_is_exact(assert_fused, shape):
+    def turn(x):
+        return x.t().contiguous()
+
+    assert_fused(turn, normal(*shape, dtype=torch.float16), kernels=1, exact=True)
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("channels", [3, 40])
+def test_a_transpose_takes_operands_along_either_side(assert_fused, channels):
+    def to_planes(pixels, mean, gain):
+        return ((pixels.permute(0, 2, 1).float() - mean[:, None]) * gain).contiguous()
+
+    pixels = (normal(2, MANY // channels, channels).abs() * 50).to(torch.uint8)
+    assert_fused(to_planes, pixels, normal(channels), normal(MANY // channels), kernels=1)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.int64, torch.float64])
+def test_a_cluster_shares_totals_of_every_size(dtype):
+    def mark(x):
+        return x == x.amax(-1, keepdim=True)
+
+    x = (normal(3, 40_000) > 4).to(dtype)
+    x[1, -1] = 2
+    (kernel,) = kernels_of(mark, x)
+    assert "receive(" in kernel.source

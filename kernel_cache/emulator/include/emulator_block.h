@@ -38,7 +38,7 @@ struct Block {
 
   // Set by the emulator.
   Dimensions thread_index, block_index, block_size, grid_size;
-  int lane, cluster_rank, cluster_size;
+  int lane, cluster_rank;
   const Argument* arguments;
   unsigned char* dynamic_shared_begin;
   unsigned char* dynamic_shared_end;
