@@ -16,7 +16,9 @@ if(TSFUSER_WERROR AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   add_compile_options(-Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow -Wno-restrict)
 endif()
 if(TSFUSER_SANITIZE)
-  add_compile_options(-fsanitize=${TSFUSER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # Checks of virtual tables need type information that libtorch does not export.
+  add_compile_options(-fsanitize=${TSFUSER_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TSFUSER_SANITIZE})
 endif()
 
