@@ -13,7 +13,6 @@ class Position {
       : map_(map), tensor_(tensor), loop_values_(std::move(loop_values)) {}
 
   const TensorView& tensor() const { return tensor_; }
-  const Indices& loopValues() const { return loop_values_; }
 
   // How far along any axis of the tensor this iteration is. It may be past the end.
   Index along(const IterDomain* axis) const;

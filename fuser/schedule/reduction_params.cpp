@@ -38,6 +38,9 @@ struct Problem {
     is_inner = main.innermost() == graph.axes().size() || (graph.reduced() & axisBit(main.innermost())) != 0;
     element_bytes = main.element_bytes;
     loaded_bytes = std::max(loadedBytesPerPoint(accesses, graph.all()), element_bytes);
+    stores_rows = std::any_of(accesses.begin(), accesses.end(), [&](const Access& access) {
+      return !access.isLoad() && (access.value->axes & graph.reduced()) != 0;
+    });
     for (const Value* value : graph.live()) {
       revisits = revisits || value->stage > ((value->axes & graph.reduced()) != 0 ? 0 : 1);
       column_bytes += value->kind == Value::Kind::ColumnStore ? sizeOf(value->dtype) : 0;
@@ -65,6 +68,7 @@ struct Problem {
   AxisOrder reduced;
   bool is_inner = true;
   bool revisits = false;  // whether a reduced value is used along the row
+  bool stores_rows = false;
   int64_t element_bytes = 0;
   int64_t loaded_bytes = 0;  // for each point
   int64_t column_bytes = 0;  // of running sums, for each element of a row
@@ -123,10 +127,7 @@ void walkRowInSteps(const Problem& problem, int64_t rows_per_block, int64_t most
 // Where no vector is aligned, a thread that only loads still takes `lanes` neighbours. Its first load then asks memory
 // for whole lines, and the others find them in the cache.
 bool widenUnaligned(const Problem& problem, bool is_small, int64_t lanes, ReductionParams& params) {
-  const bool stores_rows = std::any_of(problem.accesses.begin(), problem.accesses.end(), [&](const Access& access) {
-    return !access.isLoad() && (access.value->axes & problem.graph.reduced()) != 0;
-  });
-  if (params.vector_width > 1 || is_small || stores_rows || problem.revisits || problem.loaded_bytes > 8) {
+  if (params.vector_width > 1 || is_small || problem.stores_rows || problem.revisits || problem.loaded_bytes > 8) {
     return false;
   }
   params.vector_width = std::min(lanes, mostPointsPerThread(problem.graph, is_small));
@@ -223,16 +224,18 @@ void sizeOuter(const Problem& problem, bool is_small, ReductionParams& params) {
     if (most_across > kWarpSize) {
       widenUnaligned(problem, is_small, 2, params);
     }
-    // The last block of each tile adds up the others' results, so narrow tiles and fewer blocks end sooner.
-    const int64_t widest =
-        is_small ? kFewAcross : std::min(2 * kLineBytes / (problem.element_bytes * width), kWarpSize);
+    // The last block of each tile adds up the others' results. Beside loads alone that takes long, so such a kernel has
+    // narrower tiles and fewer blocks.
+    const bool only_loads = !is_small && !problem.stores_rows;
+    const int64_t two_lines = std::min(2 * kLineBytes / (problem.element_bytes * width), kWarpSize);
+    const int64_t widest = is_small ? kFewAcross : only_loads ? two_lines : kWarpSize;
     params.threads_across_rows = problem.revisits ? line : std::min({most_across, widest, block});
     // A tile as wide as the rows is one run of memory.
     if (!problem.revisits && !is_small && problem.rows.highest() < params.threads_across_rows * width) {
       params.threads_across_rows = divideUp(problem.rows.highest(), width);
     }
     params.threads_per_row = block / params.threads_across_rows;
-    const int64_t threads = problem.machineThreads() / (is_small ? 1 : 2);
+    const int64_t threads = problem.machineThreads() / (only_loads ? 2 : 1);
     walkRowInSteps(problem, params.threads_across_rows * params.vector_width, most_points, threads, params);
     return;
   }

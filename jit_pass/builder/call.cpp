@@ -35,10 +35,6 @@ Operands Call::tensors(size_t k) const {
   return tensors;
 }
 
-std::optional<Operand> Call::optionalOperand(size_t k) const {
-  return isNone(k) ? std::nullopt : std::optional(operand(k));
-}
-
 Operand Call::number(const c10::Scalar& value) const {
   return Value::literal(*definition_, value).operand();
 }

@@ -40,7 +40,6 @@ class Call {
   Operands tensors(size_t k) const;
   // A device tensor, a host tensor or a number. A number stays a kernel parameter unless it is a literal.
   Operand operand(size_t k) const { return argument(k).operand(); }
-  std::optional<Operand> optionalOperand(size_t k) const;
   // A literal that is not among the arguments.
   Operand number(const c10::Scalar& value) const;
 

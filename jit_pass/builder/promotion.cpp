@@ -4,7 +4,6 @@
 #include <c10/core/DefaultDtype.h>
 
 #include "fuser/error.h"
-#include "fuser/ops/primitives.h"
 
 namespace tsfuser {
 
@@ -58,35 +57,6 @@ bool sameSizes(const Indices& a, const Indices& b) {
   }
   // Each equality is a guard of its own, which the simplifier can use.
   return allOf(same).hint() != 0 ? std::all_of(same.begin(), same.end(), holds) : holds(allOf(same));
-}
-
-TensorView* alignRank(TensorView* value, int rank) {
-  if (value->rank() == 0 || value->rank() >= rank) {
-    return value;
-  }
-  std::vector<bool> new_axes(rank - value->rank(), true);
-  new_axes.resize(rank, false);
-  return broadcast(value, new_axes);
-}
-
-Tensors aligned(const Tensors& values) {
-  Indices sizes;
-  for (const TensorView* value : values) {
-    sizes = broadcastSizes(sizes, value->sizes());
-  }
-  Tensors result;
-  for (TensorView* value : values) {
-    result.push_back(alignRank(value, static_cast<int>(sizes.size())));
-  }
-  return result;
-}
-
-Tensors alignedAs(const Operands& operands, c10::ScalarType dtype) {
-  Tensors values;
-  for (const Operand& operand : operands) {
-    values.push_back(operand.as(dtype));
-  }
-  return aligned(values);
 }
 
 }  // namespace tsfuser

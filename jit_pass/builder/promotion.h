@@ -17,11 +17,4 @@ Indices broadcastSizes(const Operands& operands);
 // Whether two shapes are the same, guarded to stay so.
 bool sameSizes(const Indices& a, const Indices& b);
 
-// `value` with leading broadcast axes up to `rank`. A value of rank 0 is left so.
-TensorView* alignRank(TensorView* value, int rank);
-// `values` at one rank, ready for `elementwise`. Throws UserError if they do not broadcast.
-Tensors aligned(const Tensors& values);
-// The same, for each operand's `as(dtype)`.
-Tensors alignedAs(const Operands& operands, c10::ScalarType dtype);
-
 }  // namespace tsfuser

@@ -113,10 +113,6 @@ bool Value::isLiteral() const {
   return state_->item && state_->item->isLiteral();
 }
 
-bool Value::isInteger() const {
-  return state_->item && state_->item->peek().isInt();
-}
-
 bool Value::usesDevice() const {
   return isTensor() ? !state_->item
                     : std::any_of(state_->elements.begin(), state_->elements.end(), std::mem_fn(&Value::usesDevice));

@@ -25,8 +25,6 @@ class Value {
   bool isTensor() const;
   bool isList() const;
   bool isLiteral() const;
-  // An int, and not a bool or a float.
-  bool isInteger() const;
   // Whether a device tensor is in it.
   bool usesDevice() const;
 

@@ -162,17 +162,7 @@ void EffectAnalysis::analyze(jit::Node* node) {
       escape(node->output());
     }
   } else if (isOneOf(node, {prim::If, prim::Loop})) {
-    // The values that are carried come last in each of these lists.
-    for (size_t k = 1; k <= node->outputs().size(); ++k) {
-      const jit::Value* output = node->outputs().end()[-k];
-      for (const jit::Block* block : node->blocks()) {
-        unite(output, block->outputs().end()[-k]);
-        if (node->kind() == prim::Loop) {
-          unite(output, block->inputs().end()[-k]);
-          unite(output, node->inputs().end()[-k]);
-        }
-      }
-    }
+    forEachCarried(node, [this](const jit::Value* a, const jit::Value* b) { unite(a, b); });
   } else if (orderingOf(node) == Ordering::Barrier) {
     forEachOperand(node, escape);
     std::for_each(node->outputs().begin(), node->outputs().end(), escape);

@@ -38,6 +38,22 @@ void forEachOperand(torch::jit::Node* node, const Visit& visit) {
   });
 }
 
+// Calls `visit` with each output of an If or a Loop, and each value that is carried into it.
+template <typename Visit>
+void forEachCarried(const torch::jit::Node* node, const Visit& visit) {
+  // The values that are carried come last in each of these lists.
+  for (size_t k = 1; k <= node->outputs().size(); ++k) {
+    const torch::jit::Value* output = node->outputs().end()[-k];
+    for (const torch::jit::Block* block : node->blocks()) {
+      visit(output, block->outputs().end()[-k]);
+      if (node->kind() == c10::prim::Loop) {
+        visit(output, block->inputs().end()[-k]);
+        visit(output, node->inputs().end()[-k]);
+      }
+    }
+  }
+}
+
 inline bool isOneOf(const torch::jit::Node* node, std::initializer_list<c10::Symbol> kinds) {
   return std::find(kinds.begin(), kinds.end(), node->kind()) != kinds.end();
 }

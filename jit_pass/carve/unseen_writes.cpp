@@ -46,25 +46,11 @@ class Aliases {
       const jit::Value* held = node->kind() == prim::GetAttr ? node->output() : node->input(1);
       unite(attributes_.try_emplace({classOf(node->input(0)), node->s(c10::attr::name)}, held).first->second, held);
     } else if (isOneOf(node, {prim::If, prim::Loop})) {
-      uniteCarried(node);
+      forEachCarried(node, [this](const jit::Value* a, const jit::Value* b) { unite(a, b); });
     } else {
       for (const jit::Value* source : sourcesOf(node)) {
         for (const jit::Value* output : node->outputs()) {
           unite(source, output);
-        }
-      }
-    }
-  }
-
-  // The values that are carried come last in each of these lists.
-  void uniteCarried(const jit::Node* node) {
-    for (size_t k = 1; k <= node->outputs().size(); ++k) {
-      const jit::Value* output = node->outputs().end()[-k];
-      for (const jit::Block* block : node->blocks()) {
-        unite(output, block->outputs().end()[-k]);
-        if (node->kind() == prim::Loop) {
-          unite(output, block->inputs().end()[-k]);
-          unite(output, node->inputs().end()[-k]);
         }
       }
     }
