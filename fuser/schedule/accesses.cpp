@@ -182,9 +182,9 @@ int64_t instructionCount(const KernelGraph& graph, AxisSet along, AxisSet not_al
   return count;
 }
 
-bool isSmall(const KernelGraph& graph, const DeviceProperties& device) {
+bool isSmall(const KernelGraph& graph, const DeviceProperties& device, int64_t elements_per_point) {
   constexpr int64_t kPointsPerMultiprocessor = 4096;
-  return holds(graph.count(graph.all()) < device.multiprocessors * kPointsPerMultiprocessor);
+  return holds(graph.count(graph.all()) < device.multiprocessors * kPointsPerMultiprocessor / elements_per_point);
 }
 
 int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small) {

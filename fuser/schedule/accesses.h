@@ -43,7 +43,7 @@ int64_t loadedBytesPerPoint(const std::vector<Access>& accesses, AxisSet axes);
 int64_t instructionCount(const KernelGraph& graph, AxisSet along = 0, AxisSet not_along = 0);
 
 // Whether the kernel is over before it could reach the speed of memory. Its time is then that of one thread.
-bool isSmall(const KernelGraph& graph, const DeviceProperties& device);
+bool isSmall(const KernelGraph& graph, const DeviceProperties& device, int64_t elements_per_point = 1);
 
 // The most points that a thread should take, a power of two, given how long their code is.
 int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small);

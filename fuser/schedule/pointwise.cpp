@@ -92,7 +92,8 @@ PointwiseParams choosePointwise(KernelGraph& graph, const DeviceProperties& devi
   const std::vector<Access> accesses = accessesOf(graph);
   const Access& main = dominantAccess(accesses);
   const AxisOrder order = orderAxes(graph.all(), main);
-  const bool is_small = isSmall(graph, device);
+  const int64_t row_bytes = order.empty() ? 0 : shortRowBytes(accesses, graph.all(), order.back());
+  const bool is_small = isSmall(graph, device, std::max<int64_t>(row_bytes / main.element_bytes, 1));
   const int64_t most_points = mostPointsPerThread(graph, is_small);
   const int64_t threads = order.empty() ? 1 : std::min(kThreads, device.max_threads_per_block);
 
@@ -100,7 +101,6 @@ PointwiseParams choosePointwise(KernelGraph& graph, const DeviceProperties& devi
   params.columns = order;
   params.vector_width = chooseVectorWidth(graph, accesses, order, std::min(most_points, kMaxVectorBytes));
   params.threads_x = threads;
-  const int64_t row_bytes = order.empty() ? 0 : shortRowBytes(accesses, graph.all(), order.back());
   params.is_interleaved = row_bytes != 0;
   if (is_small) {
     return params;

@@ -41,13 +41,14 @@ void sizeTile(const Index& across, const Index& along, int64_t side, bool is_rag
   if (spans_across) {
     return;
   }
-  const int64_t length = is_ragged ? sizeClass(along, side / 2, params.tile_along / 4, 4) : along.highest();
+  const int64_t length = is_ragged ? sizeClass(along, side / 2, params.tile_along / 2, 4) : along.highest();
   if (length < params.tile_along) {
     params.tile_along = length < side ? length : powerOfTwoAbove(length);
     params.tile_across = area / powerOfTwoAbove(params.tile_along);
   }
-  // Blocks that share sectors must run at about the same time, to meet in the cache.
-  params.tiles_run_across = is_ragged && holds(along > across);
+  // Narrow tiles share sectors with their neighbours across, which must come before those have left the cache.
+  constexpr int64_t kLongestCachedBytes = 256 * 1024;
+  params.tiles_run_across = is_ragged && holds(along > kLongestCachedBytes / bytes);
 }
 
 // [outer, across, along] becomes [tiles, threads, unroll, vector]. Threads run across if `is_crossing`, and else along.
