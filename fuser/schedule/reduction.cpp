@@ -47,6 +47,11 @@ void scheduleWithColumns(TensorView* tensor, const ReductionParams& params, int6
   bind(tensor, 0, {P::BIDx, P::BIDz, P::Serial, P::TIDy, P::BIDy, P::TIDx, P::Serial, P::Unroll, P::Vectorize});
 }
 
+bool isSumOfFloats(const TensorView& tensor) {
+  const Expr& expr = *tensor.definition();
+  return expr.kind == ExprKind::Reduce && expr.op == Op::Add && isFloating(tensor.dtype());
+}
+
 // Has each block store its own sums, for a later kernel to add up.
 void storeColumns(KernelFusion& kernel, const KernelGraph& graph, const Member& member,
                   const std::vector<AxisOrder>& groups) {
@@ -116,6 +121,8 @@ KernelFusion applyReduction(const KernelGraph& graph, const std::shared_ptr<Inde
     revisits = revisits || (member.pass > 0 && (member.axes & graph.reduced()) != 0);
     if (member.value->kind == Value::Kind::ColumnStore) {
       storeColumns(kernel, graph, member, groups);
+    } else if (params.has_subtotals && isSumOfFloats(*member.tensor)) {
+      member.tensor->rFactor(params.is_inner ? std::vector{-2, -1} : std::vector{-3, -2})->inlineAt(row + 3);
     }
   }
 

@@ -17,6 +17,7 @@ struct ReductionParams {
   int64_t unroll = 1;
   int64_t rows_per_thread = 1;  // of an inner reduction
   bool is_one_step = false;     // whether `unroll` vectors in each thread cover the row
+  bool has_subtotals = false;   // whether each step is summed by itself, so that long sums lose fewer digits
   Persistence persistence = Persistence::Values;
   int64_t least_blocks = 0;
 };

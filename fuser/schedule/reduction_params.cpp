@@ -109,6 +109,8 @@ void walkRowInSteps(const Problem& problem, int64_t rows_per_block, int64_t most
   const int64_t wanted = std::min(kBytesInFlight / problem.loaded_bytes, most_points) / params.vector_width;
   params.unroll = std::clamp<int64_t>(wanted, 1, problem.is_inner ? 2 * kMostUnroll : kMostUnroll);
   params.persistence = Persistence::Nothing;
+  params.has_subtotals = std::any_of(problem.accesses.begin(), problem.accesses.end(),
+                                     [](const Access& access) { return !access.isLoad() && access.element_bytes > 2; });
   const int64_t step = params.threads_per_row * params.unroll * (problem.is_inner ? params.vector_width : 1);
   if (problem.revisits) {
     const int64_t blocks = divideUp(sizeClass(problem.length, 4 * step, 8 * step, 8), 4 * step);

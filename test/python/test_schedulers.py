@@ -241,6 +241,14 @@ def test_sums_of_rows_with_no_aligned_vector(program, width, dtype):
 
 
 @pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize(("program", "shape"), [(column_sum, (9000, 31)), (row_sum, (64, 65_536))])
+def test_long_sums_are_within_two_roundings(assert_fused, program, shape):
+    x = normal(*shape)
+    got, exact = assert_fused(program, x, kernels=1, atol=1e-2, rtol=0), program(x.double())
+    assert (got - exact).norm() <= 2 * torch.finfo(x.dtype).eps * exact.norm()
+
+
+@pytest.mark.usefixtures("any_gpu")
 @pytest.mark.parametrize("shape", [(70_001, 20), (333, 2 * MANY // 333), (2 * MANY // 64, 64)])
 def test_a_large_transpose_is_exact(assert_fused, shape):
     def turn(x):
