@@ -31,7 +31,8 @@ struct Problem {
         accesses(accessesOf(graph)),
         rows(graph.count(graph.kept())),
         length(graph.count(graph.reduced())),
-        has_columns(graph.parts != 0) {
+        has_columns(graph.parts != 0),
+        most_unrolled(2 * mostPointsPerThread(graph, false)) {
     const Access& main = dominantAccess(accesses);
     kept = orderAxes(graph.kept(), main);
     reduced = orderAxes(graph.reduced(), main);
@@ -51,11 +52,13 @@ struct Problem {
   int64_t machineThreads() const { return device.multiprocessors * device.max_threads_per_multiprocessor; }
   int64_t clusterLimit() const { return has_columns ? 1 : powerOfTwoBelow(device.max_cluster_size); }
 
+  int64_t elementLimit(int64_t elements) const { return std::min(elements, most_unrolled); }
+
   // The longest row that fits in the registers of a cluster.
   int64_t longestHeld() const {
     const int64_t across = is_inner ? 1 : kLineBytes / element_bytes;
     const int64_t elements = has_columns || element_bytes > 4 ? kHeldElements : kMostHeldElements;
-    return blockLimit(kLargestBlock) * elements * clusterLimit() / across;
+    return blockLimit(kLargestBlock) * elementLimit(elements) * clusterLimit() / across;
   }
 
   const KernelGraph& graph;
@@ -64,6 +67,7 @@ struct Problem {
   Index rows;
   Index length;
   bool has_columns;
+  int64_t most_unrolled;  // elements in a thread, beyond which the CUDA compiler would take too long
   AxisOrder kept;
   AxisOrder reduced;
   bool is_inner = true;
@@ -140,7 +144,8 @@ bool widenUnaligned(const Problem& problem, bool is_small, int64_t lanes, Reduct
 int64_t threadsForColumns(const Problem& problem, int64_t length) {
   constexpr int64_t kMostElements = 16;
   const bool has_room = registersFor(problem, Persistence::Values, kMostElements) <= kMostRegisters + kMostElements / 2;
-  const int64_t threads = powerOfTwoAbove(divideUp(length, has_room ? kMostElements : kMostElements / 2));
+  const int64_t threads =
+      powerOfTwoAbove(divideUp(length, problem.elementLimit(has_room ? kMostElements : kMostElements / 2)));
   return problem.blockLimit(std::clamp<int64_t>(threads, 8, kLargestBlock));
 }
 
@@ -149,12 +154,14 @@ void spreadOverCluster(const Problem& problem, int64_t length, ReductionParams& 
   // Several small blocks on a multiprocessor keep memory busy while one of them waits for its peers.
   constexpr int64_t kMostInTwoBlocks = 104;  // elements in each thread, so that the registers hold two blocks
   const bool is_narrow = problem.element_bytes <= 2;
-  const int64_t threads = powerOfTwoAbove(divideUp(length, is_narrow ? kMostHeldElements : kHeldElements));
+  const int64_t threads =
+      powerOfTwoAbove(divideUp(length, problem.elementLimit(is_narrow ? kMostHeldElements : kHeldElements)));
   const int64_t block = problem.blockLimit(kBlock);
   const int64_t largest = problem.blockLimit(kLargestBlock);
   const int64_t blocks =
       is_narrow && threads <= largest ? 1 : std::clamp<int64_t>(threads / block, 1, problem.clusterLimit());
-  const bool fits_twice = blocks > 1 && problem.element_bytes <= 4 && length <= blocks * block * kMostInTwoBlocks;
+  const bool fits_twice =
+      blocks > 1 && problem.element_bytes <= 4 && length <= blocks * block * problem.elementLimit(kMostInTwoBlocks);
   params.blocks_per_row = blocks;
   params.threads_per_row = std::min(threads / blocks, fits_twice ? block : largest);
 }
@@ -168,7 +175,8 @@ int64_t classOfRow(const Index& length, int64_t longest) {
 void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
   const int64_t most_points = mostPointsPerThread(problem.graph, is_small);
   const bool is_held = problem.revisits || problem.has_columns;
-  const int64_t longest = is_held ? problem.longestHeld() : problem.blockLimit(kBlock) * kHeldElements;
+  const int64_t longest =
+      is_held ? problem.longestHeld() : problem.blockLimit(kBlock) * problem.elementLimit(kHeldElements);
   const int64_t length = classOfRow(problem.length, longest);
   if (length > longest) {
     const bool is_ragged = widenUnaligned(problem, is_small, 4, params);
@@ -188,11 +196,11 @@ void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
       std::clamp<int64_t>(kLineBytes / 2 / (problem.element_bytes * width), 1, width == 1 ? kWarpSize : 8);
   const int64_t least = std::min(powerOfTwoAbove(divideUp(vectors, width == 1 && !is_small ? 6 : 1)), half_line);
   params.threads_per_row = std::max(powerOfTwoAbove(divideUp(vectors, per_thread)), least);
+  const int64_t largest = problem.blockLimit(kLargestBlock);
+  const int64_t usual = problem.elementLimit(std::min(kHeldElements, kBytesInFlight / problem.element_bytes));
   if (problem.has_columns) {
     params.threads_per_row = threadsForColumns(problem, length);
-  } else if (length >
-                 problem.blockLimit(kLargestBlock) * std::min(kHeldElements, kBytesInFlight / problem.element_bytes) ||
-             (!is_small && params.threads_per_row > problem.blockLimit(kLargestBlock))) {
+  } else if (length > largest * usual || (!is_small && params.threads_per_row > largest)) {
     spreadOverCluster(problem, length, params);
   } else if (is_small && params.threads_per_row >= kWarpSize) {
     params.threads_per_row = problem.blockLimit(std::min(powerOfTwoAbove(vectors), kLargestBlock));
@@ -206,8 +214,8 @@ void sizeInner(const Problem& problem, bool is_small, ReductionParams& params) {
   if (!is_small && !problem.has_columns && !problem.kept.empty()) {
     const int64_t bytes = std::max<int64_t>(length * problem.loaded_bytes / params.threads_per_row, 1);
     const int64_t most_steps = problem.revisits || width > 1 ? kMostUnroll / 2 : kMostUnroll;
-    params.rows_per_thread =
-        std::clamp<int64_t>(std::min(kBytesInFlight / 2 / bytes, most_steps / params.unroll), 1, 8);
+    const int64_t most_rows = problem.elementLimit(most_steps) / params.unroll;
+    params.rows_per_thread = std::clamp<int64_t>(std::min(kBytesInFlight / 2 / bytes, most_rows), 1, 8);
   }
 }
 
@@ -241,11 +249,12 @@ void sizeOuter(const Problem& problem, bool is_small, ReductionParams& params) {
     walkRowInSteps(problem, params.threads_across_rows * params.vector_width, most_points, threads, params);
     return;
   }
-  const int64_t held = std::min(kHeldElements, is_small ? std::max(most_points, width) : kHeldElements);
+  const int64_t most_held = problem.elementLimit(kHeldElements);
+  const int64_t held = is_small ? std::min(most_held, std::max(most_points, width)) : most_held;
   const int64_t across = is_small && length * width <= held * kWarpSize * 2 ? std::min(line, kFewAcross) : line;
   const int64_t along = std::max(powerOfTwoAbove(divideUp(length * width, held)), block / most_across);
   params.threads_per_row = std::min(along, problem.blockLimit(kLargestBlock) / across);
-  const int64_t blocks = powerOfTwoAbove(divideUp(length * width, kHeldElements * params.threads_per_row));
+  const int64_t blocks = powerOfTwoAbove(divideUp(length * width, most_held * params.threads_per_row));
   params.blocks_per_row = problem.revisits ? std::min(blocks, problem.clusterLimit()) : 1;
   params.threads_across_rows = std::max(across, block / params.threads_per_row);
   coverRowInOneStep(problem, length, params);
@@ -291,7 +300,8 @@ ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& devi
   const bool varies = first.is_inner && !first.length.isConstant();
   const bool is_small = !varies && isSmall(graph, device);
   if (!varies || !holds(first.length <= 4 * kLeastClassOfRow)) {
-    const int64_t most = first.is_inner ? kMostWidth : std::min(kMostWidth, mostPointsPerThread(graph, is_small));
+    const int64_t most =
+        first.is_inner ? first.elementLimit(kMostWidth) : std::min(kMostWidth, mostPointsPerThread(graph, is_small));
     params.vector_width = chooseVectorWidth(graph, first.accesses, first.is_inner ? first.reduced : first.kept, most);
   }
   const Problem problem(graph, device);

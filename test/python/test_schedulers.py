@@ -1,5 +1,7 @@
 """Each scheduler, on the shapes that reach it. In the emulator a tiny GPU brings small tensors to every rule."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -276,3 +278,17 @@ def test_a_cluster_shares_totals_of_every_size(dtype):
     x[1, -1] = 2
     (kernel,) = kernels_of(mark, x)
     assert "receive(" in kernel.source
+
+
+@pytest.mark.parametrize("finish", [lambda x: x.sum(1), lambda x: x.softmax(1)], ids=["sum", "softmax"])
+def test_a_long_body_is_not_unrolled_along_its_row(finish):
+    def program(x):
+        for _ in range(300):
+            x = x.atan()
+        return finish(x)
+
+    x = normal(2, 8000)
+    fused = tsfuser.optimize(torch.jit.trace(program, x, check_trace=False))
+    kernels = tsfuser.explain(fused, x).kernels
+    assert kernels and all(int(size) <= 4 for k in kernels for size in re.findall(r"float t\d+\[(\d+)\]", k.source))
+    assert_same(fused(x), program(x))
