@@ -126,7 +126,8 @@ std::string IndexWriter::named(const Index& index) {
     value = division(index);
   } else if (node.kind == IndexKind::Min || node.kind == IndexKind::Max) {
     const std::string a = named(node.operands[0]);
-    value = fmt::format("{0} {2} {1} ? {0} : {1}", a, named(node.operands[1]), node.kind == IndexKind::Min ? '<' : '>');
+    const char* form = type_ == DataType::Int32 ? "choose({0} {2} {1}, {0}, {1})" : "{0} {2} {1} ? {0} : {1}";
+    value = fmt::format(fmt::runtime(form), a, named(node.operands[1]), node.kind == IndexKind::Min ? '<' : '>');
   } else {
     value = text(index);
   }

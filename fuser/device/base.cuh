@@ -81,6 +81,19 @@ __device__ __forceinline__ Half toHalf(float x) {
 #include "tsfuser/emulator.h"
 #endif
 
+// `condition ? a : b`, in a form that does not become a minimum or a maximum. From compute capability 9.0, CUDA 12.8 to
+// 13.3 join two of those on 32-bit integers into one instruction, and can lose the negation of an operand.
+__device__ __forceinline__ int32_t choose(bool condition, int32_t a, int32_t b) {
+#if __CUDA_ARCH__ >= 900
+  int32_t result;
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; selp.b32 %0, %2, %3, p; }"
+      : "=r"(result) : "r"(uint32_t(condition)), "r"(a), "r"(b));
+  return result;
+#else
+  return condition ? a : b;
+#endif
+}
+
 __device__ __forceinline__ float floatFromBits(uint32_t bits) { return __uint_as_float(bits); }
 __device__ __forceinline__ double doubleFromBits(uint64_t bits) { return __longlong_as_double(bits); }
 __device__ __forceinline__ uint32_t bitsOf(float x) { return __float_as_uint(x); }

@@ -34,6 +34,7 @@ struct Forms {
   Form whole = {};
   Form logical = {};
   Form approximate = {};  // for Float; `real` serves where there is none
+  Form narrow = {};       // for integers of up to 32 bits; `whole` serves where there is none
 };
 
 constexpr Forms always(const char* text) {
@@ -96,8 +97,10 @@ Term reciprocalOrZero(const Term& x) {
   return applyFloating(Op::ReciprocalOrZero, {x});
 }
 
-constexpr Forms kLarger{math("maximum({0}, {1})"), {"{0} > {1} ? {0} : {1}"}, {"{0} || {1}"}};
-constexpr Forms kSmaller{math("minimum({0}, {1})"), {"{0} < {1} ? {0} : {1}"}, {"{0} && {1}"}};
+constexpr Forms kLarger{math("maximum({0}, {1})"), {"{0} > {1} ? {0} : {1}"}, {"{0} || {1}"}, {},
+                        {"({T})choose({0} > {1}, {0}, {1})"}};
+constexpr Forms kSmaller{math("minimum({0}, {1})"), {"{0} < {1} ? {0} : {1}"}, {"{0} && {1}"}, {},
+                         {"({T})choose({0} < {1}, {0}, {1})"}};
 constexpr Forms kRoot = real("sqrt{f}({0})", math("fastSqrt({0})"));
 constexpr double kInverseRootTwoPi = M_2_SQRTPI * M_SQRT1_2 / 2;
 
@@ -135,7 +138,8 @@ constexpr Primitive kPrimitives[] = {
 
     {Op::ClampMin, "clamp_min", 1, kLarger, DERIVATIVE(where(k == 0 ? a >= b : a < b, g, 0))},
     {Op::ClampMax, "clamp_max", 1, kSmaller, DERIVATIVE(where(k == 0 ? a <= b : a > b, g, 0))},
-    {Op::Relu, "relu", 1, {math("maximum({0}, 0.0{f})"), {"{0} > 0 ? {0} : 0"}}, DERIVATIVE(where(a <= 0, 0, g))},
+    {Op::Relu, "relu", 1, {math("maximum({0}, 0.0{f})"), {"{0} > 0 ? {0} : 0"}, {}, {}, {"({T})choose({0} > 0, {0}, 0)"}},
+     DERIVATIVE(where(a <= 0, 0, g))},
 
     {Op::Abs, "abs", 1, {{"fabs{f}({0})"}, {"{0} > 0 ? {0} : ({T})((long long){0} < 0 ? 0 - ({U}){0} : 0)"}},
      DERIVATIVE(g * sign(a))},
@@ -218,10 +222,17 @@ const Primitive& rowOf(Op op) {
   return kPrimitives[static_cast<size_t>(op)];
 }
 
+bool isNarrowInteger(DataType dtype) {
+  return isIntegral(dtype) && dtype != DataType::Int64;
+}
+
 const Form& formOf(Op op, DataType dtype, bool approximate) {
   const Forms& forms = rowOf(op).forms;
   if (approximate && dtype == DataType::Float && forms.approximate.text != nullptr) {
     return forms.approximate;
+  }
+  if (isNarrowInteger(dtype) && forms.narrow.text != nullptr) {
+    return forms.narrow;
   }
   return isFloating(dtype) ? forms.real : isIntegral(dtype) ? forms.whole : forms.logical;
 }
@@ -262,6 +273,10 @@ Spelling spellOp(Op op, const std::vector<std::string>& operands, const std::vec
   const DataType dtype = operand_types.at(0);
   if (op == Op::Cast) {
     return spellCast(operands.at(0), dtype, result_type);
+  }
+  if (op == Op::Where && isNarrowInteger(result_type)) {
+    return {fmt::format("({})choose({}, {}, {})", typeName(result_type), operands[0], operands[1], operands[2]),
+            nullptr};
   }
   const Form& form = formOf(op, dtype, approximate);
   const bool can_move_16_bits = op == Op::Copy || op == Op::Detach;

@@ -25,19 +25,19 @@ def programs(expression, parameters="x"):
         return scope["f"], tsfuser.optimize(torch.jit.CompilationUnit(source).f)
 
 
-def assert_eager_gradients(expression, *arguments):
-    def results(function):
-        leaves = [a.clone().requires_grad_() for a in arguments]
+def assert_eager_gradients(expression, *arguments, eager_device=DEVICE):
+    def results(function, device=DEVICE):
+        leaves = [a.to(device, copy=True).requires_grad_() for a in arguments]
         result = function(*leaves)
         seed = torch.linspace(1, 2, result.numel()).view(result.shape).to(result)
-        return [t.contiguous() for t in (result, *torch.autograd.grad(result, leaves, seed))]
+        return [t.contiguous().to(DEVICE) for t in (result, *torch.autograd.grad(result, leaves, seed))]
 
     eager, fused = programs(expression, ", ".join("xyz"[: len(arguments)]))
     with counting() as counts:
         got = results(fused)
     assert counts.launches > 0 and counts.fallbacks == 0
     # Eager's CUDA kernel for hardswish holds 1/6 as a float32.
-    assert_same(got, results(eager), rtol=1e-7 if "hardswish" in expression else None)
+    assert_same(got, results(eager, eager_device), rtol=1e-7 if "hardswish" in expression else None)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,8 @@ def test_a_norm_of_order_zero_needs_gradients_which_are_zero():
 
 def test_the_gradient_of_a_product_with_a_zero_survives_infinity_and_overflow():
     rows = [[0.0, inf, 3.0, 1.0], [0.0, nan, 3.0, 1.0], [0.0, inf, inf, 0.0], [0.0, 1e200, 1e200, 1.0]]
-    assert_eager_gradients("x.prod(1)", values(rows))
+    # On CUDA, eager multiplies in another order, in which the overflow meets the zero.
+    assert_eager_gradients("x.prod(1)", values(rows), eager_device="cpu")
 
 
 def test_gradients_of_a_clamp_between_tensors_are_eagers_in_every_order_of_the_three():
@@ -138,6 +139,29 @@ def test_integer_arithmetic_wraps_at_its_limits(dtype):
     limits = torch.iinfo(dtype)
     a = values([limits.min, limits.max, -1, 1, 0, -7, limits.min], dtype)
     assert_fused(wrapping, a, values([-1, 2, -3, limits.bits, 0, 3, limits.bits - 1], dtype), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32], ids=str)
+def test_extremes_of_negated_integers_keep_the_negation(dtype):
+    """NVIDIA's assembler can drop it, when it joins two maxima whose operands are also used as they are."""
+
+    def extremes(x):
+        both = torch.stack([x + x, -x - x])
+        a, b, c = both[..., 0], both[..., 1], both[..., 2]
+        larger = torch.where(a > b, a, b)
+        return both.amax(-1), both.amin(-1), torch.where(larger > c, larger, c), torch.maximum(a, b).relu()
+
+    assert_fused(extremes, torch.randint(-50, 50, (300, 4), device=DEVICE, dtype=dtype), exact=True)
+
+
+def test_a_copy_of_another_shape_raises_also_with_gradients():
+    _, fused = programs("(x * 2).copy_(y.t())", "x, y")
+    with counting() as counts:
+        for _ in range(3):
+            fused(values([[1.0] * 3] * 3).requires_grad_(), values([[1.0] * 3] * 3))
+    assert counts.launches == 3
+    with pytest.raises(RuntimeError, match="must match the size"):
+        fused(values([[1.0] * 3] * 8).requires_grad_(), values([[1.0] * 8] * 8))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)

@@ -31,7 +31,8 @@ dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and t
   deviation overflows, as the rounding of the mean of equal float32s beyond about 1e26 can make it. Eager's result there
   depends on the device and on whether an axis is named.
 - The gradient of `prod` over a row with no zero is the product divided by the element. So is eager's, unless another
-  row has a zero; the two then differ where the product is infinite, NaN or too small for its type.
+  row has a zero; the two then differ where the product is infinite, NaN or too small for its type. Whether a zero
+  beside an overflow gives NaN depends on the order of the products, which in eager differs between devices.
 - Where an op has no derivative, its gradient may differ from eager's, with a NaN on one side: `logit` at and beyond 0
   and 1, `xlogy` of 0 and 0, and `logaddexp` of equal infinities. The same holds at a NaN or an infinity for `copysign`,
   `hardsigmoid`, `hardswish`, `logit`, `mish`, `nanmean`, `pow`, `xlogy` and norms of an order below 1.
