@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "fuser/ir/clone.h"
 #include "jit_pass/builder/autocast.h"
 #include "jit_pass/builder/in_place.h"
 #include "jit_pass/builder/storage.h"
@@ -201,6 +202,11 @@ class Builder {
 void buildGraph(const jit::Graph& graph, Definition& definition) {
   const FusionGuard guard(&definition.fusion());
   Builder(definition).build(graph);
+  // A row that left out a check of sizes must not get to read past an operand.
+  Fusion& fusion = definition.fusion();
+  for (size_t k = 0; k < fusion.exprCount(); ++k) {
+    checkOperandSizes(*fusion.expr(k)->output, [](const Index& size) { return size; });
+  }
 }
 
 }  // namespace tsfuser

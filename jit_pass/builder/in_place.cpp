@@ -41,7 +41,6 @@ TensorView* withZeroGradient(const Call& call, TensorView* value, const Operand&
   if (!call.tracksGradients() || !c10::isFloatingType(tensor.dtype())) {
     return value;
   }
-  broadcastSizes(value->sizes(), tensor.sizes());  // `where` would hide sizes that do not agree
   return where(true, cast(value, computeTypeOf(tensor.dtype())), sign(tensor.value()));
 }
 
