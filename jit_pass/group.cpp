@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "jit_pass/autograd/differentiable_program.h"
+#include "jit_pass/autograd/partial_gradients.h"
 #include "jit_pass/builder/build.h"
 #include "jit_pass/carve/carve.h"
 #include "jit_pass/needs_gradients.h"
@@ -71,7 +72,10 @@ struct Source {
 
   void build(Definition& definition) {
     try {
-      buildGraph(*graph, definition);
+      const std::vector<Value> results = buildGraph(*graph, definition);
+      if (recordsGradients(definition.arguments())) {
+        warnOfPartialGradients(definition, results);
+      }
     } catch (const UnsupportedNode& refusal) {
       const jit::Node* none = nullptr;
       obstacle.compare_exchange_strong(none, &refusal.node());

@@ -36,7 +36,7 @@ class Builder {
  public:
   explicit Builder(Definition& definition) : definition_(definition) {}
 
-  void build(const jit::Graph& graph) {
+  std::vector<Value> build(const jit::Graph& graph) {
     for (size_t k = 0; k < graph.inputs().size(); ++k) {
       bind(graph.inputs()[k], argument(k));
     }
@@ -50,9 +50,11 @@ class Builder {
     for (const Operand& tensor : tensor_arguments_) {
       storeBack(tensor);
     }
-    for (const jit::Value* output : graph.outputs()) {
-      giveBack(values_.at(output));
+    std::vector<Value> results = valuesOf(graph.outputs());
+    for (const Value& result : results) {
+      giveBack(result);
     }
+    return results;
   }
 
  private:
@@ -199,14 +201,15 @@ class Builder {
 
 }  // namespace
 
-void buildGraph(const jit::Graph& graph, Definition& definition) {
+std::vector<Value> buildGraph(const jit::Graph& graph, Definition& definition) {
   const FusionGuard guard(&definition.fusion());
-  Builder(definition).build(graph);
+  std::vector<Value> results = Builder(definition).build(graph);
   // A row that left out a check of sizes must not get to read past an operand.
   Fusion& fusion = definition.fusion();
   for (size_t k = 0; k < fusion.exprCount(); ++k) {
     checkOperandSizes(*fusion.expr(k)->output, [](const Index& size) { return size; });
   }
+  return results;
 }
 
 }  // namespace tsfuser

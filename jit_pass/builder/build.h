@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fuser/error.h"
+#include "jit_pass/builder/value.h"
 
 namespace torch::jit {
 struct Graph;
@@ -8,8 +9,6 @@ struct Node;
 }  // namespace torch::jit
 
 namespace tsfuser {
-
-class Definition;
 
 // One node of the graph's own block does not take the arguments at hand, though the others may.
 class UnsupportedNode : public Unsupported {
@@ -22,7 +21,8 @@ class UnsupportedNode : public Unsupported {
   const torch::jit::Node* node_;
 };
 
-// Fills in `definition` with what `graph` does to the definition's arguments. Throws wherever eager would raise.
-void buildGraph(const torch::jit::Graph& graph, Definition& definition);
+// Fills in `definition` with what `graph` does to the definition's arguments, and gives the graph's results. Throws
+// wherever eager would raise.
+std::vector<Value> buildGraph(const torch::jit::Graph& graph, Definition& definition);
 
 }  // namespace tsfuser

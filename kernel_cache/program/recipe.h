@@ -96,6 +96,8 @@ struct Recipe {
   // Called at each call, after the launches and before any view is taken.
   std::function<void(const Launched&)> observer;
   Indices observed;
+  // Called at each call, with its results.
+  std::function<void(c10::ArrayRef<c10::IValue>)> result_observer;
 };
 
 // Philox's offset moves by this much for each random op.

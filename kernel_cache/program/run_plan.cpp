@@ -196,6 +196,9 @@ Outcome runPlan(const Plan& plan, c10::ArrayRef<c10::IValue> arguments, const Ho
                       {plan.words.data() + plan.observed, variant.observed.size()}});
   }
   appendResults(plan, frame, layouts, allocations, results);
+  if (variant.result_observer) {
+    variant.result_observer(c10::ArrayRef<c10::IValue>(results).slice(results.size() - variant.results.size()));
+  }
   return Outcome::Done;
 }
 

@@ -219,6 +219,7 @@ std::shared_ptr<const Variant> compileVariant(Recipe& recipe, size_t argument_co
   variant->version_bumps = recipe.version_bumps;
   variant->random_draws = recipe.random_draws;
   variant->observer = recipe.observer;
+  variant->result_observer = recipe.result_observer;
   variant->observed = slotsOf(recipe.observed, tape);
   variant->dumps_launches = settings.dump_launch_param;
   variant->dumps_bandwidth = settings.dump_bandwidth;

@@ -81,6 +81,7 @@ struct Variant {
   std::vector<Result> results;
   std::function<void(const Launched&)> observer;
   Slots observed;
+  std::function<void(c10::ArrayRef<c10::IValue>)> result_observer;
   bool dumps_launches = false;
   bool dumps_bandwidth = false;
 
