@@ -25,10 +25,18 @@ std::shared_ptr<jit::Graph> graphOf(const jit::Function& function) {
   return jit::toGraphFunction(const_cast<jit::Function&>(function)).graph();  // NOLINT: it has no const overload
 }
 
+bool hasCallToInline(jit::Graph& graph) {
+  const std::vector<jit::Node*> nodes = allNodes(graph);
+  return std::any_of(nodes.begin(), nodes.end(), [](jit::Node* node) { return jit::tryToGraphFunction(node); });
+}
+
 void inlineCalls(jit::Graph& graph) {
   // Under autocast, callees would come with their casts built in.
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  jit::Inline(graph);
+  // A callee that was first used under optimized_execution(False) brings calls of its own, ever after.
+  while (hasCallToInline(graph)) {
+    jit::Inline(graph);
+  }
 }
 
 // TorchScript inserts the casts of such a region when the method first runs, and must see the ops to do so.

@@ -137,6 +137,19 @@ def test_a_function_keeps_its_name_defaults_and_keywords_and_can_be_saved(device
     assert counts.launches == 2
 
 
+def test_calls_are_inlined_at_every_depth_after_an_unoptimized_run(device):
+    nested = torch.jit.script(nn.Sequential(nn.Sequential(nn.Sequential(nn.Tanh(), nn.SiLU())), nn.Sigmoid()))
+    x = torch.randn(3, 4, device=device)
+    with torch.jit.optimized_execution(False):
+        want = nested(x)
+        optimized = tsfuser.optimize(nested)
+    for module in (optimized, tsfuser.optimize(nested)):
+        assert outline(module.graph) == [("tanh", "silu", "sigmoid")]
+        with counting() as counts:
+            assert_same(module(x), want)
+        assert counts.launches == 1
+
+
 def test_anything_else_is_refused():
     with pytest.raises(TypeError, match=r"not Gate.*torch\.jit\.script"):
         tsfuser.optimize(Gate())
