@@ -15,6 +15,7 @@
 #include "jit_pass/carve/carve.h"
 #include "jit_pass/carve/graph_walk.h"
 #include "jit_pass/group_op.h"
+#include "jit_pass/module_clone.h"
 
 namespace tsfuser {
 namespace {
@@ -88,53 +89,10 @@ void carveInlined(std::shared_ptr<jit::Graph> graph) {
   jit::EliminateDeadCode(graph);
 }
 
-// Whether it or any module inside it has forward hooks.
-bool hasHooks(const jit::Module& module) {
-  for (const jit::Module& part : module.modules()) {
-    if (!part.type()->getForwardPreHooks().empty() || !part.type()->getForwardHooks().empty()) {
-      return true;
-    }
-  }
-  return false;
-}
-
-// A clone has new types, which lack the forward hooks of the old.
-void copyHooks(const jit::Module& original, const jit::Module& clone) {
-  std::unordered_map<c10::TypePtr, c10::ClassTypePtr> types;
-  const jit::module_list clones = clone.modules();
-  auto next = clones.begin();
-  for (const jit::Module& module : original.modules()) {
-    types.emplace(module.type(), (*next++).type());
-  }
-  const auto retype = [&](const c10::TypePtr& type) -> c10::TypePtr {
-    const auto found = types.find(type);
-    return found != types.end() ? found->second : type;
-  };
-  const auto copy_for = [&](const c10::ClassType& type, const jit::Function& hook) {
-    if (jit::Function* repeated = type.findHook(hook.name())) {
-      return repeated;
-    }
-    const std::shared_ptr<jit::Graph> graph = graphOf(hook)->copy();
-    graph->remapTypes(retype);
-    const c10::QualifiedName name(*type.name(), hook.name());
-    jit::Function* copy = clone._ivalue()->compilation_unit()->create_function(name, graph);
-    copy->setSchema(hook.getSchema().cloneWithRemappedTypes(retype));
-    return copy;
-  };
-  for (const auto& [old_type, type] : types) {
-    for (const jit::Function* hook : old_type->expectRef<c10::ClassType>().getForwardPreHooks()) {
-      type->addForwardPreHook(copy_for(*type, *hook));
-    }
-    for (const jit::Function* hook : old_type->expectRef<c10::ClassType>().getForwardHooks()) {
-      type->addForwardHook(copy_for(*type, *hook));
-    }
-  }
-}
-
 }  // namespace
 
 jit::Module optimize(const jit::Module& module) {
-  const jit::Module carved = module.clone(/*inplace=*/true);
+  const jit::Module carved = cloneModule(module);
   // A method that calls another gets its ops, not its groups. Submodules may keep their calls, unless those are of the
   // original's hooks, which do not take the clone's types.
   const bool has_hooks = hasHooks(module);
@@ -149,7 +107,7 @@ jit::Module optimize(const jit::Module& module) {
     carveInlined(method.graph());
   }
   // A method that was inlined keeps, and would run, a copy of its graph from that time. A clone has none.
-  jit::Module result = carved.clone(/*inplace=*/true);
+  jit::Module result = cloneModule(carved);
   copyHooks(module, result);
   return result;
 }

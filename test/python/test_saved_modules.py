@@ -121,6 +121,60 @@ def test_forward_hooks_are_kept_at_every_depth_and_in_files(device):
         assert_same([module.inner(x), module.inner.inner(x)], [eager.inner(x), eager.inner.inner(x)])
 
 
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.calls += 1
+        return x.sin() * self.calls
+
+
+def test_a_submodule_in_two_places_stays_one_object(device):
+    def twice(counter):
+        return nn.Sequential(nn.Sequential(counter), nn.Tanh(), nn.Sequential(nn.Sequential(counter)))
+
+    x = torch.randn(8, device=device)
+    optimized = tsfuser.optimize(torch.jit.script(twice(torch.jit.script(Counter()))))
+    for module in (torch.jit.load(io.BytesIO(saved(optimized))), optimized):
+        eager = twice(Counter())
+        with counting() as counts:
+            assert_same([module(x), module(x)], [eager(x), eager(x)])
+        assert counts.launches > 0
+
+
+class Stack(nn.Module):
+    def __init__(self, embedding):
+        super().__init__()
+        self.embedding = embedding
+
+    def forward(self, ids):
+        return self.embedding(ids).tanh() * 2
+
+
+class Translator(nn.Module):
+    """The tracer passes the shared embedding, which it finds in the decoder, to the encoder as an argument."""
+
+    def __init__(self):
+        super().__init__()
+        shared = nn.Embedding(5, 4)
+        self.encoder, self.decoder = Stack(shared), Stack(shared)
+
+    def forward(self, source, target):
+        return self.encoder(source) + self.decoder(target)
+
+
+def test_a_trace_that_passes_a_submodule_to_another_can_be_saved(device):
+    eager, ids = Translator().to(device), tuple(torch.randint(5, (2, 6), device=device))
+    traced = torch.jit.trace(eager, ids)
+    assert "Embedding" in traced.encoder.code.partition("->")[0]
+    loaded = torch.jit.load(io.BytesIO(saved(tsfuser.optimize(traced))))
+    with counting() as counts:
+        assert_same(loaded(*ids), eager(*ids))
+    assert counts.launches > 0
+
+
 def test_optimizing_twice_changes_nothing(optimized):
     assert programs_of(tsfuser.optimize(optimized).graph) == programs_of(optimized.graph)
 
