@@ -6,7 +6,8 @@ import uuid
 import zipfile
 import zlib
 from pathlib import Path
-from typing import TypeVar, cast
+from types import MethodType
+from typing import Any, TypeVar, cast
 
 import torch
 from torch.jit._recursive import wrap_cpp_module
@@ -14,6 +15,15 @@ from torch.jit._recursive import wrap_cpp_module
 from tsfuser import _C
 
 Scripted = TypeVar("Scripted")
+
+
+def _keep_python_methods(original: Any, copy: Any) -> None:
+    """A scripted module's wrapper holds its `torch.jit.ignore` methods, and a container's indexing and iteration."""
+    for name, method in vars(original).items():
+        if isinstance(method, MethodType):
+            vars(copy)[name] = MethodType(method.__func__, copy) if method.__self__ is original else method
+    for name, part in copy._modules.items():
+        _keep_python_methods(original._modules[name], part)
 
 
 def optimize(scripted: Scripted) -> Scripted:
@@ -26,7 +36,9 @@ def optimize(scripted: Scripted) -> Scripted:
     if not torch.jit._state._enabled:  # under PYTORCH_JIT=0, torch.jit.script gives back what it was given
         return scripted
     if isinstance(scripted, torch.jit.ScriptModule):
-        return cast(Scripted, wrap_cpp_module(_C.optimize_module(scripted._c)))
+        copy = wrap_cpp_module(_C.optimize_module(scripted._c))
+        _keep_python_methods(scripted, copy)
+        return cast(Scripted, copy)
     raise TypeError(
         f"tsfuser.optimize takes a ScriptFunction or a ScriptModule, not {type(scripted).__name__}. "
         "Pass it the result of torch.jit.script, torch.jit.trace or torch.jit.load"

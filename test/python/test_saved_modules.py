@@ -175,6 +175,29 @@ def test_a_trace_that_passes_a_submodule_to_another_can_be_saved(device):
     assert counts.launches > 0
 
 
+class Layers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+        self.gain = 2.0
+
+    @torch.jit.ignore
+    def describe(self):
+        return f"gain {self.gain}"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x) * self.gain
+
+
+def test_what_python_can_do_with_the_original_it_can_do_with_the_copy():
+    original = torch.jit.script(Layers())
+    optimized = tsfuser.optimize(original)
+    optimized.gain = 3.0
+    assert (original.describe(), optimized.describe()) == ("gain 2.0", "gain 3.0")
+    assert optimized.layers[0].weight is original.layers[0].weight
+    assert len(list(optimized.layers)) == len(optimized.layers) == 2
+
+
 def test_optimizing_twice_changes_nothing(optimized):
     assert programs_of(tsfuser.optimize(optimized).graph) == programs_of(optimized.graph)
 
