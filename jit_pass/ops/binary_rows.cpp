@@ -198,8 +198,6 @@ void addArithmeticRows(OpRows& rows) {
 void addFunctionRows(OpRows& rows) {
   addBinary(rows, {"aten::maximum", "aten::max.other"}, Types::Any, maximum);
   addBinary(rows, {"aten::minimum", "aten::min.other"}, Types::Any, minimum);
-  addBinary(rows, {"aten::fmax"}, Types::Any, fmax);
-  addBinary(rows, {"aten::fmin"}, Types::Any, fmin);
   addBinary(rows, {"aten::atan2"}, Types::ToFloating, atan2);
   addBinary(rows, {"aten::hypot"}, Types::Floating, hypot);
   addBinary(rows, {"aten::logaddexp"}, Types::Floating, logAddExp);

@@ -51,42 +51,6 @@ Term clampedLogit(const Arguments& a) {
   return logit(where(x < low, low, clampMax(x, 1 - low)));
 }
 
-// Argument `k` as a bound of a clamp. Eager converts a number to the compute type, so a 16-bit float takes any.
-Term bound(const Arguments& a, size_t k) {
-  // Eager's results differ between the devices.
-  const bool is_narrowed = a.call().isInPlace() && a.call().operand(0).dtype() != a.dtype();
-  TSFUSER_SUPPORT(!is_narrowed || c10::isFloatingType(a.dtype()), "integers are clamped in place by wider bounds");
-  return a.call().operand(k).isNumber() && !is16Bit(a.dtype()) ? a.checked(k) : a.rounded(k);
-}
-
-Term clampBelow(const Arguments& a) {
-  return clampMin(a[0], bound(a, 1));
-}
-
-Term clampAbove(const Arguments& a) {
-  return clampMax(a[0], bound(a, 1));
-}
-
-// Eager gives the lower bound a gradient only if it is below the upper, and the upper one a gradient also beside a NaN.
-Term clampWithGradientsOfBounds(const Term& x, const Term& low, const Term& high) {
-  const Term clamped = clamp(x, where(low < high, low, detach(low)), high);
-  return where(isNan(clamped) & ((x > high) | (low > high)), high + detach(clamped), clamped);
-}
-
-Term clampBetween(const Arguments& a) {
-  const Call& call = a.call();
-  TSFUSER_CHECK(!call.isNone(1) || !call.isNone(2), "clamp needs a bound");
-  for (const Operand& operand : a.operands()) {
-    TSFUSER_SUPPORT(operand.isNumber() || !operand.isHost(), "clamp takes no CPU tensor among device tensors");
-  }
-  if (call.tracksGradients() && c10::isFloatingType(a.dtype()) && call.argument(1).isTensor() &&
-      call.argument(2).isTensor()) {
-    return clampWithGradientsOfBounds(a[0], bound(a, 1), bound(a, 2));
-  }
-  const Term raised = call.isNone(1) ? a[0] : clampMin(a[0], bound(a, 1));
-  return call.isNone(2) ? raised : clampMax(raised, bound(a, 2));
-}
-
 Term condition(const Operand& mask) {
   TSFUSER_CHECK(mask.dtype() == c10::kBool, "a condition has dtype {}, not Bool", c10::toString(mask.dtype()));
   return mask.value();
@@ -182,11 +146,6 @@ void addStepRows(OpRows& rows) {
 }
 
 void addChoiceRows(OpRows& rows) {
-  addFormula(rows, {"aten::clamp", "aten::clamp.Tensor"}, Types::Numeric, 3, clampBetween);
-  addFormula(rows, {"aten::clamp_min"}, Types::Numeric, 2, clampBelow);
-  addFormula(rows, {"aten::clamp_max"}, Types::Numeric, 2, clampAbove);
-  addFormula(rows, {"aten::clamp_min.Tensor"}, Types::Any, 2, clampBelow);
-  addFormula(rows, {"aten::clamp_max.Tensor"}, Types::Any, 2, clampAbove);
   addRows(rows, {"aten::where.self", "aten::where.ScalarSelf", "aten::where.ScalarOther", "aten::where.Scalar"},
           buildWhere);
   addRows(rows, {"aten::masked_fill.Scalar", "aten::masked_fill.Tensor"}, buildMaskedFill);
@@ -200,6 +159,7 @@ void addElementwiseRows(OpRows& rows) {
   addChoiceRows(rows);
   addBinaryRows(rows);
   addActivationRows(rows);
+  addClampRows(rows);
 }
 
 }  // namespace tsfuser

@@ -78,6 +78,7 @@ void addFunction(OpRows& rows, const char* schema, Types types, Term (*function)
 // Parts of addElementwiseRows.
 void addBinaryRows(OpRows& rows);
 void addActivationRows(OpRows& rows);
+void addClampRows(OpRows& rows);
 // Part of addReductionRows.
 void addLossRows(OpRows& rows);
 

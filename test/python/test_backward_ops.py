@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from support import DEVICE, assert_same, counting, script
 
 WARM_UP_STEPS = 4  # each half is profiled before it is optimised
-FREE_OPS = {"aten::empty", "aten::empty_strided", "aten::as_strided", "aten::detach", "aten::size"}
+FREE_OPS = {"aten::empty", "aten::empty_strided", "aten::as_strided", "aten::detach", "aten::size", "aten::numel"}
 
 
 def gelu_and_layer_norm(x, weight, bias):

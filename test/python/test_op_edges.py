@@ -117,6 +117,21 @@ def test_gradients_of_a_clamp_between_tensors_are_eagers_in_every_order_of_the_t
     assert_eager_gradients("x.clamp(y, z)", *torch.cartesian_prod(*[values([nan, -inf, 0.0, 1.0, 2.0])] * 3).unbind(1))
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x.clamp(min=y) + 2 * x.clamp(max=y) + 4 * x.clamp_min(y) + 8 * x.clamp_max(y)",
+        "x.clamp(0.0, 2.0) + 2 * y.clamp(1.0, 1.0) + 4 * x.clamp_min(1.0) + 8 * y.clamp_max(1.0)",
+        pytest.param(
+            "x.fmax(y) + 2 * x.fmin(y)",
+            marks=pytest.mark.skipif(torch.__version__.startswith("2.14."), reason="eager gives a NaN a gradient too"),
+        ),
+    ],
+)
+def test_gradients_of_a_choice_between_two_are_eagers_in_every_order(expression):
+    assert_eager_gradients(expression, *torch.cartesian_prod(*[values([nan, -inf, 0.0, 1.0, 2.0])] * 2).unbind(1))
+
+
 def test_gradients_that_are_finite_in_eager_do_not_overflow():
     x, y = values([inf, -inf, 1e-100, 0.25, 3.0]), values([0.0, 1.0, inf, 0.0, 1.0])
     assert_eager_gradients("nn.smooth_l1_loss(x, y, 0) + 2 * nn.huber_loss(x, y, 0) + x**-2", x, y)

@@ -15,6 +15,7 @@ ALSO_ELEMENTWISE = {"floor_divide", "hardswish", "log_sigmoid", "special_ndtr", 
 # docs/ops.md gives the reasons.
 UNFUSED = {"nextafter": [torch.float16, torch.bfloat16], "lcm": INTEGERS[:3]}
 UNFUSED |= {"abs": [torch.bool], "absolute": [torch.bool]}  # eager takes it on CUDA alone
+UNFUSED |= {"hardtanh": [torch.uint8]}  # its default lower bound is negative, which eager takes from torch 2.15
 DIVISIONS = {"floor_divide", "remainder", "fmod", "div", "lcm"}
 
 

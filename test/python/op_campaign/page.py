@@ -36,6 +36,8 @@ dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and t
 - Where an op has no derivative, its gradient may differ from eager's, with a NaN on one side: `logit` at and beyond 0
   and 1, `xlogy` of 0 and 0, and `logaddexp` of equal infinities. The same holds at a NaN or an infinity for `copysign`,
   `hardsigmoid`, `hardswish`, `logit`, `mish`, `nanmean`, `pow`, `xlogy` and norms of an order below 1.
+- The gradients of the clamps, `fmax` and `fmin` at ties changed in torch 2.14, and follow the release in use. Beside a
+  NaN, `fmax` and `fmin` give the gradient to the other operand; eager in 2.14 alone gives it to both.
 - Random ops draw from Philox with PyTorch's seed and offset, so `torch.manual_seed` repeats them. The numbers have
   eager's distributions, but they are not eager's numbers.
 - `var` and `std` give NaN for too few elements, as in eager, but without its warning.
