@@ -1,6 +1,6 @@
 """The gradient of a result that its own group also uses leaves that use out, and must not do so silently."""
 
-import gc
+import itertools
 import warnings
 
 import pytest
@@ -80,25 +80,23 @@ def hooked(x, h, total):
 
 
 WAYS = [captured, captured_on_the_way, retained, hooked]
+# A group warns once, and is shared by live programs with the same text and inner sizes. So each check has its own.
+widths = itertools.count(2)
 
 
-def fused(program):
-    gc.collect()  # a group warns once, and lives as long as any program with the same text
-    return tsfuser.optimize(script(program))
-
-
-def gradient(program, way, of=0):
-    x = torch.linspace(-1, 1, 6, device=DEVICE, dtype=torch.float64, requires_grad=True)
+def gradient(program, way, width, of=0):
+    x = torch.linspace(-1, 1, 6 * width, device=DEVICE, dtype=torch.float64).view(6, width).requires_grad_()
     results = program(x)
     return way(x, results[of], sum(result.sum() for result in results))
 
 
 def assert_whole_and_silent(program, way, of=0):
+    width = next(widths)
     with counting() as counts, warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        got = gradient(fused(program), way, of)
+        got = gradient(tsfuser.optimize(script(program)), way, width, of)
     assert counts.launches > 0 and counts.fallbacks == 0
-    torch.testing.assert_close(got, gradient(program, way, of))
+    torch.testing.assert_close(got, gradient(program, way, width, of))
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -106,10 +104,10 @@ def assert_whole_and_silent(program, way, of=0):
     "program", [reused, reused_view, reused_view_of_argument, reused_under_another_name, viewed_again]
 )
 def test_asking_for_a_partial_gradient_warns_once(program, way):
-    optimized = fused(program)
+    optimized, width = tsfuser.optimize(script(program)), next(widths)
     with counting() as counts, pytest.warns(UserWarning, match="leaves out those uses") as heard:
-        gradient(optimized, way)
-        gradient(optimized, way)
+        gradient(optimized, way, width)
+        gradient(optimized, way, width)
     assert len(heard) == 1 and counts.launches > 0
 
 
