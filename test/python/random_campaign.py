@@ -238,6 +238,7 @@ def main():
     os.environ.setdefault("TSFUSER_CACHE_MAX_MB", "0")
     if options.shard:
         work(range(*options.shard), options)
+        time.sleep(0.1)  # PyTorch's autograd thread aborts the process if it still needs the GIL at exit
         return 0
     end, options.deadline = options.first + options.count, time.time() + options.seconds
     with ThreadPoolExecutor(options.jobs) as pool:
