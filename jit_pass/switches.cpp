@@ -1,5 +1,7 @@
 #include "jit_pass/switches.h"
 
+#include <c10/util/Exception.h>
+
 #include <atomic>
 #include <mutex>
 #include <unordered_set>
@@ -11,6 +13,16 @@ namespace tsfuser {
 namespace {
 
 struct Switches {
+  Switches() {
+    // Libraries set this variable without their users knowing, to keep nvFuser away from their models.
+    if (forced_off && enabled) {
+      TORCH_WARN(
+          "tsfuser: nothing will be fused, because PYTORCH_JIT_USE_NNC_NOT_NVFUSER is set. If a library such as NequIP "
+          "set it, import tsfuser before using that library, or set the variable to 0 before the program starts. "
+          "TSFUSER_ENABLE=0 turns fusion off without this warning.");
+    }
+  }
+
   const bool forced_off = booleanFromEnvironment("PYTORCH_JIT_USE_NNC_NOT_NVFUSER").value_or(false);
   std::atomic<bool> enabled{booleanFromEnvironment("TSFUSER_ENABLE")
                                 .value_or(booleanFromEnvironment("PYTORCH_JIT_ENABLE_NVFUSER").value_or(true))};

@@ -80,9 +80,17 @@ def test_the_setter_beats_the_variable_that_enables():
     assert in_process(code, PYTORCH_JIT_ENABLE_NVFUSER="OFF").stdout.split() == ["False", "False", "True"]
 
 
-def test_the_variable_that_chooses_nnc_beats_the_setter():
+def test_the_variable_that_chooses_nnc_beats_the_setter_and_the_import_says_so_once():
     code = "tsfuser.set_enabled(True); print(fuses(), tsfuser.is_enabled(), torch._C._jit_nvfuser_can_be_enabled())"
-    assert in_process(code, PYTORCH_JIT_USE_NNC_NOT_NVFUSER="true", TSFUSER_ENABLE=1).stdout.split() == ["False"] * 3
+    result = in_process(code, PYTORCH_JIT_USE_NNC_NOT_NVFUSER="true", TSFUSER_ENABLE=1, PYTHONWARNINGS="always")
+    assert result.stdout.split() == ["False"] * 3
+    assert result.stderr.count("nothing will be fused, because PYTORCH_JIT_USE_NNC_NOT_NVFUSER is set") == 1
+
+
+def test_the_variable_that_chooses_nnc_does_not_count_after_the_import():
+    result = in_process("import os; os.environ['PYTORCH_JIT_USE_NNC_NOT_NVFUSER'] = '1'; print(fuses())")
+    assert result.stdout.split() == ["True"]
+    assert "tsfuser:" not in result.stderr
 
 
 def test_an_unknown_value_warns_with_the_valid_ones_and_the_log_switches_work():
