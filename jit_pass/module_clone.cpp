@@ -3,103 +3,211 @@
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include <unordered_map>
+#include <unordered_set>
+
+#include "jit_pass/tensor_copier.h"
 
 namespace tsfuser {
 namespace {
 
 namespace jit = torch::jit;
 
-// Sends the type of each module in `original` to that of its clone, and any other type to itself.
-class Retyping {
+// The clone's code. Its graphs point to functions and classes in the original's units, so it keeps those alive.
+struct Code {
+  std::unordered_set<std::shared_ptr<jit::CompilationUnit>> original_units;
+  jit::CompilationUnit unit;
+};
+
+// Makes a new type, in a new compilation unit, for the type of each module in a tree.
+class TypeCloner {
  public:
-  Retyping(const jit::Module& original, const jit::Module& clone) {
-    const jit::module_list clones = clone.modules();
-    auto next = clones.begin();
+  TypeCloner(const jit::Module& original, const GraphEdit& edit) : edit_(edit) {
+    const auto code = std::make_shared<Code>();
+    unit_ = std::shared_ptr<jit::CompilationUnit>(code, &code->unit);
+    std::vector<c10::ClassTypePtr> originals;
     for (const jit::Module& module : original.modules()) {
-      types_.emplace(module.type(), (*next++).type());
+      const c10::ClassTypePtr type = module.type();
+      if (types_.count(type.get()) == 0) {
+        code->original_units.insert(type->compilation_unit());
+        originals.push_back(type);
+        declare(*type);
+      }
+    }
+    for (const c10::ClassTypePtr& type : originals) {
+      copyFields(*type, *types_.at(type.get()));
+      copyFunctions(*type, *types_.at(type.get()));
     }
   }
 
-  const std::unordered_map<c10::TypePtr, c10::ClassTypePtr>& types() const { return types_; }
-
-  void apply(jit::Function& function) const {
-    const auto retype = [this](const c10::TypePtr& type) -> c10::TypePtr {
-      const auto found = types_.find(type);
-      return found != types_.end() ? found->second : type;
-    };
-    jit::toGraphFunction(function).graph()->remapTypes(retype);
-    function.setSchema(function.getSchema().cloneWithRemappedTypes(retype));
+  // An object of the clone of `type`, with empty slots.
+  c10::intrusive_ptr<c10::ivalue::Object> instantiate(const c10::ClassType& type) const {
+    return c10::ivalue::Object::create(c10::StrongTypePtr(unit_, types_.at(&type)), type.numAttributes());
   }
 
  private:
-  std::unordered_map<c10::TypePtr, c10::ClassTypePtr> types_;
+  void declare(const c10::ClassType& type) {
+    // Submodules that come from different units may have the same name, which `mangle` then changes.
+    const c10::ClassTypePtr clone =
+        c10::ClassType::create(unit_->mangle(*type.name()), unit_, /*is_module=*/true, type.doc_string());
+    unit_->register_type(clone);
+    types_.emplace(&type, clone);
+  }
+
+  c10::TypePtr retyped(const c10::TypePtr& type) const {
+    const auto found = types_.find(type.get());
+    return found != types_.end() ? found->second : type;
+  }
+
+  void copyFields(const c10::ClassType& type, c10::ClassType& clone) const {
+    for (size_t slot = 0; slot < type.numAttributes(); ++slot) {
+      clone.addAttribute(type.getAttributeName(slot), retyped(type.getAttribute(slot)), type.is_parameter(slot),
+                         type.is_buffer(slot));
+    }
+    for (size_t slot = 0; slot < type.numConstants(); ++slot) {
+      clone.addConstant(type.getConstantName(slot), type.getConstant(slot));
+    }
+  }
+
+  void copyFunctions(const c10::ClassType& type, c10::ClassType& clone) const {
+    for (jit::Function* method : type.methods()) {
+      clone.addMethod(copyOf(method, clone));
+    }
+    for (const c10::ClassType::Property& property : type.properties()) {
+      clone.addProperty(property.name, copyOf(property.getter, clone),
+                        property.setter != nullptr ? copyOf(property.setter, clone) : nullptr);
+    }
+    for (jit::Function* hook : type.getForwardPreHooks()) {
+      clone.addForwardPreHook(copyOf(hook, clone));
+    }
+    for (jit::Function* hook : type.getForwardHooks()) {
+      clone.addForwardHook(copyOf(hook, clone));
+    }
+  }
+
+  // A function is copied once for `owner`, though a hook may be registered twice and a getter is a method too.
+  jit::Function* copyOf(jit::Function* function, const c10::ClassType& owner) const {
+    const c10::QualifiedName name(*owner.name(), function->name());
+    if (jit::Function* made = unit_->find_function(name)) {
+      return made;
+    }
+    const auto retype = [this](const c10::TypePtr& type) { return retyped(type); };
+    std::shared_ptr<jit::Graph> graph = jit::toGraphFunction(*function).graph()->copy();
+    edit_(*function, graph);
+    graph->remapTypes(retype);
+    jit::Function* copy = unit_->create_function(name, std::move(graph));
+    copy->setSchema(function->getSchema().cloneWithRemappedTypes(retype));
+    return copy;
+  }
+
+  const GraphEdit& edit_;
+  std::shared_ptr<jit::CompilationUnit> unit_;
+  std::unordered_map<const c10::Type*, c10::ClassTypePtr> types_;
 };
 
-// `firsts` holds the first clone that was met of each of the original's submodules.
-void shareAsOriginal(const c10::ivalue::Object& original, c10::ivalue::Object& clone,
-                     std::unordered_map<const c10::ivalue::Object*, c10::IValue>& firsts) {
-  for (size_t slot = 0; slot < original.slots().size(); ++slot) {
-    if (!original.type()->getAttribute(slot)->is_module()) {
-      continue;
-    }
-    const c10::ivalue::Object& part = original.getSlot(slot).toObjectRef();
-    const auto [first, is_new] = firsts.try_emplace(&part, clone.getSlot(slot));
-    if (is_new) {
-      shareAsOriginal(part, *clone.getSlot(slot).toObject(), firsts);
-    } else {
-      clone.setSlot(slot, first->second);
+// Copies a module's state at every depth, so that nothing that the copy does to its attributes reaches the original.
+class StateCloner {
+ public:
+  StateCloner(const jit::Module& original, const TypeCloner& types) : types_(types) {
+    for (const jit::Module& module : original.modules()) {
+      const c10::ClassTypePtr type = module.type();
+      for (size_t slot = 0; slot < type->numAttributes(); ++slot) {
+        const c10::IValue& value = module._ivalue()->getSlot(slot);
+        if ((type->is_parameter(slot) || type->is_buffer(slot)) && value.isTensor()) {
+          shared_.insert(memoryOf(value.toTensor()));
+        }
+      }
     }
   }
-}
 
-jit::Function* copyHook(jit::Function& hook, const c10::ClassType& type, jit::CompilationUnit& unit,
-                        const Retyping& retyping) {
-  if (jit::Function* repeated = type.findHook(hook.name())) {
-    return repeated;
+  c10::IValue copyOf(const c10::IValue& value) {
+    if (!isCopied(value)) {
+      return value;
+    }
+    if (const auto found = copies_.find(value.internalToPointer()); found != copies_.end()) {
+      return found->second;
+    }
+    if (value.isTensor()) {
+      return remember(value, tensors_.copyOf(value.toTensor()));
+    }
+    if (value.isTuple()) {
+      return remember(value, copyOfTuple(value.toTupleRef()));
+    }
+    return value.isList() ? copyOfList(value) : value.isGenericDict() ? copyOfDict(value) : copyOfObject(value);
   }
-  const c10::QualifiedName name(*type.name(), hook.name());
-  jit::Function* copy = unit.create_function(name, jit::toGraphFunction(hook).graph()->copy());
-  copy->setSchema(hook.getSchema());
-  retyping.apply(*copy);
-  return copy;
-}
+
+ private:
+  // The same for a tensor and its views.
+  static const void* memoryOf(const at::Tensor& tensor) {
+    if (tensor.has_storage()) {
+      return tensor.storage().unsafeGetStorageImpl();
+    }
+    return tensor.unsafeGetTensorImpl();
+  }
+
+  bool isCopied(const c10::IValue& value) const {
+    if (value.isTensor()) {
+      // An attribute may hold parameters too, as an LSTM's list of weights does, or a value that is trained like one.
+      const at::Tensor& tensor = value.toTensor();
+      return tensor.defined() && !tensor.requires_grad() && shared_.count(memoryOf(tensor)) == 0;
+    }
+    // The state of a class that is written in C++, such as a layer's packed weights, cannot be seen.
+    return value.isTuple() || value.isList() || value.isGenericDict() || (value.isObject() && !value.isCustomClass());
+  }
+
+  // A container is remembered before it is filled, since it may contain itself.
+  c10::IValue remember(const c10::IValue& value, c10::IValue copy) {
+    return copies_[value.internalToPointer()] = std::move(copy);
+  }
+
+  c10::IValue copyOfTuple(const c10::ivalue::Tuple& tuple) {
+    std::vector<c10::IValue> elements;
+    for (const c10::IValue& element : tuple.elements()) {
+      elements.push_back(copyOf(element));
+    }
+    return c10::ivalue::Tuple::createNamed(std::move(elements), tuple.type());
+  }
+
+  c10::IValue copyOfList(const c10::IValue& value) {
+    c10::impl::GenericList list(value.toList().elementType());
+    remember(value, list);
+    for (const c10::IValue& element : value.toListRef()) {
+      list.push_back(copyOf(element));
+    }
+    return list;
+  }
+
+  c10::IValue copyOfDict(const c10::IValue& value) {
+    const c10::impl::GenericDict original = value.toGenericDict();
+    const c10::impl::GenericDict dict(original.keyType(), original.valueType());
+    remember(value, dict);
+    for (const auto& entry : original) {
+      dict.insert(copyOf(entry.key()), copyOf(entry.value()));
+    }
+    return dict;
+  }
+
+  c10::IValue copyOfObject(const c10::IValue& value) {
+    const c10::ivalue::Object& original = value.toObjectRef();
+    const c10::ClassTypePtr type = original.type();
+    const auto object = type->is_module() ? types_.instantiate(*type) : original.copy();
+    remember(value, object);
+    for (size_t slot = 0; slot < type->numAttributes(); ++slot) {
+      object->setSlot(slot, copyOf(original.getSlot(slot)));
+    }
+    return object;
+  }
+
+  const TypeCloner& types_;
+  std::unordered_set<const void*> shared_;  // the memory of the parameters and buffers
+  std::unordered_map<const void*, c10::IValue> copies_;
+  TensorCopier tensors_;
+};
 
 }  // namespace
 
-jit::Module cloneModule(const jit::Module& original) {
-  jit::Module clone = original.clone(/*inplace=*/true);
-  std::unordered_map<const c10::ivalue::Object*, c10::IValue> firsts;
-  shareAsOriginal(*original._ivalue(), *clone._ivalue(), firsts);
-  // Module::clone leaves in a method the old type of any module that it clones later.
-  const Retyping retyping(original, clone);
-  for (const auto& [old_type, type] : retyping.types()) {
-    for (jit::Function* method : type->methods()) {
-      retyping.apply(*method);
-    }
-  }
-  return clone;
-}
-
-bool hasHooks(const jit::Module& module) {
-  for (const jit::Module& part : module.modules()) {
-    if (!part.type()->getForwardPreHooks().empty() || !part.type()->getForwardHooks().empty()) {
-      return true;
-    }
-  }
-  return false;
-}
-
-void copyHooks(const jit::Module& original, const jit::Module& clone) {
-  const Retyping retyping(original, clone);
-  const std::shared_ptr<jit::CompilationUnit> unit = clone._ivalue()->compilation_unit();
-  for (const auto& [old_type, type] : retyping.types()) {
-    for (jit::Function* hook : old_type->expectRef<c10::ClassType>().getForwardPreHooks()) {
-      type->addForwardPreHook(copyHook(*hook, *type, *unit, retyping));
-    }
-    for (jit::Function* hook : old_type->expectRef<c10::ClassType>().getForwardHooks()) {
-      type->addForwardHook(copyHook(*hook, *type, *unit, retyping));
-    }
-  }
+jit::Module cloneModule(const jit::Module& original, const GraphEdit& edit) {
+  const TypeCloner types(original, edit);
+  return StateCloner(original, types).copyOf(original._ivalue()).toObject();
 }
 
 }  // namespace tsfuser

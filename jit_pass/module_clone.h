@@ -2,15 +2,18 @@
 
 #include <torch/csrc/jit/api/module.h>
 
+#include <functional>
+
 namespace tsfuser {
 
-// A module with the same attributes, whose types and methods are its own. Unlike in Module::clone, a submodule that
-// stands in several places stays one object, and a method that is passed a submodule takes the clone's. It has no
-// forward hooks.
-torch::jit::Module cloneModule(const torch::jit::Module& original);
+// Changes the clone's copy of the graph of `function`, which is a method or a hook of the original.
+using GraphEdit = std::function<void(const torch::jit::Function& function, std::shared_ptr<torch::jit::Graph>& graph)>;
 
-// Whether it or any module inside it has forward hooks.
-bool hasHooks(const torch::jit::Module& module);
-void copyHooks(const torch::jit::Module& original, const torch::jit::Module& clone);
+// A module that shares the parameters and buffers of `original`, and has its own attributes, types, methods and hooks.
+// What is one object in several places of the original is one object in the clone too.
+//
+// Module::clone does not serve: it drops hooks, duplicates a shared submodule, and adds the new code to the original's
+// compilation unit, which in Python is never freed.
+torch::jit::Module cloneModule(const torch::jit::Module& original, const GraphEdit& edit);
 
 }  // namespace tsfuser

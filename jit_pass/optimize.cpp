@@ -40,6 +40,19 @@ void inlineCalls(jit::Graph& graph) {
   }
 }
 
+// A method calls a submodule's hooks as functions, which take the original's types and not those of a clone.
+void inlineHooks(jit::Graph& graph) {
+  const auto is_module = [](const jit::Value* value) { return value->type()->is_module(); };
+  const auto calls_hook = [&](const jit::Node* node) {
+    return node->kind() == c10::prim::CallFunction &&
+           std::any_of(node->inputs().begin(), node->inputs().end(), is_module);
+  };
+  const std::vector<jit::Node*> nodes = allNodes(graph);
+  if (std::any_of(nodes.begin(), nodes.end(), calls_hook)) {
+    inlineCalls(graph);
+  }
+}
+
 // TorchScript inserts the casts of such a region when the method first runs, and must see the ops to do so.
 bool hasAutocastRegion(jit::Graph& graph) {
   const std::vector<jit::Node*> nodes = allNodes(graph);
@@ -92,24 +105,14 @@ void carveInlined(std::shared_ptr<jit::Graph> graph) {
 }  // namespace
 
 jit::Module optimize(const jit::Module& module) {
-  const jit::Module carved = cloneModule(module);
-  // A method that calls another gets its ops, not its groups. Submodules may keep their calls, unless those are of the
-  // original's hooks, which do not take the clone's types.
-  const bool has_hooks = hasHooks(module);
-  for (const jit::Module& part : carved.modules()) {
-    for (const jit::Method& method : part.get_methods()) {
-      if (has_hooks || part._ivalue() == carved._ivalue()) {
-        inlineCalls(*method.graph());
-      }
+  return cloneModule(module, [&](const jit::Function& function, std::shared_ptr<jit::Graph>& graph) {
+    if (module.type()->findMethod(function.name()) == &function) {
+      inlineCalls(*graph);
+      carveInlined(graph);
+    } else {
+      inlineHooks(*graph);
     }
-  }
-  for (const jit::Method& method : carved.get_methods()) {
-    carveInlined(method.graph());
-  }
-  // A method that was inlined keeps, and would run, a copy of its graph from that time. A clone has none.
-  jit::Module result = cloneModule(carved);
-  copyHooks(module, result);
-  return result;
+  });
 }
 
 jit::StrongFunctionPtr optimize(const jit::Function& function) {
@@ -118,6 +121,10 @@ jit::StrongFunctionPtr optimize(const jit::Function& function) {
   inlineCalls(*graph);
   carveInlined(graph);
   return copy;
+}
+
+jit::Module freshCopy(const jit::Module& module) {
+  return cloneModule(module, [](const jit::Function&, std::shared_ptr<jit::Graph>& graph) { inlineHooks(*graph); });
 }
 
 jit::StrongFunctionPtr freshCopy(const jit::Function& function) {

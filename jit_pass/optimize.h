@@ -10,7 +10,8 @@ namespace tsfuser {
 torch::jit::Module optimize(const torch::jit::Module& module);
 torch::jit::StrongFunctionPtr optimize(const torch::jit::Function& function);
 
-// The same function with an executor of its own, which has not yet run.
+// A copy that is not carved, with executors of its own that have not yet run.
+torch::jit::Module freshCopy(const torch::jit::Module& module);
 torch::jit::StrongFunctionPtr freshCopy(const torch::jit::Function& function);
 
 }  // namespace tsfuser

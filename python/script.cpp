@@ -93,7 +93,11 @@ void bindScript(py::module_& module) {
   bindSwitches(module);
   bindPassLog(module);
   module.def("optimize_module", [](const jit::Module& original) { return optimize(original); });
-  module.def("optimize_function", [](const jit::StrongFunctionPtr& original) { return optimize(*original.function_); });
+  // The copy may use classes that belong to the original's compilation unit.
+  module.def(
+      "optimize_function", [](const jit::StrongFunctionPtr& original) { return optimize(*original.function_); },
+      py::keep_alive<0, 1>());
+  module.def("fresh_module", [](const jit::Module& original) { return freshCopy(original); });
   module.def("fresh_copy", [](const jit::StrongFunctionPtr& original) { return freshCopy(*original.function_); });
   module.def("fresh_copy", [](const jit::Method& original) { return freshCopy(original.function()); });
 }

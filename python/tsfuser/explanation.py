@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from tsfuser import _C
 from tsfuser.tables import Table, count, size_text
+from tsfuser.wrappers import wrap_like
 
 # TorchScript profiles a graph once before it fuses it, and then each half of a differentiable graph once more.
 WARM_UP_CALLS = 3
@@ -135,25 +136,6 @@ def _copy_of(arguments: Any) -> Any:
     return tree_map_only(torch.Tensor, copy_tensor, arguments)
 
 
-def _unrun_module(module: Any) -> Callable[..., Any]:
-    """Calls `module` as Python does: its forward method between its hooks."""
-    forward = _C.fresh_copy(module._get_method("forward"))
-    pre_hooks = [_C.fresh_copy(hook) for hook in module._get_forward_pre_hooks()]
-    hooks = [_C.fresh_copy(hook) for hook in module._get_forward_hooks()]
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        for hook in pre_hooks:
-            if (changed := hook(module, args)) is not None:
-                args = changed if isinstance(changed, tuple) else (changed,)
-        result = forward(module, *args, **kwargs)
-        for hook in hooks:
-            if (changed := hook(module, args, result)) is not None:
-                result = changed
-        return result
-
-    return call
-
-
 def _unrun_copy(program: Any) -> Callable[..., Any]:
     """The program with an executor, and a module, of its own."""
     if isinstance(program, torch.ScriptMethod):
@@ -162,7 +144,7 @@ def _unrun_copy(program: Any) -> Callable[..., Any]:
     if isinstance(program, torch.jit.ScriptFunction):
         return _C.fresh_copy(program)
     if isinstance(program, torch.jit.ScriptModule):
-        return _unrun_module(copy.deepcopy(program._c))
+        return wrap_like(program, _C.fresh_module(copy.deepcopy(program._c)))
     return _unrun_copy(torch.jit.script(program))
 
 

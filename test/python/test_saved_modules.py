@@ -2,9 +2,12 @@
 
 import hashlib
 import io
+import os
 import random
 import re
+import stat
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -350,6 +353,40 @@ def test_the_command_converts_a_file_and_keeps_its_extra_files(source, device):
 def test_the_command_may_replace_its_source(source):
     assert main(["optimize", str(source), str(source)]) == 0
     assert programs_of(torch.jit.load(source).graph)
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o440])
+def test_a_replaced_file_keeps_its_mode_and_its_owners_behind_a_link(source, mode):
+    link = source.with_name("latest.pt")
+    link.symlink_to(source.name)
+    source.chmod(mode)
+    owners = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(source, *owners)
+    assert main(["optimize", str(link), str(link)]) == 0
+    assert link.is_symlink()
+    assert programs_of(torch.jit.load(source).graph)
+    assert (mode_of(source), source.stat().st_uid, source.stat().st_gid) == (mode, *owners)
+
+
+def test_a_new_file_is_as_private_as_its_source(source):
+    target = source.with_name("out.pt")
+    source.chmod(0o400)
+    assert main(["optimize", str(source), str(target)]) == 0
+    assert mode_of(target) == 0o600
+
+
+def test_a_pipe_is_written_to_and_not_replaced(source):
+    pipe = source.with_name("pipe")
+    os.mkfifo(pipe)
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(pipe.read_bytes)
+        assert main(["optimize", str(source), str(pipe)]) == 0
+    assert programs_of(torch.jit.load(io.BytesIO(reading.result())).graph)
+    assert pipe.is_fifo()
 
 
 def flip_a_weight(contents):
