@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fuser/autodiff/replay.h"
+#include "fuser/autodiff/rebuilder.h"
 #include "fuser/ops/primitives.h"
 #include "fuser/segment/evaluator.h"
 
@@ -31,10 +31,10 @@ TensorSet reachedFrom(Tensors roots, const TensorSet& ends) {
   return reached;
 }
 
-Tensors replayAll(const Tensors& tensors, Replay& replay) {
+Tensors rebuildAll(const Tensors& tensors, Rebuilder& rebuild) {
   Tensors copies;
   for (TensorView* tensor : tensors) {
-    copies.push_back(replay(tensor));
+    copies.push_back(rebuild(tensor));
   }
   return copies;
 }
@@ -47,7 +47,7 @@ TensorView* seedFor(const TensorView& output) {
 
 Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tensors& sources)
     : copy_(forward.sharedIndices()) {
-  Replay copy(copy_);
+  Rebuilder copy(copy_);
   Tensors keepable;
   for (TensorView* tensor : dependencyOrder(outputs)) {
     if (tensor->definition() == nullptr) {
@@ -57,7 +57,7 @@ Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tens
       keepable.push_back(tensor);
     }
   }
-  seeded_ = replayAll(outputs, copy);
+  seeded_ = rebuildAll(outputs, copy);
   const TensorSet all_sources(sources.begin(), sources.end());
   Tensors candidates;
   std::copy_if(keepable.begin(), keepable.end(), std::back_inserter(candidates),
@@ -66,7 +66,7 @@ Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tens
   // With every seed present and every gradient wanted, backward reads all that it ever may.
   Tensors seeds;
   std::transform(seeded_.begin(), seeded_.end(), std::back_inserter(seeds), [](auto* out) { return seedFor(*out); });
-  const Gradients gradients = differentiate(seeded_, seeds, replayAll(candidates, copy));
+  const Gradients gradients = differentiate(seeded_, seeds, rebuildAll(candidates, copy));
   Tensors roots;
   for (TensorView* source : candidates) {
     if (const auto found = gradients.find(copy(source)); found != gradients.end()) {
@@ -76,7 +76,7 @@ Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tens
       }
     }
   }
-  const Tensors copies = replayAll(keepable, copy);
+  const Tensors copies = rebuildAll(keepable, copy);
   const TensorSet ends(copies.begin(), copies.end());
   const TensorSet reached = reachedFrom(roots, ends);
   needs_.accumulates = std::any_of(reached.begin(), reached.end(), [&](const TensorView* tensor) {
@@ -95,25 +95,25 @@ Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tens
   needs_.differentiable_results = constant_results - needs_.results.begin();
   needs_.symbols = copy.sharedSymbols();
 
-  sources_ = replayAll(needs_.sources, copy);
-  inputs_ = replayAll(needs_.inputs, copy);
-  results_ = replayAll(needs_.results, copy);
+  sources_ = rebuildAll(needs_.sources, copy);
+  inputs_ = rebuildAll(needs_.inputs, copy);
+  results_ = rebuildAll(needs_.results, copy);
   seeded_.insert(seeded_.end(), results_.begin(), results_.begin() + (constant_results - needs_.results.begin()));
 }
 
 Tensors Derivative::build(Fusion& backward, const Arguments& arguments) const {
   // Forward is made whole again and differentiated in a draft. Only what the gradients need moves on to `backward`.
   Fusion draft(backward.sharedIndices());
-  Replay to_draft(draft);
+  Rebuilder to_draft(draft);
   for (size_t k = 0; k < needs_.symbols.size(); ++k) {
     to_draft.bind(needs_.symbols[k], arguments.symbols.at(k));
   }
   for (const TensorView* leaf : leaves_) {
     to_draft.placeholder(leaf);
   }
-  const Tensors outputs = replayAll(seeded_, to_draft);
+  const Tensors outputs = rebuildAll(seeded_, to_draft);
 
-  Replay to_backward(backward);
+  Rebuilder to_backward(backward);
   const auto supply = [&](const Tensors& kept, const Supply& from) {
     for (size_t k = 0; k < kept.size(); ++k) {
       const TensorView* tensor = to_draft(kept[k]);

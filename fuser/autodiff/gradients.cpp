@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fuser/autodiff/replay.h"
+#include "fuser/autodiff/rebuilder.h"
 #include "fuser/error.h"
 #include "fuser/ops/primitive_table.h"
 #include "fuser/ops/reductions.h"

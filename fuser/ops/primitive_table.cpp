@@ -53,26 +53,26 @@ struct Point {
   size_t k;
 };
 
-struct Derivative {
+struct GradientRule {
   Term (*gradient)(const Point&) = nullptr;  // the number 0 where it is zero everywhere
 };
 
 // clang-format off
-#define DERIVATIVE(...)                                  \
-  Derivative{[](const Point& point) -> Term {            \
+#define DERIVATIVE(...)                                      \
+  GradientRule{[](const Point& point) -> Term {              \
     [[maybe_unused]] const auto& [a, b, c, y, g, k] = point; \
-    return __VA_ARGS__;                                  \
+    return __VA_ARGS__;                                      \
   }}
 
-constexpr Derivative kNone;
-constexpr Derivative kZero = DERIVATIVE(0);
+constexpr GradientRule kNone;
+constexpr GradientRule kZero = DERIVATIVE(0);
 
 struct Primitive {
   Op op;
   const char* name;
   int cost;
   Forms forms;
-  Derivative derivative;
+  GradientRule derivative;
 };
 
 Term shareAtTie(const Term& g, const Term& a, const Term& b, const Term& loses) {

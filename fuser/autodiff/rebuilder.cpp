@@ -1,4 +1,4 @@
-#include "fuser/autodiff/replay.h"
+#include "fuser/autodiff/rebuilder.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 
 namespace tsfuser {
 
-TensorView* Replay::placeholder(const TensorView* from) {
+TensorView* Rebuilder::placeholder(const TensorView* from) {
   Domain axes;
   for (const IterDomain* axis : from->axes()) {
     axes.push_back(into_.newAxis(axis->type(), (*this)(axis->size())));
@@ -15,7 +15,7 @@ TensorView* Replay::placeholder(const TensorView* from) {
   return tensors_[from] = into_.newTensor(from->dtype(), axes);
 }
 
-TensorView* Replay::operator()(TensorView* from) {
+TensorView* Rebuilder::operator()(TensorView* from) {
   const FusionGuard guard(&into_);
   Tensors pending = {from};
   while (!pending.empty()) {
@@ -40,11 +40,11 @@ TensorView* Replay::operator()(TensorView* from) {
   return tensors_.at(from);
 }
 
-Index Replay::operator()(const Index& index) {
+Index Rebuilder::operator()(const Index& index) {
   return substitute(index, [&](const Index& part) { return leaf(part); });
 }
 
-Indices Replay::operator()(const Indices& indices) {
+Indices Rebuilder::operator()(const Indices& indices) {
   Indices results;
   for (const Index& index : indices) {
     results.push_back((*this)(index));
@@ -52,7 +52,7 @@ Indices Replay::operator()(const Indices& indices) {
   return results;
 }
 
-Index Replay::leaf(const Index& from) {
+Index Rebuilder::leaf(const Index& from) {
   if (const auto found = leaves_.find(from); found != leaves_.end()) {
     return found->second;
   }
@@ -66,11 +66,11 @@ Index Replay::leaf(const Index& from) {
   return leaves_[from] = is_shared ? from : into_.indices().variable(extent);
 }
 
-IndexMap Replay::translate(const IndexMap& map) {
+IndexMap Rebuilder::translate(const IndexMap& map) {
   return {(*this)(map.parameters()), {(*this)(map.result().coordinates), (*this)(map.result().guard)}};
 }
 
-TensorView* Replay::rebuild(const TensorView& tensor) {
+TensorView* Rebuilder::rebuild(const TensorView& tensor) {
   const Expr& expr = *tensor.definition();
   Tensors operands;
   for (const TensorView* operand : expr.operands) {

@@ -8,9 +8,9 @@ namespace tsfuser {
 
 // Makes unscheduled tensors again in another Fusion, through the primitives. Unlike a clone, the result adapts to its
 // operands: a tensor may stand for one that was expanded along other axes.
-class Replay {
+class Rebuilder {
  public:
-  explicit Replay(Fusion& into) : into_(into) {}
+  explicit Rebuilder(Fusion& into) : into_(into) {}
 
   // `to` is taken for `from`, whose definition is then not looked at.
   void bind(const TensorView* from, TensorView* to) { tensors_[from] = to; }
