@@ -31,14 +31,6 @@ TensorSet reachedFrom(Tensors roots, const TensorSet& ends) {
   return reached;
 }
 
-Tensors rebuildAll(const Tensors& tensors, Rebuilder& rebuild) {
-  Tensors copies;
-  for (TensorView* tensor : tensors) {
-    copies.push_back(rebuild(tensor));
-  }
-  return copies;
-}
-
 TensorView* seedFor(const TensorView& output) {
   return output.fusion()->newTensor(output.dtype(), newAxes(*output.fusion(), output.sizes()));
 }
@@ -57,7 +49,7 @@ Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tens
       keepable.push_back(tensor);
     }
   }
-  seeded_ = rebuildAll(outputs, copy);
+  seeded_ = copy(outputs);
   const TensorSet all_sources(sources.begin(), sources.end());
   Tensors candidates;
   std::copy_if(keepable.begin(), keepable.end(), std::back_inserter(candidates),
@@ -66,7 +58,7 @@ Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tens
   // With every seed present and every gradient wanted, backward reads all that it ever may.
   Tensors seeds;
   std::transform(seeded_.begin(), seeded_.end(), std::back_inserter(seeds), [](auto* out) { return seedFor(*out); });
-  const Gradients gradients = differentiate(seeded_, seeds, rebuildAll(candidates, copy));
+  const Gradients gradients = differentiate(seeded_, seeds, copy(candidates));
   Tensors roots;
   for (TensorView* source : candidates) {
     if (const auto found = gradients.find(copy(source)); found != gradients.end()) {
@@ -76,7 +68,7 @@ Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tens
       }
     }
   }
-  const Tensors copies = rebuildAll(keepable, copy);
+  const Tensors copies = copy(keepable);
   const TensorSet ends(copies.begin(), copies.end());
   const TensorSet reached = reachedFrom(roots, ends);
   needs_.accumulates = std::any_of(reached.begin(), reached.end(), [&](const TensorView* tensor) {
@@ -95,9 +87,9 @@ Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tens
   needs_.differentiable_results = constant_results - needs_.results.begin();
   needs_.symbols = copy.sharedSymbols();
 
-  sources_ = rebuildAll(needs_.sources, copy);
-  inputs_ = rebuildAll(needs_.inputs, copy);
-  results_ = rebuildAll(needs_.results, copy);
+  sources_ = copy(needs_.sources);
+  inputs_ = copy(needs_.inputs);
+  results_ = copy(needs_.results);
   seeded_.insert(seeded_.end(), results_.begin(), results_.begin() + (constant_results - needs_.results.begin()));
 }
 
@@ -111,7 +103,7 @@ Tensors Derivative::build(Fusion& backward, const Arguments& arguments) const {
   for (const TensorView* leaf : leaves_) {
     to_draft.placeholder(leaf);
   }
-  const Tensors outputs = rebuildAll(seeded_, to_draft);
+  const Tensors outputs = to_draft(seeded_);
 
   Rebuilder to_backward(backward);
   const auto supply = [&](const Tensors& kept, const Supply& from) {

@@ -40,6 +40,14 @@ TensorView* Rebuilder::operator()(TensorView* from) {
   return tensors_.at(from);
 }
 
+Tensors Rebuilder::operator()(const Tensors& from) {
+  Tensors results;
+  for (TensorView* tensor : from) {
+    results.push_back((*this)(tensor));
+  }
+  return results;
+}
+
 Index Rebuilder::operator()(const Index& index) {
   return substitute(index, [&](const Index& part) { return leaf(part); });
 }

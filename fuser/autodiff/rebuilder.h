@@ -22,6 +22,7 @@ class Rebuilder {
 
   // Every tensor with no definition that `from` needs is bound already.
   TensorView* operator()(TensorView* from);
+  Tensors operator()(const Tensors& from);
   Index operator()(const Index& index);
   Indices operator()(const Indices& indices);
 

@@ -1,14 +1,20 @@
 #include "jit_pass/autograd/backward.h"
 
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/bit_cast.h>
+
 #include <algorithm>
 #include <map>
 #include <numeric>
 
 #include "fuser/error.h"
 #include "fuser/ops/primitives.h"
+#include "jit_pass/autograd/aten_evaluator.h"
 #include "jit_pass/builder/strides.h"
+#include "kernel_cache/options.h"
 #include "kernel_cache/program/modes.h"
 #include "kernel_cache/program/signature.h"
+#include "kernel_cache/stats.h"
 
 namespace tsfuser {
 namespace {
@@ -29,17 +35,31 @@ TensorView* narrowed(TensorView* gradient, DataType dtype) {
   return is_widened ? expr->operands[0] : cast(gradient, dtype);
 }
 
-Program::Options optionsAfter(Definition& forward) {
-  Program::Options options = forward.recipe().options;
-  options.rethrow = true;  // there is no unfused backward to fall back on
-  return options;
+// The number of type `dtype` that a kernel finds in a parameter with these bits.
+Number numberIn(int64_t bits, DataType dtype) {
+  if (dtype == DataType::Float) {
+    return double{c10::bit_cast<float>(static_cast<uint32_t>(bits))};
+  }
+  return dtype == DataType::Double ? Number(c10::bit_cast<double>(bits)) : convertNumber(bits, dtype);
+}
+
+// vmap and the other transforms act through the tensors that they have wrapped. Kernels refuse those anyway, so the
+// mere presence of a transform need not keep a backward pass over plain tensors from fusing.
+c10::impl::LocalDispatchKeySet withoutTransforms() {
+  constexpr c10::DispatchKeySet kTransforms(
+      {c10::DispatchKey::VmapMode, c10::DispatchKey::FuncTorchDynamicLayerFrontMode,
+       c10::DispatchKey::FuncTorchDynamicLayerBackMode, c10::DispatchKey::FuncTorchVmapMode});
+  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  keys.included_ = keys.included_ - kTransforms;
+  return keys;
 }
 
 }  // namespace
 
 Backward::Backward(Definition& forward, const std::vector<int>& outputs, const Tensors& sources)
     : derivative_(forward.fusion(), allocatedTensors(forward.recipe(), outputs), sources),
-      program_([this](Definition& backward) { define(backward); }, optionsAfter(forward)) {
+      device_(*forward.recipe().place),
+      program_([this](Definition& backward) { define(backward); }, forward.recipe().options) {
   const Derivative::Needs& needs = derivative_.needs();
   Recipe& recipe = forward.recipe();
   TSFUSER_SUPPORT(!needs.accumulates || !wantsDeterminism(), "backward needs atomics, which are not deterministic");
@@ -86,41 +106,48 @@ Backward::Backward(Definition& forward, const std::vector<int>& outputs, const T
   }
 }
 
-void Backward::define(Definition& backward) const {
+Tensors Backward::addGradients(Fusion& fusion, c10::ArrayRef<c10::IValue> arguments, const Intake& intake) const {
   const size_t first_parameter = lowest_.size();
   const size_t first_argument = first_parameter + wiring_.parameters.size();
   const size_t first_result = first_argument + wiring_.arguments.size();
   const size_t first_seed = first_result + wiring_.results.size();
   const size_t first_edge = first_seed + wiring_.seeded.size();
 
-  // Sizes are forward's own expressions, so that backward is as specialised as forward is, and no more.
-  std::unordered_map<const TensorView*, size_t> seed_arguments;
-  const auto tensor = [&](size_t k, const Indices& sizes) {
-    return backward.addTensor(k, sizes, backward.describe(k, sizes).second);
-  };
-  Derivative::Arguments arguments;
+  Derivative::Arguments given;
   for (size_t k = 0; k < lowest_.size(); ++k) {
-    arguments.symbols.push_back(backward.symbol(k, lowest_[k]));
+    given.symbols.push_back(intake.symbol(k, lowest_[k]));
   }
-  arguments.inputs = [&](size_t k, const Indices& sizes) {
+  given.inputs = [&](size_t k, const Indices& sizes) {
     const Input& input = inputs_[k];
-    return input.is_parameter ? backward.rawScalar(first_parameter + input.number, input.dtype)
-                              : tensor(first_argument + input.number, sizes);
+    return input.is_parameter ? intake.scalar(first_parameter + input.number, input.dtype)
+                              : intake.tensor(first_argument + input.number, sizes);
   };
-  arguments.results = [&](size_t k, const Indices& sizes) { return tensor(first_result + k, sizes); };
-  arguments.seeds = [&](size_t k, const Indices& sizes) -> TensorView* {
-    if (backward.arguments()[first_seed + k].isNone()) {
-      return nullptr;
-    }
-    TensorView* seed = tensor(first_seed + k, sizes);
-    seed_arguments.emplace(seed, first_seed + k);
-    return seed;
+  given.results = [&](size_t k, const Indices& sizes) { return intake.tensor(first_result + k, sizes); };
+  given.seeds = [&](size_t k, const Indices& sizes) {
+    return arguments[first_seed + k].isNone() ? nullptr : intake.tensor(first_seed + k, sizes);
   };
   for (size_t k = 0; k < sources_.size(); ++k) {
-    arguments.wanted.push_back(!backward.arguments()[first_edge + k].isNone());
+    given.wanted.push_back(!arguments[first_edge + k].isNone());
   }
+  return derivative_.build(fusion, given);
+}
 
-  const Tensors gradients = derivative_.build(backward.fusion(), arguments);
+void Backward::define(Definition& backward) const {
+  const size_t first_seed = backward.arguments().size() - sources_.size() - wiring_.seeded.size();
+  std::unordered_map<const TensorView*, size_t> seed_arguments;
+  Intake intake;
+  intake.symbol = [&](size_t k, int64_t lowest) { return backward.symbol(k, lowest); };
+  intake.scalar = [&](size_t k, DataType dtype) { return backward.rawScalar(k, dtype); };
+  // Sizes are forward's own expressions, so that backward is as specialised as forward is, and no more.
+  intake.tensor = [&](size_t k, const Indices& sizes) {
+    TensorView* tensor = backward.addTensor(k, sizes, backward.describe(k, sizes).second);
+    if (k >= first_seed) {
+      seed_arguments.emplace(tensor, k);
+    }
+    return tensor;
+  };
+
+  const Tensors gradients = addGradients(backward.fusion(), backward.arguments(), intake);
   // As in eager, the terms of a sum share one gradient.
   std::map<std::tuple<const TensorView*, DataType, std::vector<int>>, Memory> made;
   for (size_t k = 0; k < gradients.size(); ++k) {
@@ -138,6 +165,72 @@ void Backward::define(Definition& backward) const {
     }
     backward.returnTensor(place->second);
   }
+}
+
+std::vector<at::Tensor> Backward::run(c10::ArrayRef<c10::IValue> arguments) {
+  c10::SmallVector<c10::IValue, 8> results;
+  if (!runFused(arguments, results)) {
+    counters().fallbacks.fetch_add(1, std::memory_order_relaxed);
+    return runUnfused(arguments);
+  }
+  std::vector<at::Tensor> gradients(results.size());
+  for (size_t k = 0; k < gradients.size(); ++k) {
+    if (results[k].isTensor()) {
+      gradients[k] = std::move(results[k]).toTensor();
+    }
+  }
+  return gradients;
+}
+
+// A Program refuses what fails to compile. Backward writes only fresh tensors, so it may start again after a failed
+// launch too. PyTorch's own errors, out of memory among them, are of other types than these, and reach the caller.
+bool Backward::runFused(c10::ArrayRef<c10::IValue> arguments, c10::SmallVectorImpl<c10::IValue>& results) {
+  const auto report = [](const std::exception& error) {
+    if (options().strict) {
+      throw;
+    }
+    TORCH_WARN_ONCE("tsfuser runs a backward pass unfused: ", error.what());
+  };
+  try {
+    const c10::impl::ForceDispatchKeyGuard keys(withoutTransforms());
+    return program_.run(arguments, results) == Outcome::Done;
+  } catch (const std::runtime_error& error) {
+    report(error);
+  } catch (const std::logic_error& error) {
+    report(error);
+  }
+  return false;
+}
+
+std::vector<at::Tensor> Backward::runUnfused(c10::ArrayRef<c10::IValue> arguments) const {
+  Fusion fusion;
+  const FusionGuard guard(&fusion);
+  TensorValues inputs;
+  Intake intake;
+  intake.symbol = [&](size_t k, int64_t /*lowest*/) { return arguments[k].toInt(); };
+  intake.scalar = [&](size_t k, DataType dtype) { return constant(numberIn(arguments[k].toInt(), dtype), dtype); };
+  intake.tensor = [&](size_t k, const Indices& sizes) {
+    const at::Tensor& value = arguments[k].toTensor();
+    TensorView* input = fusion.newTensor(toDataType(value.scalar_type()), newAxes(fusion, sizes));
+    inputs.emplace(input, value);
+    return input;
+  };
+
+  Tensors present;
+  std::vector<size_t> edges;
+  const Tensors wanted = addGradients(fusion, arguments, intake);
+  for (size_t k = 0; k < wanted.size(); ++k) {
+    if (wanted[k] != nullptr) {
+      present.push_back(cast(wanted[k], sources_[k].dtype));
+      edges.push_back(k);
+    }
+  }
+  std::vector<at::Tensor> values = evaluateWithAten(present, std::move(inputs), device_);
+  std::vector<at::Tensor> gradients(wanted.size());
+  for (size_t k = 0; k < edges.size(); ++k) {
+    gradients[edges[k]] = std::move(values[k]);
+  }
+  return gradients;
 }
 
 }  // namespace tsfuser

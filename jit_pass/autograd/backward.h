@@ -24,12 +24,26 @@ class Backward {
   const Wiring& wiring() const { return wiring_; }
 
   // Takes, in this order: the observed integers; the saved slots, as ints; the saved arguments; the saved results; a
-  // tensor or None for each seed; and for each edge, True if it is wanted and None if not. Gives a tensor or None for
-  // each edge.
-  Program& program() { return program_; }
+  // tensor or None for each seed; and for each edge, True if it is wanted and None if not. Gives a tensor for each
+  // edge, which is undefined where there is no gradient.
+  //
+  // The script's own backward needs tensors that forward has not saved. So where kernels cannot take the arguments, or
+  // fail to compile or launch, the same derivative is computed by ATen ops.
+  std::vector<at::Tensor> run(c10::ArrayRef<c10::IValue> arguments);
 
  private:
+  // How a backward Fusion takes the numbered arguments of `run`.
+  struct Intake {
+    std::function<Index(size_t argument, int64_t lowest)> symbol;
+    std::function<TensorView*(size_t argument, DataType dtype)> scalar;
+    std::function<TensorView*(size_t argument, const Indices& sizes)> tensor;
+  };
+
+  // Adds the gradient of each edge to `fusion`; null where there is none.
+  Tensors addGradients(Fusion& fusion, c10::ArrayRef<c10::IValue> arguments, const Intake& intake) const;
   void define(Definition& backward) const;
+  bool runFused(c10::ArrayRef<c10::IValue> arguments, c10::SmallVectorImpl<c10::IValue>& results);
+  std::vector<at::Tensor> runUnfused(c10::ArrayRef<c10::IValue> arguments) const;
 
   struct Input {
     bool is_parameter = false;
@@ -46,6 +60,7 @@ class Backward {
   std::vector<Input> inputs_;
   std::vector<Source> sources_;
   std::vector<int64_t> lowest_;  // of each symbol
+  c10::Device device_;
   DifferentiableProgram program_;
 };
 

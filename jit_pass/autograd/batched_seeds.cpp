@@ -50,10 +50,9 @@ std::optional<TensorVector> mapOverBatch(const TensorVector& seeds,
       batch = own;
     }
   }
-  if (!batch) {
+  if (!batch || batch->size == 0) {
     return std::nullopt;
   }
-  TORCH_CHECK_NOT_IMPLEMENTED(batch->size > 0, "a fused group cannot take an empty batch of gradients");
   std::vector<TensorVector> members;  // of each gradient
   for (int64_t k = 0; k < batch->size; ++k) {
     TensorVector slices;

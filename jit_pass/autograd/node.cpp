@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "fuser/error.h"
 #include "jit_pass/autograd/backward.h"
 #include "jit_pass/autograd/batched_seeds.h"
 #include "kernel_cache/program/signature.h"
@@ -25,8 +24,10 @@ bool isUnusual(const at::Tensor& seed) {
 // Gradients that other nodes give may be sparse, lazily negated or lazily zero.
 void makePlain(autograd::variable_list& seeds) {
   for (at::Tensor& seed : seeds) {
-    if (isUnusual(seed)) {
-      seed = seed.layout() == c10::kStrided ? seed.clone() : seed.to_dense();
+    if (seed.defined() && seed.layout() != c10::kStrided) {
+      seed = seed.to_dense();
+    } else if (seed.defined() && (seed.is_neg() || seed._is_zerotensor())) {
+      seed = seed.clone();
     }
   }
 }
@@ -100,28 +101,13 @@ class FusedBackward final : public autograd::Node {
       }
       makePlain(seeds);
     }
-    autograd::variable_list gradients(num_outputs());
     for (at::Tensor& seed : seeds) {
       arguments.push_back(seed.defined() ? c10::IValue(std::move(seed)) : c10::IValue());
     }
-    for (size_t k = 0; k < gradients.size(); ++k) {
+    for (size_t k = 0; k < num_outputs(); ++k) {
       arguments.push_back(task_should_compute_output(k) ? c10::IValue(true) : c10::IValue());
     }
-
-    c10::SmallVector<c10::IValue, 8> results;
-    try {
-      backward_->program().run(arguments, results);
-    } catch (const Unsupported& error) {
-      TORCH_CHECK_NOT_IMPLEMENTED(false, "tsfuser cannot run the backward pass of a fused group: ", error.what(),
-                                  ". Subclassed gradients, and modes that were off in the forward pass, "
-                                  "need the program as it was before tsfuser.optimize.");
-    }
-    for (size_t k = 0; k < gradients.size(); ++k) {
-      if (results[k].isTensor()) {
-        gradients[k] = std::move(results[k]).toTensor();
-      }
-    }
-    return gradients;
+    return backward_->run(arguments);
   }
 
   std::shared_ptr<Backward> backward_;
