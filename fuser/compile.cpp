@@ -76,7 +76,7 @@ Compilation compileScheduled(Fusion& fusion, const CompileOptions& options, cons
   kernel.scheduler = "manual";
   for (const Tensors* tensors : {&fusion.inputs(), &fusion.outputs()}) {
     for (const TensorView* tensor : *tensors) {
-      kernel.bytes_moved = kernel.bytes_moved + product(segment::extentsOf(*tensor)) * sizeOf(tensor->dtype());
+      kernel.bytes_moved = kernel.bytes_moved + product(extentsOf(*tensor)) * sizeOf(tensor->dtype());
     }
   }
   Compilation compilation;

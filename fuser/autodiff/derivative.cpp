@@ -3,20 +3,11 @@
 #include <algorithm>
 
 #include "fuser/autodiff/rebuilder.h"
+#include "fuser/cost/cost_model.h"
 #include "fuser/ops/primitives.h"
-#include "fuser/segment/evaluator.h"
 
 namespace tsfuser {
 namespace {
-
-// A reduction that the compiler unrolls costs less to repeat than to keep.
-bool isWorthKeeping(const TensorView& tensor) {
-  const Expr* expr = tensor.definition();
-  if (expr == nullptr || expr->kind != ExprKind::Reduce) {
-    return expr != nullptr && expr->kind == ExprKind::Accumulate;
-  }
-  return product(segment::reducedSizes(tensor)).highest() > segment::kLongestUnrolledReduction;
-}
 
 // The tensors that `roots` need, short of what lies behind `ends`.
 TensorSet reachedFrom(Tensors roots, const TensorSet& ends) {
@@ -45,7 +36,7 @@ Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tens
     if (tensor->definition() == nullptr) {
       leaves_.push_back(copy.placeholder(tensor));
     }
-    if (tensor->definition() == nullptr || isWorthKeeping(*tensor)) {
+    if (!cost::isRecomputable(*tensor)) {
       keepable.push_back(tensor);
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fuser/cost/cost_model.h"
 #include "fuser/error.h"
 #include "fuser/index/bounds.h"
 #include "fuser/ops/primitive_table.h"
@@ -43,20 +44,6 @@ bool doesArithmetic(const TensorView& tensor) {
 }
 
 }  // namespace
-
-bool isEmpty(const Indices& sizes) {
-  return std::any_of(sizes.begin(), sizes.end(), [](const Index& size) { return !holds(size > 0); });
-}
-
-Indices reducedSizes(const TensorView& tensor) {
-  Indices sizes;
-  for (const IterDomain* axis : tensor.root()) {
-    if (axis->isReduction()) {
-      sizes.push_back(axis->size());
-    }
-  }
-  return sizes;
-}
 
 bool Evaluator::Request::isWorthRows(const Index& rows) const {
   return rows.hint() <= 2 * product(extentsOf(*tensor)).hint();
@@ -296,7 +283,7 @@ const Value* Evaluator::computeReduction(const Expr& expr, const Indices& coordi
   };
   const Number identity = reductionIdentity(expr.op, dtype);
 
-  if (request.count.isConstant() && request.count.constant() <= kLongestUnrolledReduction) {
+  if (request.count.isConstant() && request.count.constant() <= cost::kLongestUnrolledReduction) {
     unrolled_.push_back(request);
     // Adding to 0.0 does change a float: it makes -0.0 positive.
     const bool starts_neutral = expr.number == identity && !(expr.op == Op::Add && isFloating(dtype));

@@ -10,9 +10,6 @@ using schedule::Value;
 
 using TensorSet = std::unordered_set<const TensorView*>;
 
-// A reduction over at most this many elements, a constant, is plain arithmetic.
-constexpr int64_t kLongestUnrolledReduction = 16;
-
 // Works out the element of a tensor at given coordinates, as values of a kernel. This is what makes glue free: a view
 // only changes the coordinates that are asked of its source, until an input turns them into an address.
 class Evaluator {
@@ -94,11 +91,5 @@ class Evaluator {
   std::vector<Request> misfits_;
   std::vector<Request> unrolled_;
 };
-
-// Whether a tensor of these sizes has no elements. The answer is guarded.
-bool isEmpty(const Indices& sizes);
-
-// The sizes of the axes that the reduction `tensor` combines.
-Indices reducedSizes(const TensorView& tensor);
 
 }  // namespace tsfuser::segment

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "fuser/segment/contraction.h"
+
 namespace tsfuser::segment {
 namespace {
 
@@ -14,7 +16,7 @@ constexpr int kShortChain = 16;
 
 }  // namespace
 
-Homes::Homes(Fusion& fusion, bool contract, int longest_shared) : fusion_(fusion), contract_(contract) {
+Homes::Homes(Fusion& fusion, bool contract, int longest_shared) : fusion_(fusion) {
   const auto addArray = [&](const TensorView& tensor, Parameter::Kind kind, size_t number) {
     const bool is_scalar = kind == Parameter::Kind::Input && tensor.memoryType() == MemoryType::Parameter;
     arrays_.push_back({{kind, static_cast<int>(number), 0}, tensor.dtype(), tensor.layout().alignment, is_scalar});
@@ -29,6 +31,9 @@ Homes::Homes(Fusion& fusion, bool contract, int longest_shared) : fusion_(fusion
     homes_.emplace(resolve(withoutCopies(output)), output_homes_.back());
   }
   const Tensors live = fusion.liveTensors();
+  if (contract) {
+    contracted_ = findContractedProducts(fusion, live);
+  }
   budget_ = kBudget + kBudgetPerTensor * live.size();
   cutLongChains(live, longest_shared);
 }
@@ -82,13 +87,7 @@ bool Homes::isCut(const TensorView* tensor) const {
 }
 
 bool Homes::isContracted(const TensorView* tensor) const {
-  const Expr* expr = tensor->definition();
-  if (!contract_ || expr == nullptr || expr->kind != ExprKind::Elementwise || expr->op != Op::Mul ||
-      !isFloating(tensor->dtype()) || tensor->uses().size() != 1) {
-    return false;
-  }
-  const Tensors& siblings = tensor->uses()[0]->operands;
-  return std::count(siblings.begin(), siblings.end(), tensor) == 1 && !isCut(tensor) && resolve(tensor) == tensor;
+  return contracted_.count(tensor) != 0 && !isCut(tensor) && resolve(tensor) == tensor;
 }
 
 const TensorView* withoutCopies(const TensorView* tensor) {
@@ -99,14 +98,6 @@ const TensorView* withoutCopies(const TensorView* tensor) {
     tensor = expr->operands[0];
   }
   return tensor;
-}
-
-Indices extentsOf(const TensorView& tensor) {
-  Indices extents;
-  for (const IterDomain* axis : tensor.axes()) {
-    extents.push_back(axis->extent());
-  }
-  return extents;
 }
 
 }  // namespace tsfuser::segment

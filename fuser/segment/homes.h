@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fuser/ir/extents.h"
 #include "fuser/schedule/kernel_graph.h"
 
 namespace tsfuser::segment {
@@ -54,7 +55,7 @@ class Homes {
   void cutLongChains(const Tensors& live, int longest_shared);
 
   Fusion& fusion_;
-  bool contract_;
+  std::unordered_set<const TensorView*> contracted_;
   std::deque<Array> arrays_;
   std::unordered_map<const TensorView*, Home> homes_;
   std::vector<Home> output_homes_;
@@ -67,8 +68,5 @@ class Homes {
 
 // `tensor` without the copies on top of it that change nothing.
 const TensorView* withoutCopies(const TensorView* tensor);
-
-// The number of distinct elements along each axis.
-Indices extentsOf(const TensorView& tensor);
 
 }  // namespace tsfuser::segment

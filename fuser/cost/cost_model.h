@@ -1,0 +1,51 @@
+#pragma once
+
+// The one model of what work costs on a GPU. It answers "store this, or compute it again?" for the segmenter and for
+// the choice of what forward saves. Costs are times, and their unit is the time in which memory moves one byte.
+
+#include "fuser/ir/tensor_view.h"
+
+namespace tsfuser::cost {
+
+// An H100 moves 3 TB/s and issues about 25 T instructions/s. Other GPUs have nearly the same ratio.
+constexpr double kInstruction = 0.125;
+// A launch takes about 2.5 us, of the host's time or as a gap between kernels.
+constexpr double kLaunch = 8e6;
+// The instructions of a load that a cache serves, with its address and its predicate.
+constexpr double kLoadInstructions = 4;
+// The further instructions for each point that cost nothing, as a kernel waits for memory meanwhile.
+constexpr double kHiddenInstructions = 16;
+// For how many points of a broadcast a thread computes the operand once, in the tiles that the schedulers make.
+constexpr double kBroadcastReuse = 8;
+// Memory is written in sectors of this many bytes, however few of them change.
+constexpr double kSectorBytes = 32;
+// Atomic additions reach the speed of memory only if they are spread over this many bytes, and so over all of the L2
+// cache's banks. With fewer they slow down in proportion.
+constexpr double kUncontendedBytes = 128 * 1024;
+
+// A reduction over at most this many elements, a constant, is written out as plain arithmetic.
+constexpr int64_t kLongestUnrolledReduction = 16;
+
+// The number of distinct elements of `tensor`, and their bytes, for the inputs at hand.
+double elementCount(const TensorView& tensor);
+double byteCount(const TensorView& tensor);
+
+// The instructions that `expr` takes for one element of its output, given its operands' values.
+double instructionsPerElement(const Expr& expr);
+// The cost of evaluating `expr` once over its whole output, given its operands' values.
+double evaluationCost(const Expr& expr);
+
+// Whether `tensor` is a reduction that threads work out together, and not one that is written out as arithmetic.
+bool isLongReduction(const TensorView& tensor);
+// Whether a kernel can work out any element of `tensor` in passing. It cannot for a long reduction or a scatter, which
+// are therefore never worth computing again.
+bool isRecomputable(const TensorView& tensor);
+
+// What is left of `instructions` in all, as a cost, once a kernel of `points` points has hidden what it can.
+double exposedCost(double instructions, double points);
+
+// Whether `saving` is worth `launches` more launches. The saving is taken to grow in proportion to `points`, and the
+// answer is guarded, so that a variant for small tensors is not kept for large ones.
+bool paysForLaunches(double saving, double launches, const Index& points);
+
+}  // namespace tsfuser::cost

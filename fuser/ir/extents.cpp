@@ -1,0 +1,37 @@
+#include "fuser/ir/extents.h"
+
+#include <algorithm>
+
+namespace tsfuser {
+
+Indices extentsOf(const TensorView& tensor) {
+  Indices extents;
+  for (const IterDomain* axis : tensor.axes()) {
+    extents.push_back(axis->extent());
+  }
+  return extents;
+}
+
+Indices reducedSizes(const TensorView& tensor) {
+  Indices sizes;
+  for (const IterDomain* axis : tensor.root()) {
+    if (axis->isReduction()) {
+      sizes.push_back(axis->size());
+    }
+  }
+  return sizes;
+}
+
+bool isEmpty(const Indices& sizes) {
+  return std::any_of(sizes.begin(), sizes.end(), [](const Index& size) { return !holds(size > 0); });
+}
+
+double hintedProduct(const Indices& factors) {
+  double result = 1;
+  for (const Index& factor : factors) {
+    result *= static_cast<double>(factor.hint());
+  }
+  return result;
+}
+
+}  // namespace tsfuser

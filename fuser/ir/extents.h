@@ -1,0 +1,19 @@
+#pragma once
+
+#include "fuser/ir/tensor_view.h"
+
+namespace tsfuser {
+
+// The number of distinct elements along each axis of `tensor`: its size, or 1 for a broadcast.
+Indices extentsOf(const TensorView& tensor);
+
+// The sizes of the axes that the reduction `tensor` combines.
+Indices reducedSizes(const TensorView& tensor);
+
+// Whether a tensor of these sizes has no elements. The answer is guarded.
+bool isEmpty(const Indices& sizes);
+
+// The product of host expressions for the inputs at hand, as a number that cannot overflow.
+double hintedProduct(const Indices& factors);
+
+}  // namespace tsfuser
