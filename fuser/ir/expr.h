@@ -46,6 +46,8 @@ struct Expr {
   std::optional<IndexMap> inverse;
   // Eager rounds this result to 16 bits, so a hardware approximation is accurate enough.
   bool approximate = false;
+  // Of a Copy: the 16-bit type that eager rounds the value to. See fuser/ops/rounding.h.
+  std::optional<DataType> deferred_rounding;
 
   // Whether operand `k` is read at the output's own coordinates, and not through `map`.
   bool isAligned(size_t k) const {

@@ -161,14 +161,16 @@ Moments varianceMean(const Term& x, const Axes& axes, const Term& correction, bo
   const Term value = widened(x);
   const DataType dtype = value.dtype();
   const Term count = indexValue(reducedCount(x, axes), dtype);
-  const Term centre = mean(value, axes);
+  const Term average = mean(value, axes);
+  // The sum of equal elements is rounded, so their mean is taken to be one of them. Their variance is then exactly 0.
+  const Term largest = max(detach(value), axes);
+  const Term fixed = where(eq(min(detach(value), axes), largest), largest, detach(average));
   // The squares are taken about a centre that no gradient passes, and corrected by a term whose value is zero. This is
   // exact to every order, and the two sums of the backward pass then do not wait for each other.
-  const Term fixed = detach(centre);
-  const Term drift = where(isInf(fixed), 0, centre - fixed);
+  const Term drift = where(isInf(average), 0, average - detach(average));
   const Term squares = sum(square(value - restoreAxes(fixed, axes)), axes) - count * square(drift);
   const Term variance = squares / clampMin(count - convert(correction, dtype), 0);
-  return {keepIf(keep, variance, axes), keepIf(keep, centre, axes)};
+  return {keepIf(keep, variance, axes), keepIf(keep, fixed + drift, axes)};
 }
 
 Term deviation(const Term& variance) {

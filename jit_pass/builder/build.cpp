@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "fuser/ir/clone.h"
+#include "fuser/ops/rounding.h"
 #include "jit_pass/builder/autocast.h"
 #include "jit_pass/builder/in_place.h"
 #include "jit_pass/builder/storage.h"
@@ -204,8 +205,9 @@ class Builder {
 std::vector<Value> buildGraph(const jit::Graph& graph, Definition& definition) {
   const FusionGuard guard(&definition.fusion());
   std::vector<Value> results = Builder(definition).build(graph);
-  // A row that left out a check of sizes must not get to read past an operand.
   Fusion& fusion = definition.fusion();
+  resolveRoundings(fusion);
+  // A row that left out a check of sizes must not get to read past an operand.
   for (size_t k = 0; k < fusion.exprCount(); ++k) {
     checkOperandSizes(*fusion.expr(k)->output, [](const Index& size) { return size; });
   }

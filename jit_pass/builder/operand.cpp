@@ -6,6 +6,7 @@
 
 #include "fuser/error.h"
 #include "fuser/ops/primitives.h"
+#include "fuser/ops/rounding.h"
 #include "jit_pass/builder/host_item.h"
 #include "jit_pass/builder/storage.h"
 #include "kernel_cache/program/recipe.h"
@@ -43,6 +44,13 @@ bool comesFrom(const TensorView* value, DataType type) {
   return false;
 }
 
+// `value` as the result of an op that gives a tensor of `dtype`.
+TensorView* heldAs(TensorView* value, c10::ScalarType dtype) {
+  const DataType type = toDataType(dtype);
+  TensorView* wide = cast(value, computeType(type));
+  return comesFrom(wide, type) ? wide : deferRounding(wide, type);
+}
+
 // No signature holds the stride of an axis of size 1, and no kernel reads it. But eager's rules for the layout of a
 // result do, so it is a symbol, and is guarded only as far as they compare it.
 Indices stridesOf(Definition& definition, size_t k) {
@@ -77,7 +85,7 @@ Operand Operand::fresh(TensorView* value, c10::ScalarType dtype, const Indices& 
   state->dtype = dtype;
   state->sizes = value->sizes();
   state->strides = strides;
-  state->storage = std::make_shared<Storage>(cast(value, computeTypeOf(dtype)), strides, std::nullopt);
+  state->storage = std::make_shared<Storage>(heldAs(value, dtype), strides, std::nullopt);
   return Operand(std::move(state));
 }
 
@@ -233,7 +241,7 @@ void Operand::write(TensorView* value, bool bumps_version) const {
   Indices placement = sizes();
   placement.insert(placement.end(), strides().begin(), strides().end());
   placement.push_back(offset());
-  state_->storage->write(state_->chain, placement, expand(cast(value, computeTypeOf(dtype())), sizes()), bumps_version);
+  state_->storage->write(state_->chain, placement, expand(heldAs(value, dtype()), sizes()), bumps_version);
 }
 
 DataType computeTypeOf(c10::ScalarType dtype) {

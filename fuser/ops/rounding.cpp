@@ -1,0 +1,77 @@
+#include "fuser/ops/rounding.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "fuser/ops/primitives.h"
+
+namespace tsfuser {
+namespace {
+
+bool isCast(const Expr* expr) {
+  return expr->kind == ExprKind::Elementwise && expr->op == Op::Cast;
+}
+
+// Whether each element of the result is an element of an operand.
+bool onlyMoves(const Expr& expr) {
+  if (expr.kind == ExprKind::Elementwise) {
+    return expr.op == Op::Copy || expr.op == Op::Detach || expr.op == Op::Where;
+  }
+  return expr.kind == ExprKind::Read || expr.kind == ExprKind::Broadcast;
+}
+
+void round(TensorView* deferred) {
+  const Expr& copy = *deferred->definition();
+  Expr widening;
+  widening.op = Op::Cast;
+  widening.operands = {cast(copy.operands[0], copy.deferred_rounding.value())};
+  deferred->fusion()->define(deferred, std::move(widening));
+}
+
+void bypass(TensorView* deferred) {
+  for (Expr* use : std::vector(deferred->uses())) {
+    deferred->fusion()->replaceOperand(use, deferred, deferred->definition()->operands[0]);
+  }
+}
+
+}  // namespace
+
+TensorView* deferRounding(TensorView* value, DataType dtype) {
+  if (!is16BitFloat(dtype)) {
+    return value;
+  }
+  TensorView* deferred = elementwise(Op::Copy, {value}, value->dtype());
+  deferred->definition()->deferred_rounding = dtype;
+  return deferred;
+}
+
+void resolveRoundings(Fusion& fusion) {
+  const Tensors live = fusion.liveTensors();
+  std::unordered_set<const TensorView*> stored;
+  std::unordered_set<const TensorView*> used_rounded;
+  Tensors needed;
+  Tensors unneeded;
+  for (auto next = live.rbegin(); next != live.rend(); ++next) {
+    TensorView* tensor = *next;
+    const Expr* expr = tensor->definition();
+    if (expr == nullptr) {
+      continue;
+    }
+    const bool narrows = isCast(expr) && is16BitFloat(tensor->dtype());
+    const bool is_used = used_rounded.count(tensor) != 0 ||
+                         (narrows && std::any_of(tensor->uses().begin(), tensor->uses().end(), isCast));
+    const bool is_stored = stored.count(tensor) != 0;
+    if (expr->deferred_rounding) {
+      (is_used || is_stored ? needed : unneeded).push_back(tensor);
+    }
+    if (is_used) {
+      used_rounded.insert(expr->operands.begin(), expr->operands.end());
+    } else if (narrows || (is_stored && onlyMoves(*expr))) {
+      stored.insert(expr->operands.begin(), expr->operands.end());
+    }
+  }
+  std::for_each(needed.begin(), needed.end(), round);
+  std::for_each(unneeded.rbegin(), unneeded.rend(), bypass);
+}
+
+}  // namespace tsfuser

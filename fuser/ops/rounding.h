@@ -1,0 +1,20 @@
+#pragma once
+
+// Eager rounds the result of every op on 16-bit floats. A kernel keeps such a result as a Float, which is faster and
+// nearer to exact, but only while no use of it needs the rounded value. If one does, all its uses get that value, so
+// that a comparison and the arithmetic which it protects agree.
+
+#include "fuser/ir/fusion.h"
+
+namespace tsfuser {
+
+// Marks the Float `value` as one that eager holds in `dtype`. It is `value` itself unless that is a 16-bit float.
+TensorView* deferRounding(TensorView* value, DataType dtype);
+
+// Carries out the deferred roundings that are needed, and bypasses the others. Call it when `fusion` is complete.
+//
+// A value that is stored in 16 bits needs its own rounding, since later code sees the stored one. A value that is
+// rounded in order to be used, as by a comparison, needs every rounding on its way too, so that it decides as in eager.
+void resolveRoundings(Fusion& fusion);
+
+}  // namespace tsfuser
