@@ -1,65 +1,12 @@
 #pragma once
 
-#include <array>
-#include <map>
-
+#include "fuser/compilation.h"
 #include "fuser/ir/fusion.h"
-#include "fuser/schedule/device_properties.h"
 
 namespace tsfuser {
 
-// One parameter of a kernel. Each fits an 8-byte slot.
-struct Parameter {
-  enum class Kind : uint8_t {
-    Input,    // the address of Fusion input `number`, or its value if its memory type is Parameter
-    Output,   // the address of Fusion output `number`
-    Scratch,  // the address of scratch buffer `number`
-    Tickets,  // the address of `value` int32 counters that are zero, and are left so
-    Integer,  // `value`
-    Divisor,  // packDivisor(`value`)
-  };
-  Kind kind = Kind::Integer;
-  int number = 0;
-  Index value;
-};
-
-// What a kernel needs to divide a non-negative 32-bit integer by `divisor` with a multiply and a shift.
-uint64_t packDivisor(int64_t divisor);
-
-// Every Index here is a host expression.
-struct KernelSource {
-  std::string name;
-  std::string source;
-  std::string scheduler;
-  int64_t vector_width = 1;
-  std::vector<Parameter> parameters;
-  std::array<Index, 3> grid{1, 1, 1};  // if any is 0, there is nothing to launch
-  std::array<Index, 3> block{1, 1, 1};
-  std::array<Index, 3> cluster{1, 1, 1};
-  Index shared_bytes;
-  Index bytes_moved;
-};
-
-// The kernels that compute a Fusion's outputs, in the order to launch them. They hold for all sizes and strides that
-// meet the guards of the Fusion's IndexContext. An output that is a Write has no memory of its own, and every other
-// output is taken to be aligned as its layout says.
-struct Compilation {
-  std::vector<KernelSource> kernels;
-  Indices scratch_bytes;  // each needed from the first kernel that names it to the last
-};
-
-struct CompileOptions {
-  DeviceProperties device;
-  bool contract = true;        // whether a product that is only added to may become a fused multiply-add
-  bool deterministic = false;  // whether to throw Unsupported where float atomics would be needed
-  bool dump_ir = false;        // print each scheduled Fusion
-};
-
 // Segments, schedules and lowers `fusion`.
 Compilation compileFusion(Fusion& fusion, const CompileOptions& options);
-
-// Launch dimensions that the caller gives. The others are inferred from the axes that are bound to them.
-using LaunchDimensions = std::map<ParallelType, Index>;
 
 // Lowers `fusion` to one kernel, as it is scheduled. Throws UserError for an illegal schedule.
 Compilation compileScheduled(Fusion& fusion, const CompileOptions& options, const LaunchDimensions& given = {});

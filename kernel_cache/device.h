@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "fuser/schedule/device_properties.h"
+#include "fuser/device_properties.h"
 
 namespace tsfuser {
 

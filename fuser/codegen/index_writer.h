@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "fuser/codegen/source_writer.h"
-#include "fuser/compile.h"
+#include "fuser/compilation.h"
 
 namespace tsfuser::codegen {
 

@@ -6,7 +6,8 @@
 #include <deque>
 #include <unordered_map>
 
-#include "fuser/compile.h"
+#include "fuser/compilation.h"
+#include "fuser/ir/fusion.h"
 
 namespace tsfuser::lower {
 
