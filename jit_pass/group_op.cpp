@@ -159,7 +159,7 @@ class GroupCall {
       node_group_->groupFor(stack).runUnfused(unfused);
     }
     node_group_->groupFor(stack).run(stack);
-    listener.hear(jit::last(stack, outputs_).vec(), unfused, node_group_->graph().toString(false));
+    listener.hear(jit::last(stack, outputs_).vec(), unfused, textOf(node_group_->graph()));
   }
 
   void runLogged(jit::Stack& stack, PassLog& log) const {

@@ -8,6 +8,7 @@
 
 #include "fuser/error.h"
 #include "kernel_cache/definition/state.h"
+#include "kernel_cache/emulator/separate_memory.h"
 #include "kernel_cache/options.h"
 
 namespace tsfuser {
@@ -27,6 +28,13 @@ Definition::Definition(c10::ArrayRef<c10::IValue> arguments, const SizePolicy& p
     if (isDefinedTensor(arguments[k]) && !isHostTensor(k)) {
       recipe.place = arguments[k].toTensor().device();
     }
+  }
+  if (options().emulator.separate_memory) {
+    for (size_t k = 0; k < arguments.size(); ++k) {
+      const bool is_emulated = isDefinedTensor(arguments[k]) && arguments[k].toTensor().is_cpu() && !isHostTensor(k);
+      state_->stand_ins.push_back(is_emulated ? inSeparateMemory(arguments[k].toTensor()) : arguments[k]);
+    }
+    state_->arguments = state_->stand_ins;
   }
 }
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
 #include <string>
 
 #include "fuser/device_properties.h"
@@ -19,27 +20,39 @@ struct LaunchShape {
   std::array<uint32_t, 3> block{1, 1, 1};
   std::array<uint32_t, 3> cluster{1, 1, 1};
   uint32_t shared_bytes = 0;  // dynamic shared memory
+
+  int64_t clusterSize() const { return int64_t{cluster[0]} * cluster[1] * cluster[2]; }
 };
 
 // A kernel's parameters, one 8-byte slot each. A narrower parameter sits in its slot's low bytes.
 struct KernelArguments {
   c10::ArrayRef<uint64_t> slots;
   // For each slot that is a pointer, how many bytes from it the kernel may touch. Only the emulator reads these.
-  c10::ArrayRef<int64_t> reach;
+  c10::ArrayRef<int64_t> accessible_bytes;
+};
+
+// The GPU, or the part of it that the caller may use, has no room for a kernel's thread block clusters. The kernel was
+// not launched. The device's properties now allow only smaller clusters, so compiling anew gives a kernel that differs.
+class ClusterRefused : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
 };
 
 // Machine code that is loaded on one device. Any number of threads may launch it at once.
 class CompiledKernel {
  public:
   virtual ~CompiledKernel() = default;
-  // Queues the kernel on the device's current stream.
+  // Queues the kernel on the device's current stream. May throw ClusterRefused, or c10::OutOfMemoryError.
   virtual void launch(const LaunchShape& shape, const KernelArguments& arguments) const = 0;
+  // Asks whether the clusters of such a launch could be placed now, and throws ClusterRefused if not.
+  virtual void checkCluster(const LaunchShape& /*shape*/) const {}
   // Registers per thread and bytes of local memory per thread; 0 where the device cannot tell.
   virtual int registers() const = 0;
   virtual int localBytes() const = 0;
 };
 
 // Philox's key and counter. Under CUDA graph capture they are read from device memory at each replay.
+// Only a replay of the same graph changes that memory, so a backward pass in another graph may read it again.
 struct RandomState {
   int64_t seed = 0;
   int64_t offset = 0;  // when `seed_pointer` is set, this is added to `*offset_pointer`

@@ -2,6 +2,8 @@
 
 #ifdef TSFUSER_WITH_CUDA
 
+#include <c10/util/Exception.h>
+
 #include <array>
 
 #include "kernel_cache/cuda/driver.h"
@@ -20,6 +22,8 @@ std::string problemOf(const Step& step) {
   try {
     step();
     return "";
+  } catch (const c10::OutOfMemoryError& error) {
+    return error.what_without_backtrace();
   } catch (const std::runtime_error& error) {
     return error.what();
   }

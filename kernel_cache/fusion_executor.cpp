@@ -57,9 +57,10 @@ TensorView* bindScalar(Definition& definition, size_t k, const std::string& labe
                               argument.toTensor().dim() == 0;
   TSFUSER_CHECK(argument.isDouble() || argument.isInt() || argument.isBool() || is_host_tensor,
                 "{} must be a number or a 0-dim CPU tensor, not {}", label, argument.tagKind());
-  TSFUSER_CHECK(isFloating(dtype) || !std::holds_alternative<double>(toNumber(argument)),
+  const HostValue value = definition.hostArgument(k);
+  TSFUSER_CHECK(isFloating(dtype) || !std::holds_alternative<double>(toNumber(definition.peek(value))),
                 "{} has type {}, but was given a float", label, typeName(dtype));
-  return cast(definition.scalar(definition.hostArgument(k), computeType(dtype)), dtype);
+  return cast(definition.scalar(value, computeType(dtype)), dtype);
 }
 
 TensorView* bindInput(Definition& definition, size_t k, const TensorView& declared) {

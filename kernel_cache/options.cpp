@@ -9,6 +9,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <list>
 #include <mutex>
@@ -34,10 +35,14 @@ std::string normalized(std::string_view text) {
   return word;
 }
 
+// A word that a list may hold, and what it does.
 struct Flag {
+  Flag(std::string_view name, bool* target) : Flag(name, target, true) {}
+  template <class T>
+  Flag(std::string_view name, T* target, T value) : word(name), set([target, value] { *target = value; }) {}
+
   std::string_view word;
-  bool* value;
-  bool when_listed = true;
+  std::function<void()> set;
 };
 
 void readList(const char* name, const std::vector<Flag>& flags) {
@@ -45,7 +50,7 @@ void readList(const char* name, const std::vector<Flag>& flags) {
   for (std::string word; std::getline(list, word, ',');) {
     const auto flag = std::find_if(flags.begin(), flags.end(), [&](const Flag& f) { return f.word == word; });
     if (flag != flags.end()) {
-      *flag->value = flag->when_listed;
+      flag->set();
     } else if (!word.empty()) {
       std::vector<std::string_view> valid(flags.size());
       std::transform(flags.begin(), flags.end(), valid.begin(), [](const Flag& f) { return f.word; });
@@ -93,7 +98,14 @@ Options readOptions() {
                                 {"tiny", &result.emulator.tiny},
                                 {"no_clusters", &result.emulator.no_clusters},
                                 {"host_scalars", &result.emulator.host_scalars},
-                                {"nvrtc", &result.emulator.nvrtc}});
+                                {"nvrtc", &result.emulator.nvrtc},
+                                {"separate_memory", &result.emulator.separate_memory},
+                                {"partition", &result.emulator.partition},
+                                {"t4", &result.emulator.gpu, EmulatedGpu::T4},
+                                {"a100", &result.emulator.gpu, EmulatedGpu::A100},
+                                {"l4", &result.emulator.gpu, EmulatedGpu::L4},
+                                {"h100", &result.emulator.gpu, EmulatedGpu::H100},
+                                {"b200", &result.emulator.gpu, EmulatedGpu::B200}});
   for (const char* name : {"TSFUSER_DISABLE", "PYTORCH_NVFUSER_DISABLE"}) {
     readList(name, {{"fallback", &result.strict}, {"fma", &result.fma, false}});
   }

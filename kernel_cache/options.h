@@ -7,13 +7,18 @@
 
 namespace tsfuser {
 
-// TSFUSER_EMULATOR, a list of the words below.
+enum class EmulatedGpu : uint8_t { H100, T4, A100, L4, B200 };
+
+// TSFUSER_EMULATOR, a list of the words below and the name of a GPU.
 struct EmulatorOptions {
-  bool reverse = false;       // run threads and blocks last to first, which exposes a missing barrier
-  bool tiny = false;          // pose as a tiny GPU, so that small tensors reach the schedules for large ones
-  bool no_clusters = false;   // pose as a GPU without thread block clusters
-  bool host_scalars = false;  // read 0-dim tensors on the host, as a GPU program reads those on the CPU
-  bool nvrtc = false;         // also compile each kernel with NVRTC, and throw if that fails
+  bool reverse = false;          // run threads and blocks last to first, which exposes a missing barrier
+  bool tiny = false;             // pose as a tiny GPU, so that small tensors reach the schedules for large ones
+  bool no_clusters = false;      // pose as a GPU without thread block clusters
+  bool host_scalars = false;     // read 0-dim tensors on the host, as a GPU program reads those on the CPU
+  bool nvrtc = false;            // also compile each kernel with NVRTC, and throw if that fails
+  bool separate_memory = false;  // make device tensors unreadable to the host while a program is built
+  bool partition = false;        // pose as a small part of a GPU, which cannot place the clusters that the whole can
+  EmulatedGpu gpu = EmulatedGpu::H100;
 };
 
 // The environment's switches for compiling and running kernels.

@@ -62,6 +62,14 @@ void checkArguments(Arguments arguments, const Program::Options& options) {
   }
 }
 
+void checkClusters(const Plan& plan) {
+  for (size_t k = 0; k < plan.launches.size(); ++k) {
+    if (const Plan::Launch& launch = plan.launches[k]; !launch.is_empty && launch.shape.clusterSize() > 1) {
+      plan.variant->kernels[k].code->checkCluster(launch.shape);
+    }
+  }
+}
+
 struct WordsHash {
   size_t operator()(const std::vector<uint64_t>& words) const { return c10::get_hash(words); }
 };
@@ -76,6 +84,7 @@ struct Program::State {
   std::shared_ptr<const Plan> replan(Arguments arguments, HostValues& per_call);
   std::shared_ptr<const Variant> buildVariant(Arguments arguments);
   std::shared_ptr<const Variants> variantsOf(const std::vector<uint64_t>& signature);
+  void forgetVariants();
 
   const BuildFunction build;
   const Options options;
@@ -95,6 +104,12 @@ std::shared_ptr<const Variants> Program::State::variantsOf(const std::vector<uin
     list = std::make_shared<Variants>();
   }
   return list;
+}
+
+void Program::State::forgetVariants() {
+  const std::scoped_lock lock(build_mutex, variants_mutex);
+  variants.clear();
+  plans.clear();
 }
 
 std::shared_ptr<const Variant> Program::State::buildVariant(Arguments arguments) {
@@ -179,7 +194,8 @@ Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& res
   addPlanKey(arguments, key);
   HostValues per_call;
   std::shared_ptr<const Plan> plan = state_->plans.find(key, arguments);
-  if (plan == nullptr || !plan->variant->host.evaluatePerCall(arguments, plan->host_values, per_call)) {
+  const bool is_new = plan == nullptr || !plan->variant->host.evaluatePerCall(arguments, plan->host_values, per_call);
+  if (is_new) {
     plan = state_->replan(arguments, per_call);
     if (plan == nullptr) {
       return Outcome::Refused;
@@ -190,11 +206,26 @@ Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& res
     last_refusal = *plan->variant->refusal;
     return Outcome::Refused;
   }
-  const Outcome outcome = runPlan(*plan, arguments, per_call, results);
-  if (used != nullptr) {
-    *used = std::move(plan);
+  // A call cannot start again once a kernel has written to an argument, so such a plan asks about clusters each time.
+  const bool writes_midway = !plan->variant->written.empty() && plan->launches.size() > 1;
+  bool may_have_written = false;
+  try {
+    if (is_new || writes_midway) {
+      checkClusters(*plan);
+    }
+    may_have_written = writes_midway;
+    const Outcome outcome = runPlan(*plan, arguments, per_call, results);
+    if (used != nullptr) {
+      *used = std::move(plan);
+    }
+    return outcome;
+  } catch (const ClusterRefused&) {
+    state_->forgetVariants();
+    if (may_have_written) {
+      throw;
+    }
   }
-  return outcome;
+  return run(arguments, results, used);  // this ends, since each refusal lowers the device's limit
 }
 
 const std::string& lastRefusal() {

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "fuser/codegen/source_writer.h"
 #include "fuser/compilation.h"
+#include "fuser/index/index_context.h"
+#include "fuser/ir/data_type.h"
 
 namespace tsfuser::codegen {
 

@@ -80,22 +80,4 @@ TensorView* HostItem::scalar(DataType dtype) {
   return scalars_.emplace_back(definition_->scalar(number, dtype));
 }
 
-c10::Scalar scalarOf(const c10::IValue& value) {
-  if (!value.isTensor()) {
-    return value.toScalar();
-  }
-  // Tensor::item goes through the dispatcher, which takes longer than a launch's other host work.
-  const at::Tensor& tensor = value.toTensor();
-  switch (tensor.scalar_type()) {
-    case c10::kLong:
-      return *tensor.const_data_ptr<int64_t>();
-    case c10::kDouble:
-      return *tensor.const_data_ptr<double>();
-    case c10::kFloat:
-      return *tensor.const_data_ptr<float>();
-    default:
-      return tensor.item();
-  }
-}
-
 }  // namespace tsfuser

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernel_cache/definition.h"
+#include "kernel_cache/host_tensor.h"
 
 namespace tsfuser {
 
@@ -44,8 +45,5 @@ class HostItem {
   std::function<Index()> derive_;
   std::vector<TensorView*> scalars_;
 };
-
-// A number, or the element of a host tensor.
-c10::Scalar scalarOf(const c10::IValue& value);
 
 }  // namespace tsfuser

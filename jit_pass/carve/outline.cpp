@@ -95,7 +95,7 @@ class Subgraph {
   }
 
   static std::string spelling(const jit::Node* literal) {
-    const std::string line = c10::str(*literal);
+    const std::string line = textOf(*literal);
     return line.substr(line.find(':'));
   }
 

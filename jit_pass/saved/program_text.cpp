@@ -8,6 +8,8 @@
 
 #include "fuser/error.h"
 #include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/saved/sha1.h"
+#include "kernel_cache/c_locale.h"
 
 namespace tsfuser {
 namespace {
@@ -25,8 +27,19 @@ constexpr std::string_view kEmptyList = "annotate(List[int], [])";
   throw UserError(fmt::format("tsfuser: a saved group is damaged: {}. Make the file again from its source", cause));
 }
 
-std::string checksum(std::string_view text) {
-  return c10::sha1(std::string(text)).str();
+// Files of version 1 that were written in a C++ locale which groups digits have those groups in their checksums.
+bool isChecksumOf(std::string_view checksum, std::string_view text) {
+  return checksum == sha1(text) || (!text.empty() && checksum == c10::sha1(std::string(text)).str());
+}
+
+// What `print` writes to a stream, whatever the locales of the host program.
+template <class Print>
+std::string printed(const Print& print) {
+  const CLocaleScope locale;
+  std::ostringstream stream;
+  stream.imbue(std::locale::classic());
+  print(stream);
+  return stream.str();
 }
 
 // Removes the text up to `separator`, and that too.
@@ -130,6 +143,7 @@ void checkAnnotations(std::string_view text) {
 
 std::shared_ptr<jit::Graph> parseGraph(std::string_view text) {
   checkAnnotations(text);
+  const CLocaleScope locale;  // parseIR reads numbers with strtod
   auto graph = std::make_shared<jit::Graph>();
   try {
     jit::parseIR(std::string(text), graph.get());
@@ -166,14 +180,18 @@ bool survivesAsText(const c10::IValue& constant) {
   return constant.isNone() || constant.isBool() || constant.isInt() || constant.isDevice() || constant.isIntList();
 }
 
+std::string textOf(const jit::Graph& graph) {
+  return printed([&](std::ostream& stream) { graph.print(stream, /*print_source_locations=*/false); });
+}
+
+std::string textOf(const jit::Node& node) {
+  return printed([&](std::ostream& stream) { stream << node; });
+}
+
 std::string writeProgram(const GroupProgram& program) {
-  // The host's global locale might group digits.
-  std::ostringstream body;
-  body.imbue(std::locale::classic());
-  body << (program.differentiable ? kDifferentiable : kPlain) << '\n';
-  withNarrowedResults(*program.graph)->print(body, /*print_source_locations=*/false);
-  const std::string text = withoutBareEquals(body.str());
-  return fmt::format("{}{} {}\n{}", kMagic, kProgramFormatVersion, checksum(text), text);
+  const std::string text = fmt::format("{}\n{}", program.differentiable ? kDifferentiable : kPlain,
+                                       withoutBareEquals(textOf(*withNarrowedResults(*program.graph))));
+  return fmt::format("{}{} {}\n{}", kMagic, kProgramFormatVersion, sha1(text), text);
 }
 
 GroupProgram readProgram(const std::string& text) {
@@ -183,7 +201,7 @@ GroupProgram readProgram(const std::string& text) {
   }
   rest.remove_prefix(kMagic.size());
   checkVersion(take(rest, ' '));
-  if (const std::string_view expected = take(rest, '\n'); expected != checksum(rest)) {
+  if (const std::string_view expected = take(rest, '\n'); !isChecksumOf(expected, rest)) {
     throwDamaged("its checksum does not match");
   }
   const std::string_view mode = take(rest, '\n');

@@ -11,7 +11,8 @@ struct IValue;
 
 namespace torch::jit {
 struct Graph;
-}
+struct Node;
+}  // namespace torch::jit
 
 namespace tsfuser {
 
@@ -24,6 +25,10 @@ struct GroupProgram {
 
 // Whether a constant is sure to be read back as it was. Any other is passed to the group as an argument.
 bool survivesAsText(const c10::IValue& constant);
+
+// As PyTorch prints them in the "C" locale.
+std::string textOf(const torch::jit::Graph& graph);
+std::string textOf(const torch::jit::Node& node);
 
 // The graph has no shapes in its types, and no names or scopes, so equal programs have equal texts.
 std::string writeProgram(const GroupProgram& program);

@@ -6,7 +6,9 @@
 
 #include <atomic>
 #include <limits>
+#include <map>
 
+#include "kernel_cache/cuda/captured_random_state.h"
 #include "kernel_cache/cuda/cuda_kernel.h"
 #include "kernel_cache/cuda/nvrtc.h"
 #include "kernel_cache/kernel_table.h"
@@ -24,18 +26,19 @@ Gpu openGpu(c10::DeviceIndex index) {
   const Driver& api = driver();
   CUcontext context = nullptr;
   api.check(api.cuDevicePrimaryCtxRetain(&context, api.device(index)), "opening a device");
-  return {api, index, context};
+  return {api, index, api.device(index), context};
 }
 
 DeviceProperties readProperties(const Gpu& gpu, const NvrtcTarget& target) {
-  const auto read = [&](CUdevice_attribute which) { return gpu.api.attribute(gpu.api.device(gpu.index), which); };
+  const auto read = [&](CUdevice_attribute which) { return gpu.api.attribute(gpu.device, which); };
   DeviceProperties properties;
   properties.multiprocessors = read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   properties.max_threads_per_block = read(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
   properties.max_threads_per_multiprocessor = read(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
   properties.registers_per_multiprocessor = read(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR);
   properties.max_shared_bytes_per_block = read(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-  // Eight blocks is the size that every GPU with clusters allows.
+  // Eight blocks is the size that every whole GPU with clusters allows. Only for a given kernel and context can the
+  // driver say more, so each kernel asks it: see DeviceLimits.
   properties.max_cluster_size = target.architecture >= 90 && read(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0 ? 8 : 1;
   const bool large_parameters = target.architecture >= 70 && std::min(nvrtcInfo().version, gpu.api.version()) >= 12010;
   properties.max_parameter_bytes = large_parameters ? 32764 : 4096;
@@ -46,7 +49,7 @@ DeviceProperties readProperties(const Gpu& gpu, const NvrtcTarget& target) {
 // nothing.
 class GpuScope {
  public:
-  explicit GpuScope(const Gpu& gpu) : context_(gpu.api, gpu.context) {
+  explicit GpuScope(const Gpu& gpu) : context_(gpu.api, gpu.workContext()) {
     if (currentDevice() != gpu.index) {
       device_.reset_device(c10::Device(c10::kCUDA, gpu.index));
     }
@@ -61,11 +64,12 @@ class CudaDevice final : public Device {
  public:
   explicit CudaDevice(c10::DeviceIndex index)
       : gpu_(openGpu(index)),
-        target_(nvrtcTarget(gpu_.api.architecture(gpu_.api.device(index)))),
-        properties_(readProperties(gpu_, target_)),
-        allocator_(at::detail::getCUDAHooks().getCUDADeviceAllocator()) {}
+        target_(nvrtcTarget(gpu_.api.architecture(gpu_.device))),
+        limits_(readProperties(gpu_, target_)),
+        allocator_(at::detail::getCUDAHooks().getCUDADeviceAllocator()),
+        captured_random_states_(gpu_) {}
 
-  const DeviceProperties& properties() const override { return properties_; }
+  const DeviceProperties& properties() const override { return limits_.properties(); }
   c10::Device torchDevice() const override { return {c10::kCUDA, gpu_.index}; }
 
   std::shared_ptr<const CompiledKernel> kernel(const std::string& name, const std::string& source) override {
@@ -76,7 +80,7 @@ class CudaDevice final : public Device {
       }
       const std::string binary =
           binaryFor(nvrtcKey(source, target_), [&] { return compileWithNvrtc(source, target_); });
-      return loadCudaKernel(gpu_, properties_, name, binary);
+      return loadCudaKernel(gpu_, limits_, name, binary);
     });
   }
 
@@ -89,15 +93,13 @@ class CudaDevice final : public Device {
   at::TensorBase tickets(int64_t count) override {
     const GpuScope scope(gpu_);
     CUstream stream = gpu_.stream();
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    gpu_.api.check(gpu_.api.cuStreamIsCapturing(stream, &capture), "asking whether a stream is being captured");
     // A graph may be replayed on any stream, beside any other, so it needs counters of its own, from its own pool.
     // The per-thread stream's handle stands for many streams.
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE || stream == CU_STREAM_PER_THREAD) {
+    if (gpu_.api.captureOf(stream) || stream == CU_STREAM_PER_THREAD) {
       return zeroedTickets(count, stream);
     }
     const std::lock_guard<std::mutex> lock(tickets_mutex_);
-    at::TensorBase& kept = tickets_[stream];
+    at::TensorBase& kept = tickets_[{gpu_.api.currentContext(), stream}];
     if (!kept.defined() || kept.numel() < count) {
       constexpr int64_t kLeast = 128;
       kept = zeroedTickets(std::max(count, kept.defined() ? 2 * kept.numel() : kLeast), stream);
@@ -112,13 +114,14 @@ class CudaDevice final : public Device {
     const std::lock_guard<std::mutex> lock(generator.mutex());
     const at::PhiloxCudaState state = generator.get<at::CUDAGeneratorImpl>()->philox_cuda_state(increment);
     if (state.captured_) {
-      return {0, static_cast<int64_t>(state.offset_intragraph_), state.seed_.ptr, state.offset_.ptr};
+      return captured_random_states_.ownCopy(
+          {0, static_cast<int64_t>(state.offset_intragraph_), state.seed_.ptr, state.offset_.ptr});
     }
     return {static_cast<int64_t>(state.seed_.val), static_cast<int64_t>(state.offset_.val), nullptr, nullptr};
   }
 
   void synchronize() override {
-    const ContextScope scope(gpu_.api, gpu_.context);
+    const ContextScope scope(gpu_.api, gpu_.workContext());
     gpu_.api.check(gpu_.api.cuStreamSynchronize(gpu_.stream()), "waiting for a stream");
   }
 
@@ -133,11 +136,13 @@ class CudaDevice final : public Device {
 
   const Gpu gpu_;
   const NvrtcTarget target_;
-  const DeviceProperties properties_;
+  DeviceLimits limits_;
   c10::Allocator* const allocator_;
   KernelTable kernels_;
   std::mutex tickets_mutex_;
-  std::unordered_map<CUstream, at::TensorBase> tickets_;
+  // Each green context has a default stream of its own, and all of them have the same handle.
+  std::map<std::pair<CUcontext, CUstream>, at::TensorBase> tickets_;
+  CapturedRandomStates captured_random_states_;
 };
 
 // Devices are never destroyed: CUDA may shut down before static destructors run.

@@ -3,34 +3,52 @@
 #include <c10/util/ScopeExit.h>
 #include <fmt/ranges.h>
 
-// c10's CUDA headers need the compiler's crt/ folder, which torch's packages do not bring. This C interface does not.
-#define USE_CUDA
-#include <torch/csrc/inductor/aoti_torch/c/shim.h>
+#include "kernel_cache/c_locale.h"
 
 namespace tsfuser {
 namespace {
 
+// A launch of thread block clusters, as the driver wants it described.
+class ClusterLaunch {
+ public:
+  ClusterLaunch(const LaunchShape& shape, CUstream stream)
+      : config_{shape.grid[0],  shape.grid[1],      shape.grid[2], shape.block[0], shape.block[1],
+                shape.block[2], shape.shared_bytes, stream,        &cluster_,      1} {
+    cluster_.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    cluster_.value.clusterDim = {shape.cluster[0], shape.cluster[1], shape.cluster[2]};
+  }
+  ClusterLaunch(const ClusterLaunch&) = delete;
+  ClusterLaunch& operator=(const ClusterLaunch&) = delete;
+
+  const CUlaunchConfig* config() const { return &config_; }
+
+ private:
+  CUlaunchAttribute cluster_{};
+  CUlaunchConfig config_;
+};
+
 class CudaKernel final : public CompiledKernel {
  public:
-  CudaKernel(const Gpu& gpu, const DeviceProperties& properties, std::string name, const std::string& binary)
-      : gpu_(gpu), name_(std::move(name)) {
+  CudaKernel(const Gpu& gpu, DeviceLimits& limits, std::string name, const std::string& binary)
+      : gpu_(gpu), limits_(limits), name_(std::move(name)) {
     const Driver& api = gpu.api;
-    const ContextScope scope(api, gpu.context);
-    // Loading allocates device memory, which would otherwise spoil a capture on any thread.
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    api.check(api.cuThreadExchangeStreamCaptureMode(&mode), "relaxing the capture mode");
-    const auto restorer = c10::make_scope_exit([&] { api.cuThreadExchangeStreamCaptureMode(&mode); });
+    // The kernel must outlast any green context.
+    const ContextScope scope(api, gpu.primary_context);
+    const RelaxedCaptureScope relaxed(api);
+    const CLocaleScope locale;  // PTX is text
 
     CUmodule module = nullptr;
     api.check(api.cuModuleLoadData(&module, binary.c_str()), "loading a kernel");
+    auto unloader = c10::make_scope_exit([&] { api.cuModuleUnload(module); });
     api.check(api.cuModuleGetFunction(&function_, module, name_.c_str()), "finding a kernel in its module");
     registers_ = attribute(CU_FUNC_ATTRIBUTE_NUM_REGS);
     local_bytes_ = attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
     // This only lifts the limit of 48 KiB. What a launch asks for decides its occupancy.
-    const int dynamic_bytes =
-        static_cast<int>(properties.max_shared_bytes_per_block) - attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+    const int dynamic_bytes = static_cast<int>(limits.properties().max_shared_bytes_per_block) -
+                              attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
     api.check(api.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_bytes),
               "allowing a kernel all of shared memory");
+    unloader.release();
   }
 
   void launch(const LaunchShape& shape, const KernelArguments& arguments) const override {
@@ -42,37 +60,54 @@ class CudaKernel final : public CompiledKernel {
     }
     const auto& [grid, block, cluster, shared_bytes] = shape;
     const Driver& api = gpu_.api;
-    const ContextScope scope(api, gpu_.context);
-    const CUresult result = cluster[0] * cluster[1] * cluster[2] == 1
-                                ? api.cuLaunchKernel(function_, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                                                     shared_bytes, gpu_.stream(), parameters.data(), nullptr)
-                                : launchClusters(shape, parameters.data());
-    TSFUSER_THROW_UNLESS(
-        std::runtime_error, result == CUDA_SUCCESS,
-        "CUDA error: {}, when launching {} with grid {}, block {}, cluster {} and {} bytes of shared memory",
-        api.describe(result), name_, grid, block, cluster, shared_bytes);
+    const ContextScope scope(api, gpu_.workContext());
+    const bool has_clusters = shape.clusterSize() > 1;
+    const CUresult result =
+        has_clusters
+            ? api.cuLaunchKernelEx(ClusterLaunch(shape, gpu_.stream()).config(), function_, parameters.data(), nullptr)
+            : api.cuLaunchKernel(function_, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared_bytes,
+                                 gpu_.stream(), parameters.data(), nullptr);
+    if (result == CUDA_SUCCESS) {
+      return;
+    }
+    if (has_clusters && isRefusalOfClusters(result)) {
+      limits_.refuseCluster(name_, shape);
+    }
+    api.check(result, fmt::format("launching {} with grid {}, block {}, cluster {} and {} bytes of shared memory",
+                                  name_, grid, block, cluster, shared_bytes)
+                          .c_str());
+  }
+
+  void checkCluster(const LaunchShape& shape) const override {
+    const Driver& api = gpu_.api;
+    const ContextScope scope(api, gpu_.workContext());
+    const RelaxedCaptureScope relaxed(api);
+    int resident = 0;
+    const CUresult result =
+        api.cuOccupancyMaxActiveClusters(&resident, function_, ClusterLaunch(shape, gpu_.stream()).config());
+    // Any other error is no answer, and leaves the question to the launch.
+    if (result == CUDA_SUCCESS ? resident == 0 : isRefusalOfClusters(result)) {
+      limits_.refuseCluster(name_, shape);
+    }
   }
 
   int registers() const override { return registers_; }
   int localBytes() const override { return local_bytes_; }
 
  private:
+  static bool isRefusalOfClusters(CUresult result) {
+    return result == CUDA_ERROR_INVALID_CLUSTER_SIZE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES ||
+           result == CUDA_ERROR_NOT_SUPPORTED;
+  }
+
   int attribute(CUfunction_attribute which) const {
     int value = 0;
     gpu_.api.check(gpu_.api.cuFuncGetAttribute(&value, which, function_), "reading a kernel's attributes");
     return value;
   }
 
-  CUresult launchClusters(const LaunchShape& shape, void** parameters) const {
-    CUlaunchAttribute cluster{};
-    cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    cluster.value.clusterDim = {shape.cluster[0], shape.cluster[1], shape.cluster[2]};
-    const CUlaunchConfig config{shape.grid[0],  shape.grid[1],      shape.grid[2], shape.block[0], shape.block[1],
-                                shape.block[2], shape.shared_bytes, gpu_.stream(), &cluster,       1};
-    return gpu_.api.cuLaunchKernelEx(&config, function_, parameters, nullptr);
-  }
-
   const Gpu gpu_;
+  DeviceLimits& limits_;
   const std::string name_;
   CUfunction function_ = nullptr;
   int registers_ = 0;
@@ -81,16 +116,9 @@ class CudaKernel final : public CompiledKernel {
 
 }  // namespace
 
-CUstream Gpu::stream() const {
-  void* stream = nullptr;
-  TSFUSER_THROW_UNLESS(std::runtime_error, aoti_torch_get_current_cuda_stream(index, &stream) == AOTI_TORCH_SUCCESS,
-                       "PyTorch has no current stream for cuda:{}", int{index});
-  return static_cast<CUstream>(stream);
-}
-
-std::shared_ptr<const CompiledKernel> loadCudaKernel(const Gpu& gpu, const DeviceProperties& properties,
-                                                     const std::string& name, const std::string& binary) {
-  return std::make_shared<CudaKernel>(gpu, properties, name, binary);
+std::shared_ptr<const CompiledKernel> loadCudaKernel(const Gpu& gpu, DeviceLimits& limits, const std::string& name,
+                                                     const std::string& binary) {
+  return std::make_shared<CudaKernel>(gpu, limits, name, binary);
 }
 
 }  // namespace tsfuser

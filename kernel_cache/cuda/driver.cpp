@@ -1,8 +1,12 @@
 #include "kernel_cache/cuda/driver.h"
 
+#include <c10/util/Exception.h>
+
 namespace tsfuser {
 
 void Driver::check(CUresult result, const char* action) const {
+  TORCH_CHECK_WITH(OutOfMemoryError, result != CUDA_ERROR_OUT_OF_MEMORY, "CUDA out of memory, when ", action,
+                   ". The driver cannot use what PyTorch has cached, which torch.cuda.empty_cache() gives back.");
   TSFUSER_THROW_UNLESS(std::runtime_error, result == CUDA_SUCCESS, "CUDA error: {}, when {}", describe(result), action);
 }
 
@@ -39,6 +43,28 @@ int Driver::attribute(CUdevice device, CUdevice_attribute which) const {
 int Driver::architecture(CUdevice device) const {
   return attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
          attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+CUcontext Driver::currentContext() const {
+  CUcontext context = nullptr;
+  cuCtxGetCurrent(&context);
+  return context;
+}
+
+bool Driver::isInGreenContextOf(CUdevice device) const {
+  // The null stream belongs to whichever context is current. With none, the queries fail.
+  CUgreenCtx green = nullptr;
+  CUdevice current = 0;
+  return get_green_context != nullptr && get_green_context(nullptr, &green) == CUDA_SUCCESS && green != nullptr &&
+         cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device;
+}
+
+std::optional<uint64_t> Driver::captureOf(CUstream stream) const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t number = 0;
+  check(get_capture_info(stream, &status, &number, nullptr, nullptr, nullptr),
+        "asking whether a stream is being captured");
+  return status == CU_STREAM_CAPTURE_STATUS_NONE ? std::nullopt : std::optional<uint64_t>(number);
 }
 
 const Driver& driver() {

@@ -2,6 +2,8 @@
 
 #include <cuda.h>
 
+#include <optional>
+
 #include "kernel_cache/cuda/symbols.h"
 
 namespace tsfuser {
@@ -18,20 +20,33 @@ struct Driver {
   TSFUSER_SYMBOL(cuDeviceGetAttribute);
   TSFUSER_SYMBOL(cuDevicePrimaryCtxRetain);
   TSFUSER_SYMBOL(cuCtxGetCurrent);
+  TSFUSER_SYMBOL(cuCtxGetDevice);
   TSFUSER_SYMBOL(cuCtxPushCurrent);
   TSFUSER_SYMBOL(cuCtxPopCurrent);
   TSFUSER_SYMBOL(cuThreadExchangeStreamCaptureMode);
   TSFUSER_SYMBOL(cuModuleLoadData);
+  TSFUSER_SYMBOL(cuModuleUnload);
   TSFUSER_SYMBOL(cuModuleGetFunction);
   TSFUSER_SYMBOL(cuFuncGetAttribute);
   TSFUSER_SYMBOL(cuFuncSetAttribute);
+  TSFUSER_SYMBOL(cuOccupancyMaxActiveClusters);
   TSFUSER_SYMBOL(cuLaunchKernel);
   TSFUSER_SYMBOL(cuLaunchKernelEx);
+  TSFUSER_SYMBOL(cuMemAlloc);
+  TSFUSER_SYMBOL(cuMemcpyDtoDAsync);
   TSFUSER_SYMBOL(cuMemsetD32Async);
-  TSFUSER_SYMBOL(cuStreamIsCapturing);
   TSFUSER_SYMBOL(cuStreamSynchronize);
+  // The headers of CUDA 12 and 13 declare different versions of this function. Every driver has the second.
+  using GetCaptureInfo = CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
+                                      size_t*);
+  const GetCaptureInfo get_capture_info =
+      reinterpret_cast<GetCaptureInfo>(findSymbol(library, "cuStreamGetCaptureInfo_v2"));
+  // Null in a driver from before CUDA 12.4, which has no green contexts.
+  decltype(&::cuStreamGetGreenCtx) const get_green_context =
+      reinterpret_cast<decltype(&::cuStreamGetGreenCtx)>(dlsym(library, "cuStreamGetGreenCtx"));
 
-  // Throws std::runtime_error that names `action` and the driver's reason.
+  // Throws an error that names `action` and the driver's reason: c10::OutOfMemoryError if the GPU's memory is full,
+  // and otherwise std::runtime_error.
   void check(CUresult result, const char* action) const;
   const char* describe(CUresult result) const;
 
@@ -40,6 +55,12 @@ struct Driver {
   CUdevice device(int index) const;
   int attribute(CUdevice device, CUdevice_attribute which) const;
   int architecture(CUdevice device) const;  // 90 for compute capability 9.0
+
+  CUcontext currentContext() const;
+  // Whether the thread's current context is a green context: a part of the primary context of `device`.
+  bool isInGreenContextOf(CUdevice device) const;
+  // The number of the graph capture that `stream` takes part in, which no other capture of the process has.
+  std::optional<uint64_t> captureOf(CUstream stream) const;
 };
 
 // Throws std::runtime_error if the driver is missing or does not start.
@@ -50,9 +71,7 @@ const Driver& driver();
 class ContextScope {
  public:
   ContextScope(const Driver& api, CUcontext context) : api_(api) {
-    CUcontext current = nullptr;
-    api.cuCtxGetCurrent(&current);
-    if (current != context) {
+    if (api.currentContext() != context) {
       api.check(api.cuCtxPushCurrent(context), "making the device's context current");
       pushed_ = true;
     }
@@ -69,6 +88,22 @@ class ContextScope {
  private:
   const Driver& api_;
   bool pushed_ = false;
+};
+
+// While this lives, the thread may make calls that would otherwise spoil a graph capture on any thread, such as those
+// that allocate device memory.
+class RelaxedCaptureScope {
+ public:
+  explicit RelaxedCaptureScope(const Driver& api) : api_(api) {
+    api.check(api.cuThreadExchangeStreamCaptureMode(&mode_), "relaxing the capture mode");
+  }
+  RelaxedCaptureScope(const RelaxedCaptureScope&) = delete;
+  RelaxedCaptureScope& operator=(const RelaxedCaptureScope&) = delete;
+  ~RelaxedCaptureScope() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  const Driver& api_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 }  // namespace tsfuser

@@ -6,9 +6,9 @@
 #include <nvrtc.h>
 
 #include <algorithm>
-#include <clocale>
 #include <filesystem>
 
+#include "kernel_cache/c_locale.h"
 #include "kernel_cache/cuda/symbols.h"
 #include "kernel_cache/kernel_table.h"
 #include "kernel_cache/options.h"
@@ -71,6 +71,11 @@ struct Nvrtc {
     check(nvrtcVersion(&major, &minor));
     info.version = major * 1000 + minor * 10;
     info.path = fs::path(libraryPathOf(reinterpret_cast<const void*>(nvrtcVersion))).lexically_normal();
+    // NVRTC opens its builtins by name when it first compiles, and some wheels do not tell the loader to look beside
+    // it. The loader does find a library of that name that is open already.
+    const fs::path builtins =
+        fs::canonical(info.path).replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+    dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
   }
 
   void check(nvrtcResult result) const {
@@ -143,13 +148,14 @@ std::string compileWithNvrtc(const std::string& source, const NvrtcTarget& targe
   std::vector<const char*> words(flags.size());
   std::transform(flags.begin(), flags.end(), words.begin(), [](const std::string& flag) { return flag.c_str(); });
 
-  // Some releases of NVRTC leave the calling thread in another locale.
-  const auto restorer = c10::make_scope_exit([locale = uselocale(nullptr)] { uselocale(locale); });
+  // This also puts back the thread's locale, which some releases of NVRTC change.
+  const CLocaleScope locale;
   nvrtcProgram program = nullptr;
   api.check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(),
                                    names.data()));
   const auto destroyer = c10::make_scope_exit([&] { api.nvrtcDestroyProgram(&program); });
   const nvrtcResult result = api.nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
+  TORCH_CHECK_WITH(OutOfMemoryError, result != NVRTC_ERROR_OUT_OF_MEMORY, "NVRTC ran out of host memory");
   TSFUSER_THROW_UNLESS(std::runtime_error, result == NVRTC_SUCCESS, "NVRTC cannot compile a kernel ({}):\n{}\n{}",
                        api.nvrtcGetErrorString(result),
                        api.fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog).c_str(), source);

@@ -1,14 +1,20 @@
 // What the host works out for a Definition, and the kernel parameters that carry it.
 
+#include <algorithm>
+
 #include "fuser/error.h"
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/primitives.h"
 #include "kernel_cache/definition/state.h"
+#include "kernel_cache/emulator/separate_memory.h"
+#include "kernel_cache/host_tensor.h"
+#include "kernel_cache/options.h"
 #include "kernel_cache/program/host_program.h"
 
 namespace tsfuser {
 
 HostValue Definition::State::addHostStep(HostStep step) {
+  TSFUSER_SUPPORT(isHostReadable(step.value), "the host works only on 0-dim CPU tensors");
   recipe.host.push_back(std::move(step));
   return {static_cast<int>(recipe.host.size()) - 1};
 }
@@ -27,7 +33,7 @@ HostValue Definition::hostArgument(size_t k) {
     HostStep step;
     step.kind = HostStep::Kind::Argument;
     step.argument = static_cast<int>(k);
-    step.value = state_->arguments[k];
+    step.value = state_->given[k];
     value = state_->addHostStep(std::move(step));
   }
   return value;
@@ -59,6 +65,7 @@ HostValue Definition::hostCall(HostFunction function, const std::vector<HostValu
     stack.push_back(peek(operand));
     is_constant = is_constant && recipe.host[operand.slot].kind == HostStep::Kind::Constant;
   }
+  const bool names_device = std::any_of(stack.begin(), stack.end(), std::mem_fn(&c10::IValue::isDevice));
   try {
     function(stack);
   } catch (const std::exception&) {
@@ -66,6 +73,10 @@ HostValue Definition::hostCall(HostFunction function, const std::vector<HostValu
     throw;
   }
   TSFUSER_ASSERT(stack.size() == 1, "a host function left {} results", stack.size());
+  // To the emulator, an op that is told to put its result on the CPU puts it on the device.
+  if (options().emulator.separate_memory && names_device && stack[0].isTensor() && isHostReadable(stack[0])) {
+    stack[0] = inSeparateMemory(stack[0].toTensor());
+  }
   if (is_constant && !stack[0].isTensor()) {
     return hostConstant(std::move(stack[0]));
   }
@@ -83,8 +94,6 @@ const c10::IValue& Definition::peek(HostValue value) const {
 
 const c10::IValue& Definition::pin(HostValue value) {
   HostStep& step = state_->recipe.host.at(value.slot);
-  TSFUSER_SUPPORT(!isDefinedTensor(step.value) || (step.value.toTensor().is_cpu() && step.value.toTensor().dim() == 0),
-                  "the values of a tensor decide what is computed");
   if (step.kind == HostStep::Kind::Integer) {
     specialize(step.integer);
   } else {

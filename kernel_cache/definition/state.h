@@ -12,7 +12,12 @@ namespace tsfuser {
 
 struct Definition::State {
   State(c10::ArrayRef<c10::IValue> values, const SizePolicy& sizes, Recipe& into)
-      : arguments(values), policy(sizes), recipe(into), tensors(values.size()), host_arguments(values.size()) {}
+      : given(values),
+        arguments(values),
+        policy(sizes),
+        recipe(into),
+        tensors(values.size()),
+        host_arguments(values.size()) {}
 
   Device* deviceOf(c10::Device place) const;
   // A size or an int argument, as the policy has it.
@@ -21,7 +26,10 @@ struct Definition::State {
   TensorView* addParameter(const InputSource& source);
   void checkWritable(size_t k) const;
 
+  c10::ArrayRef<c10::IValue> given;
+  // What the build is shown: `given`, or `stand_ins` where the emulator keeps device tensors unreadable.
   c10::ArrayRef<c10::IValue> arguments;
+  std::vector<c10::IValue> stand_ins;
   const SizePolicy& policy;
   Recipe& recipe;
   bool cpu_scalars_are_on_host = true;

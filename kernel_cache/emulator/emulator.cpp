@@ -7,11 +7,14 @@
 
 #include <algorithm>
 #include <charconv>
-#include <deque>
+#include <map>
+#include <tuple>
 
 #include "fuser/error.h"
 #include "kernel_cache/cuda/nvrtc.h"
+#include "kernel_cache/device_limits.h"
 #include "kernel_cache/disk/disk_cache.h"
+#include "kernel_cache/emulator/gpu_models.h"
 #include "kernel_cache/emulator/grid.h"
 #include "kernel_cache/emulator/host_compiler.h"
 #include "kernel_cache/kernel_table.h"
@@ -21,21 +24,6 @@ namespace {
 
 // The counters that this thread's next kernel must leave zero.
 thread_local at::TensorBase lent_tickets;
-
-DeviceProperties propertiesFor(const EmulatorOptions& options) {
-  DeviceProperties properties;
-  if (options.tiny) {
-    properties.multiprocessors = 2;
-    properties.max_threads_per_block = 128;
-    properties.max_threads_per_multiprocessor = 256;
-    properties.registers_per_multiprocessor = 4096;
-    properties.max_cluster_size = 2;
-  }
-  if (options.no_clusters) {
-    properties.max_cluster_size = 1;
-  }
-  return properties;
-}
 
 // The number in the source's __launch_bounds__, or else `limit`.
 int64_t launchBound(std::string_view source, int64_t limit) {
@@ -48,9 +36,9 @@ int64_t launchBound(std::string_view source, int64_t limit) {
 }
 
 // The cubin is of no use here. Keeping it spares the next process the check.
-void checkWithNvrtc([[maybe_unused]] const std::string& source, [[maybe_unused]] bool clusters) {
+void checkWithNvrtc([[maybe_unused]] const std::string& source, [[maybe_unused]] int architecture) {
 #ifdef TSFUSER_WITH_CUDA
-  const NvrtcTarget target = nvrtcTarget(clusters ? 90 : 80);
+  const NvrtcTarget target = nvrtcTarget(architecture);
   const std::string key = nvrtcKey(source, target);
   if (!diskCache().load(key)) {
     diskCache().store(key, compileWithNvrtc(source, target));
@@ -60,18 +48,21 @@ void checkWithNvrtc([[maybe_unused]] const std::string& source, [[maybe_unused]]
 
 class EmulatedKernel final : public CompiledKernel {
  public:
-  EmulatedKernel(std::string name, std::string binary, const DeviceProperties& properties, bool reverse)
-      : name_(std::move(name)), binary_(std::move(binary)), properties_(properties), reverse_(reverse) {}
+  EmulatedKernel(std::string name, std::string binary, const GpuModel& gpu, DeviceLimits& limits, bool reverse)
+      : name_(std::move(name)), binary_(std::move(binary)), gpu_(gpu), limits_(limits), reverse_(reverse) {}
 
   void launch(const LaunchShape& shape, const KernelArguments& arguments) const override {
     RECORD_USER_SCOPE(name_);  // the profiler sees a GPU's kernels by itself
     const at::TensorBase tickets = std::exchange(lent_tickets, {});
     check(shape, arguments);
+    if (shape.clusterSize() > gpu_.largest_placed_cluster) {
+      limits_.refuseCluster(name_, shape);
+    }
 
     // One kernel runs at a time, as on one stream.
     static std::mutex mutex;
     const std::lock_guard<std::mutex> lock(mutex);
-    while (static_cast<int64_t>(copies_.size()) < volume(shape.cluster)) {
+    while (static_cast<int64_t>(copies_.size()) < shape.clusterSize()) {
       copies_.push_back(&loadHostKernel(binary_));
     }
     runGrid(name_, copies_, shape, arguments, reverse_);
@@ -83,6 +74,12 @@ class EmulatedKernel final : public CompiledKernel {
     }
   }
 
+  void checkCluster(const LaunchShape& shape) const override {
+    if (shape.clusterSize() > gpu_.largest_promised_cluster) {
+      limits_.refuseCluster(name_, shape);
+    }
+  }
+
   int registers() const override { return 0; }
   int localBytes() const override { return 0; }
 
@@ -90,30 +87,32 @@ class EmulatedKernel final : public CompiledKernel {
   // What the driver checks.
   void check(const LaunchShape& shape, const KernelArguments& arguments) const {
     constexpr std::array<uint32_t, 3> kMaxBlock{1024, 1024, 64};
+    const DeviceProperties& properties = gpu_.properties;
     bool legal = true;
     for (size_t axis = 0; axis < 3; ++axis) {
       legal = legal && shape.grid[axis] - 1 < kMaxGrid[axis] && shape.block[axis] - 1 < kMaxBlock[axis] &&
               shape.cluster[axis] > 0 && shape.grid[axis] % shape.cluster[axis] == 0;
     }
-    TSFUSER_CHECK(legal && volume(shape.block) <= properties_.max_threads_per_block &&
-                      volume(shape.cluster) <= properties_.max_cluster_size,
+    TSFUSER_CHECK(legal && volume(shape.block) <= properties.max_threads_per_block &&
+                      shape.clusterSize() <= properties.max_cluster_size,
                   "kernel {} cannot be launched with grid {}, block {} and cluster {}: it takes at most {} threads a "
                   "block and {} blocks a cluster",
-                  name_, shape.grid, shape.block, shape.cluster, properties_.max_threads_per_block,
-                  properties_.max_cluster_size);
+                  name_, shape.grid, shape.block, shape.cluster, properties.max_threads_per_block,
+                  properties.max_cluster_size);
 
     const int64_t shared_bytes = static_shared_bytes_ + shape.shared_bytes;
-    TSFUSER_CHECK(shared_bytes <= properties_.max_shared_bytes_per_block,
+    TSFUSER_CHECK(shared_bytes <= properties.max_shared_bytes_per_block,
                   "kernel {} needs {} bytes of shared memory, and a block has {}", name_, shared_bytes,
-                  properties_.max_shared_bytes_per_block);
-    TSFUSER_ASSERT(arguments.slots.size() == parameter_count_ && arguments.reach.size() == parameter_count_,
-                   "kernel {} has {} parameters, and was given {} values with {} reaches", name_, parameter_count_,
-                   arguments.slots.size(), arguments.reach.size());
+                  properties.max_shared_bytes_per_block);
+    TSFUSER_ASSERT(arguments.slots.size() == parameter_count_ && arguments.accessible_bytes.size() == parameter_count_,
+                   "kernel {} has {} parameters, and was given {} values with {} sizes", name_, parameter_count_,
+                   arguments.slots.size(), arguments.accessible_bytes.size());
   }
 
   const std::string name_;
   const std::string binary_;
-  const DeviceProperties properties_;
+  const GpuModel gpu_;
+  DeviceLimits& limits_;
   const bool reverse_;
   mutable std::vector<tsfuser_emulator::Block*> copies_{&loadHostKernel(binary_)};
   const size_t parameter_count_ = copies_[0]->parameter_count;
@@ -122,20 +121,21 @@ class EmulatedKernel final : public CompiledKernel {
 
 class Emulator final : public Device {
  public:
-  explicit Emulator(const EmulatorOptions& options) : options_(options), properties_(propertiesFor(options)) {}
+  explicit Emulator(const EmulatorOptions& options)
+      : options_(options), gpu_(gpuModel(options)), limits_(gpu_.properties) {}
 
-  const DeviceProperties& properties() const override { return properties_; }
+  const DeviceProperties& properties() const override { return limits_.properties(); }
   c10::Device torchDevice() const override { return c10::kCPU; }
 
   std::shared_ptr<const CompiledKernel> kernel(const std::string& name, const std::string& source) override {
     return kernels_.find(name, source, [&] {
       if (options_.nvrtc) {
-        checkWithNvrtc(source, properties_.max_cluster_size > 1);
+        checkWithNvrtc(source, gpu_.architecture);
       }
-      DeviceProperties limits = properties_;
-      limits.max_threads_per_block = launchBound(source, limits.max_threads_per_block);
+      GpuModel bounded = gpu_;
+      bounded.properties.max_threads_per_block = launchBound(source, gpu_.properties.max_threads_per_block);
       std::string binary = binaryFor(hostKey(name, source), [&] { return compileForHost(name, source); });
-      return std::make_shared<EmulatedKernel>(name, std::move(binary), limits, options_.reverse);
+      return std::make_shared<EmulatedKernel>(name, std::move(binary), bounded, limits_, options_.reverse);
     });
   }
 
@@ -169,27 +169,21 @@ class Emulator final : public Device {
   }
 
   const EmulatorOptions options_;
-  const DeviceProperties properties_;
+  const GpuModel gpu_;
+  DeviceLimits limits_;
   KernelTable kernels_;
 };
 
 }  // namespace
 
 Device& emulator(const EmulatorOptions& options) {
-  static auto* const devices = [] {
-    auto* const all = new std::deque<Emulator>;
-    for (int bits = 0; bits < 16; ++bits) {
-      EmulatorOptions each;
-      each.reverse = (bits & 1) != 0;
-      each.tiny = (bits & 2) != 0;
-      each.no_clusters = (bits & 4) != 0;
-      each.nvrtc = (bits & 8) != 0;
-      all->emplace_back(each);
-    }
-    return all;
-  }();
-  return (*devices)[(options.reverse ? 1 : 0) + (options.tiny ? 2 : 0) + (options.no_clusters ? 4 : 0) +
-                    (options.nvrtc ? 8 : 0)];
+  // The other options change how programs are built, and not the device.
+  const std::tuple key(options.gpu, options.reverse, options.tiny, options.no_clusters, options.nvrtc,
+                       options.partition);
+  static std::mutex mutex;
+  static auto* const devices = new std::map<std::remove_const_t<decltype(key)>, Emulator>;
+  const std::lock_guard<std::mutex> lock(mutex);
+  return devices->try_emplace(key, options).first->second;
 }
 
 }  // namespace tsfuser

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 namespace tsfuser {
 
 // A stack, and the place where its code was suspended. Switching makes no system call.
@@ -19,8 +17,7 @@ class Fiber {
   void switchTo(Fiber& next);
 
  private:
-  std::array<void*, 5> registers_{};  // as __builtin_setjmp wants them
-  void (*unstarted_body_)() = nullptr;
+  void* saved_registers_ = nullptr;  // on the stack, while the fiber is suspended
   char* stack_ = nullptr;
 };
 

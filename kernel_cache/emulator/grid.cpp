@@ -77,7 +77,7 @@ class Grid {
        const KernelArguments& arguments, bool reverse)
       : name_(name), shape_(shape), reverse_(reverse), blocks_(volume(shape.cluster)) {
     for (size_t k = 0; k < arguments.slots.size(); ++k) {
-      arguments_.push_back({arguments.slots[k], arguments.reach[k], 0});
+      arguments_.push_back({arguments.slots[k], arguments.accessible_bytes[k], 0});
     }
     for (size_t rank = 0; rank < blocks_.size(); ++rank) {
       addBlock(static_cast<int>(rank), *copies[rank]);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "fuser/error.h"
+#include "kernel_cache/host_tensor.h"
 #include "kernel_cache/program/signature.h"
 
 namespace tsfuser {
@@ -24,7 +25,7 @@ bool isSame(const c10::IValue& a, const c10::IValue& b) {
     return c10::bit_cast<uint64_t>(a.toDouble()) == c10::bit_cast<uint64_t>(b.toDouble());
   }
   if (a.isTensor()) {
-    return !a.toTensor().defined() || isSame(a.toTensor().item(), b.toTensor().item());
+    return !a.toTensor().defined() || isSame(scalarOf(a), scalarOf(b));
   }
   if (a.isList()) {
     return std::equal(a.toListRef().begin(), a.toListRef().end(), b.toListRef().begin(), b.toListRef().end(), isSame);
@@ -154,7 +155,7 @@ bool HostProgram::call(const Step& step, const Frame& frame, c10::IValue& result
   result = std::move(stack.back());
   stack.clear();
   spare = std::move(stack);
-  return typeCode(result) == step.type;
+  return typeCode(result) == step.type && isHostReadable(result);
 }
 
 Number toNumber(const c10::IValue& value) {
@@ -168,7 +169,7 @@ Number toNumber(const c10::IValue& value) {
     return value.toBool();
   }
   TSFUSER_SUPPORT(value.isTensor() && value.toTensor().defined(), "a {} is not a real number", value.tagKind());
-  return toNumber(value.toTensor().item());
+  return toNumber(scalarOf(value));
 }
 
 uint64_t packNumber(const Number& number, DataType dtype) {

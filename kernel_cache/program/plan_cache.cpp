@@ -51,4 +51,10 @@ void PlanCache::insert(const Key& key, std::shared_ptr<const Plan> plan) {
   plans.insert(plans.begin(), std::move(plan));
 }
 
+void PlanCache::clear() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  by_hash_.clear();
+  entries_.clear();
+}
+
 }  // namespace tsfuser

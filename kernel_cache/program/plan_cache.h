@@ -18,6 +18,7 @@ class PlanCache {
 
   std::shared_ptr<const Plan> find(const Key& key, c10::ArrayRef<c10::IValue> arguments);
   void insert(const Key& key, std::shared_ptr<const Plan> plan);
+  void clear();
 
  private:
   struct Entry {

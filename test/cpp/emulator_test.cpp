@@ -6,7 +6,10 @@
 
 #include "fuser/error.h"
 #include "kernel_cache/diagnosis.h"
+#include "kernel_cache/host_tensor.h"
+#include "kernel_cache/program.h"
 #include "test/cpp/support/raw_kernel.h"
+#include "test/cpp/support/watched_device.h"
 
 namespace tsfuser {
 namespace {
@@ -118,6 +121,69 @@ TEST(EmulatorTest, LaunchesThatTheGpuWouldRefuseAreRefused) {
   EXPECT_THROW(run("", shapeOf(0, 1)), UserError);
   EXPECT_THROW(run("", {{1, 65536, 1}}), UserError);
   EXPECT_THROW(run("", shapeOf(1, 1, 1, 1 << 20)), UserError);
+}
+
+TEST(EmulatorTest, EachGpuHasItsOwnSharedMemoryAndClusters) {
+  for (const auto& [gpu, shared_kib, cluster] :
+       {std::tuple(EmulatedGpu::T4, 64U, 1U), std::tuple(EmulatedGpu::A100, 163U, 1U),
+        std::tuple(EmulatedGpu::L4, 99U, 1U), std::tuple(EmulatedGpu::H100, 227U, 8U),
+        std::tuple(EmulatedGpu::B200, 227U, 8U)}) {
+    EmulatorOptions options;
+    options.gpu = gpu;
+    EXPECT_NO_THROW(run("", shapeOf(cluster, 1, cluster, shared_kib * 1024), options));
+    EXPECT_THROW(run("", shapeOf(1, 1, 1, shared_kib * 1024 + 1), options), UserError);
+    EXPECT_THROW(run("", shapeOf(cluster + 1, 1, cluster + 1), options), UserError);
+  }
+}
+
+void copyScalar(Definition& definition) {
+  definition.returnTensor(definition.materialize(definition.tensor(0), {}));
+}
+
+// Runs a program that copies its argument, and whose build first does `also` with that.
+void runCopy(const std::function<void(const c10::IValue&)>& also) {
+  Program::Options settings;
+  settings.rethrow = true;
+  Program program(
+      [&](Definition& definition) {
+        also(definition.arguments()[0]);
+        copyScalar(definition);
+      },
+      settings);
+  c10::SmallVector<c10::IValue, 1> results;
+  program.run({at::full({}, 3.F)}, results);
+  EXPECT_EQ(results[0].toTensor().item<float>(), 3);
+}
+
+TEST(EmulatorDeathTest, TheHostCannotReadADeviceTensorInSeparateMemory) {
+  const auto peek = [](const c10::IValue& x) { EXPECT_EQ(*x.toTensor().const_data_ptr<float>(), 3); };
+  Options changed = options();
+  changed.emulator.separate_memory = false;
+  setOptions(changed);
+  runCopy(peek);
+
+  changed.emulator.separate_memory = true;
+  setOptions(changed);
+  runCopy([](const c10::IValue& x) { EXPECT_FALSE(isHostReadable(x)); });
+  EXPECT_THROW(runCopy(scalarOf), InternalError);
+  EXPECT_DEATH(runCopy(peek), "");
+  reloadOptions();
+}
+
+TEST(EmulatorTest, AKernelThatFindsNoMemoryToLoadIntoIsLoadedAtTheNextCall) {
+  WatchedDevice device;
+  Program::Options settings;
+  settings.device = &device;
+  Program program(copyScalar, settings);
+  Options lenient = options();
+  lenient.strict = false;
+  setOptions(lenient);
+  c10::SmallVector<c10::IValue, 1> results;
+  device.before_compile = [] { TORCH_CHECK_WITH(OutOfMemoryError, false, "no memory"); };
+  EXPECT_THROW(program.run({at::ones({})}, results), c10::OutOfMemoryError);
+  device.before_compile = [] {};
+  EXPECT_EQ(program.run({at::ones({})}, results), Outcome::Done);
+  reloadOptions();
 }
 
 TEST(EmulatorTest, NvrtcRejectsWhatOnlyTheHostCompilerTakes) {

@@ -15,8 +15,7 @@ if "TSFUSER_CACHE_DIR" not in os.environ:  # name a folder to keep kernels betwe
 os.environ["TSFUSER_STRICT"] = "1"
 if not torch.cuda.is_available():
     os.environ["TSFUSER_EMULATE"] = "1"
-if torch.version.cuda:
-    os.environ.setdefault("TSFUSER_EMULATOR", "nvrtc")
+os.environ.setdefault("TSFUSER_EMULATOR", "separate_memory,nvrtc" if torch.version.cuda else "separate_memory")
 
 pytest.register_assert_rewrite("support")
 

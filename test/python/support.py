@@ -63,6 +63,13 @@ def environment(**variables):
         apply(before)
 
 
+def build_library(folder, source, *flags, name="stub.so"):
+    """Compiles C++ source to a shared library in `folder`."""
+    (folder / "stub.cpp").write_text(source)
+    subprocess.run(["c++", "-shared", "-fPIC", folder / "stub.cpp", "-o", folder / name, *flags], check=True)
+    return folder / name
+
+
 def run_python(*arguments, check=True, timeout=900, **variables):
     """Runs Python in a new process with these variables set, or with None removed."""
     merged = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))} | variables

@@ -1,6 +1,7 @@
 """What a process that has not yet run a kernel, or that uses the CUDA driver itself, can rely on."""
 
 import pytest
+import torch
 from support import DEVICE, run_python
 
 pytestmark = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
@@ -83,3 +84,54 @@ def test_the_context_stack_is_left_as_it_was_with_a_hosts_own_context_or_none(tm
 
 def test_the_first_call_of_a_process_may_be_captured(tmp_path):
     run(FIRST_CAPTURE, tmp_path)
+
+
+SOFTMAX = """
+softmax = tsfuser.optimize(torch.jit.CompilationUnit("def f(x):\\n    return (x * 2).softmax(1)\\n").f)
+rows = x[:200_000].view(2, -1)
+"""
+
+GREEN_CONTEXT = """
+from torch.cuda.green_contexts import GreenContext
+
+softmax(rows)  # its plan, which may have clusters, is made for the whole GPU
+torch.cuda.synchronize()
+
+green = GreenContext.create(num_sms=8, device_id=0)
+green.set_context()
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    results = fused(x), softmax(rows), x.cos()
+    torch.cuda.synchronize()
+green.pop_context()
+check(results[0])
+torch.testing.assert_close(results[1], (rows * 2).softmax(1))
+
+# A green context has a default stream of its own, and PyTorch's kernel is on that one.
+events = [event for event in profile.events() if event.device_type.name == "CUDA"]
+ours, theirs = ({event.device_resource_id for event in events if word in event.name} for word in ("fused", "cos"))
+assert ours and ours == theirs, (ours, theirs)
+"""
+
+
+@pytest.mark.skipif(
+    tuple(map(int, (torch.version.cuda or "0").split("."))) < (12, 8), reason="PyTorch's green contexts need CUDA 12.8"
+)
+def test_kernels_run_in_the_callers_green_context(tmp_path):
+    run(SOFTMAX + GREEN_CONTEXT, tmp_path)
+
+
+CAPTURED_CLUSTERS = """
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    result = softmax(rows)
+graph.replay()
+torch.testing.assert_close(result, (rows * 2).softmax(1))
+(kernel,) = tsfuser.explain(softmax, rows).kernels
+assert max(kernel.cluster) == 8
+"""
+
+
+def test_a_whole_gpu_places_the_largest_clusters_and_may_be_asked_under_capture(tmp_path):
+    if torch.cuda.get_device_capability() not in [(9, 0), (10, 0)]:
+        pytest.skip("needs a data-centre GPU with clusters")
+    run(SOFTMAX + CAPTURED_CLUSTERS, tmp_path)

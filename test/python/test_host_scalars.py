@@ -10,7 +10,7 @@ import tsfuser
 
 @pytest.fixture(autouse=True)
 def scalars_on_the_host():
-    with environment(TSFUSER_EMULATOR="host_scalars"):
+    with environment(TSFUSER_EMULATOR="host_scalars,separate_memory"):
         yield
 
 
@@ -73,3 +73,32 @@ def test_a_host_tensor_may_be_written():
     for expected in (1.0, 2.0, 3.0):
         assert_same(fused(x, step), x.sin() * expected + 1)
         assert step == expected
+
+
+@pytest.mark.parametrize("axis", [0, 1], ids=["symbol", "constant"])
+def test_a_size_that_is_moved_to_the_device_is_not_read_on_the_host(axis):
+    def shifted(x):
+        return (x + torch.as_tensor(x.size(axis), device=x.device)).relu() * 2
+
+    x = torch.randn(32, 8, device=DEVICE)
+    fused = tsfuser.optimize(torch.jit.trace(shifted, x, check_trace=False))
+    with counting() as counts:
+        for _ in range(3):
+            assert_same(fused(x), shifted(x))
+    assert counts.launches == 3
+
+
+def test_a_host_tensor_that_a_later_call_moves_away_is_not_read():
+    def scaled(x: Tensor, rate: Tensor, where: torch.device) -> Tensor:
+        return (x * (rate + 1).to(where, torch.float32)).relu()
+
+    x, rate = torch.randn(5, device=DEVICE), torch.tensor(0.5)
+    # Without `separate_memory` the CPU that is named is the host, as it is beside a GPU.
+    with environment(TSFUSER_EMULATOR="host_scalars"):
+        fused = tsfuser.optimize(script(scaled))
+        with counting() as counts:
+            assert_same(fused(x, rate, torch.device("cpu")), scaled(x, rate, "cpu"))
+        assert (counts.launches, counts.fallbacks) == (1, 0)
+        assert_same(fused(x, rate, x.device), scaled(x, rate, x.device))
+        with pytest.raises(RuntimeError, match="meta"):
+            fused(x, rate, torch.device("meta"))

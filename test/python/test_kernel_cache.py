@@ -1,12 +1,11 @@
 """The disk cache and NVRTC as whole processes meet them. test/cpp/disk_cache_test.cpp has the finer points."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
 import torch
-from support import DEVICE, run_python
+from support import DEVICE, build_library, run_python
 
 import tsfuser
 
@@ -70,12 +69,6 @@ main()
     assert len(list(tmp_path.iterdir())) == 2
 
 
-def build_library(folder, source, *flags):
-    (folder / "stub.cpp").write_text(source)
-    subprocess.run(["c++", "-shared", "-fPIC", folder / "stub.cpp", "-o", folder / "stub.so", *flags], check=True)
-    return folder / "stub.so"
-
-
 @needs_nvrtc
 @pytest.mark.parametrize(
     ("source", "cause"),
@@ -118,3 +111,24 @@ def test_without_nvrtc_a_strict_program_is_told_how_to_mend_it(tmp_path):
     assert result.returncode == 1
     assert "missing.so" in result.stderr
     assert "TSFUSER_NVRTC" in result.stderr
+
+
+# Like the NVRTC of a CUDA 13.0 wheel, this opens its builtins by name, and does not tell the loader where to look.
+NEEDS_ITS_BUILTINS = """
+#include <dlfcn.h>
+extern "C" int nvrtcVersion(int* major, int* minor) { *major = 12; *minor = 3; return 0; }
+extern "C" int nvrtcGetNumSupportedArchs(int* count) { *count = 1; return 0; }
+extern "C" int nvrtcGetSupportedArchs(int* known) {
+  known[0] = 75;
+  return dlopen("libnvrtc-builtins.so.12.3", RTLD_NOW) ? 0 : 7;
+}
+"""
+
+
+@needs_nvrtc
+def test_another_nvrtc_finds_the_builtins_that_lie_beside_it(tmp_path):
+    real, builtins = Path(tsfuser._C.diagnose_cuda().nvrtc_path), "libnvrtc-builtins.so.12.3"
+    build_library(tmp_path, "", f"-Wl,-soname,{builtins}", name=builtins)
+    stub = build_library(tmp_path, NEEDS_ITS_BUILTINS, f"-Wl,--no-as-needed,-rpath,{real.parent}", real)
+    variables = {"TSFUSER_NVRTC": stub, "TSFUSER_EMULATOR": "nvrtc,t4", "CUDA_CACHE_DISABLE": 1}
+    assert run(tmp_path / "cache", **variables)[:3] == (2, 0, True)

@@ -173,3 +173,22 @@ def test_fills_in_place_have_their_parameters():
     assert_uniform((flat + 2) / 8)
     assert_uniform(torch.special.ndtr((bell - 3) / 0.5))
     assert_share(flips, 0.3)
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+def test_backward_sees_the_mask_of_forward_when_another_graph_is_replayed_between_them():
+    def drop(x):
+        return F.dropout(x * 2.0, 0.5, True) * 3.0
+
+    run = fused(drop)
+    examples = tuple((ones(COUNT).requires_grad_(),) for _ in range(2))
+    first, second = torch.cuda.make_graphed_callables((run, run), examples)
+    results = []
+    for _ in range(2):
+        x = ones(COUNT).requires_grad_()
+        result = second(first(x))
+        results.append(result.detach().clone())
+        result.sum().backward()
+        assert torch.equal(x.grad, results[-1])
+        assert_share(results[-1] != 0, 0.25)
+    assert not torch.equal(*results)

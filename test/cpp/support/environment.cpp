@@ -7,12 +7,13 @@
 namespace tsfuser {
 namespace {
 
-// Tests run strictly, with the emulator on and checked by NVRTC, unless the environment says otherwise.
+// Tests run strictly, with the emulator on, its memory kept from the host and its kernels checked by NVRTC, unless
+// the environment says otherwise.
 class TestEnvironment : public testing::Environment {
   void SetUp() override {
     setenv("TSFUSER_STRICT", "1", /*replace=*/0);
     setenv("TSFUSER_EMULATE", "1", /*replace=*/0);
-    setenv("TSFUSER_EMULATOR", "nvrtc", /*replace=*/0);
+    setenv("TSFUSER_EMULATOR", "separate_memory,nvrtc", /*replace=*/0);
     reloadOptions();
   }
 };

@@ -24,14 +24,14 @@ inline LaunchShape shapeOf(uint32_t blocks, uint32_t threads, uint32_t cluster =
 inline void launchRaw(Device& device, const std::string& source, const LaunchShape& shape,
                       const std::vector<at::Tensor>& tensors, const std::vector<uint64_t>& scalars = {}) {
   std::vector<uint64_t> slots;
-  std::vector<int64_t> reach;
+  std::vector<int64_t> accessible_bytes;
   for (const at::Tensor& tensor : tensors) {
     slots.push_back(reinterpret_cast<uintptr_t>(tensor.data_ptr()));
-    reach.push_back(static_cast<int64_t>(tensor.nbytes()));
+    accessible_bytes.push_back(static_cast<int64_t>(tensor.nbytes()));
   }
   slots.insert(slots.end(), scalars.begin(), scalars.end());
-  reach.resize(slots.size());
-  device.kernel("kernel", source)->launch(shape, {slots, reach});
+  accessible_bytes.resize(slots.size());
+  device.kernel("kernel", source)->launch(shape, {slots, accessible_bytes});
 }
 
 }  // namespace tsfuser

@@ -1,6 +1,7 @@
-#include "kernel_cache/device.h"
+// Which of the devices serves a tensor.
 
 #include "kernel_cache/cuda/cuda_device.h"
+#include "kernel_cache/device.h"
 #include "kernel_cache/emulator/emulator.h"
 #include "kernel_cache/options.h"
 
