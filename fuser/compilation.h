@@ -43,6 +43,7 @@ struct KernelSource {
   std::array<Index, 3> cluster{1, 1, 1};
   Index shared_bytes;
   Index bytes_moved;
+  std::string reason;  // why this work is not part of an earlier kernel
 };
 
 // The kernels that compute a Fusion's outputs, in the order to launch them. They hold for all sizes and strides that
@@ -55,9 +56,10 @@ struct Compilation {
 
 struct CompileOptions {
   DeviceProperties device;
-  bool contract = true;        // whether a product that is only added to may become a fused multiply-add
-  bool deterministic = false;  // whether to throw Unsupported where float atomics would be needed
-  bool dump_ir = false;        // print each scheduled Fusion
+  bool contract = true;            // whether a product that is only added to may become a fused multiply-add
+  bool deterministic = false;      // whether to throw Unsupported where float atomics would be needed
+  bool dump_ir = false;            // print each scheduled Fusion
+  bool dump_kernel_graph = false;  // print each kernel's graph before it is scheduled
 };
 
 // Launch dimensions that the caller gives. The others are inferred from the axes that are bound to them.

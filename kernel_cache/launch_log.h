@@ -18,6 +18,7 @@ struct LaunchRecord {
   int registers = 0;
   int local_bytes = 0;
   int64_t bytes_moved = 0;
+  std::string reason = {};  // as in KernelSource
 };
 
 // Collects the launches made while it lives. It hears every thread, because autograd runs backward on threads of its

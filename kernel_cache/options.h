@@ -31,6 +31,7 @@ struct Options {
 
   // TSFUSER_DUMP or PYTORCH_NVFUSER_DUMP
   bool dump_fusion_ir = false;
+  bool dump_kernel_graph = false;
   bool dump_cuda_kernel = false;
   bool dump_launch_param = false;
   bool dump_bandwidth = false;
