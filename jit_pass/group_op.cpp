@@ -11,8 +11,8 @@
 #include "jit_pass/pass_log.h"
 #include "jit_pass/saved/program_text.h"
 #include "jit_pass/switches.h"
+#include "jit_pass/tensor_copier.h"
 #include "kernel_cache/program.h"
-#include "kernel_cache/program/signature.h"
 #include "kernel_cache/stats.h"
 
 namespace tsfuser {
@@ -78,23 +78,13 @@ class NodeGroup {
 
 // Copies that overlap one another as the tensors do, and need no gradients.
 jit::Stack copyOf(c10::ArrayRef<c10::IValue> values) {
-  std::unordered_map<const c10::StorageImpl*, c10::Storage> storages;
+  TensorCopier copier;
   jit::Stack copies(values.begin(), values.end());
   for (c10::IValue& value : copies) {
-    if (!value.isTensor() || !value.toTensor().defined() ||
-        value.toTensor().unsafeGetTensorImpl()->is_wrapped_number()) {
-      continue;
+    if (value.isTensor() && value.toTensor().defined() &&
+        !value.toTensor().unsafeGetTensorImpl()->is_wrapped_number()) {
+      value = copier.copyOf(value.toTensor());
     }
-    const at::Tensor tensor = value.toTensor().detach();
-    if (!isPlain(tensor)) {
-      value = tensor.clone();
-      continue;
-    }
-    c10::Storage& storage = storages[tensor.storage().unsafeGetStorageImpl()];
-    if (!storage) {
-      storage = tensor.new_empty({0}, c10::kByte).set_(tensor.storage()).clone().storage();
-    }
-    value = tensor.new_empty({0}).set_(storage, tensor.storage_offset(), tensor.sizes(), tensor.strides());
   }
   return copies;
 }

@@ -11,8 +11,8 @@ from types import MethodType
 from typing import Any
 
 import torch
-from torch.jit import RecursiveScriptModule, ScriptModule
-from torch.jit._trace import TracedModule
+from torch.jit._script import RecursiveScriptModule, ScriptModule
+from torch.jit._trace import TopLevelTracedModule, TracedModule
 from torch.nn.modules.module import _WrappedHook
 
 # The attributes of a wrapper that stand for its C++ module.
@@ -33,10 +33,10 @@ class _WrapperCopier:
             self.wrap(inner, cpp_copy)
             # A TracedModule refuses every call, though its method exists. Its subclass makes the call.
             is_traced = type(original) is TracedModule
-            wrapper = object.__new__(torch.jit.TopLevelTracedModule if is_traced else type(original))
+            wrapper = object.__new__(TopLevelTracedModule if is_traced else type(original))
         else:
             self._cpp_copies[hash(original._c)] = cpp_copy
-            wrapper = RecursiveScriptModule(cpp_copy)  # type: ignore[no-untyped-call]
+            wrapper = RecursiveScriptModule(cpp_copy)
             wrapper._concrete_type = torch._C.ConcreteModuleType.from_jit_type(cpp_copy._type())
             # A frozen module has no wrappers for the submodules that it keeps, so neither has its copy.
             for name, child in original._modules.items():
