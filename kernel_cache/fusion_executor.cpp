@@ -8,6 +8,7 @@
 
 #include "fuser/error.h"
 #include "fuser/ir/clone.h"
+#include "fuser/ir/layout.h"
 #include "fuser/ops/primitives.h"
 #include "kernel_cache/program/plan.h"
 
@@ -114,14 +115,7 @@ Indices outputStrides(const TensorView& declared, const Indices& sizes) {
     example_sizes.push_back(declared.sizes()[k] == 1 ? 1 : 2);
     example_strides.push_back(declared.definition() == nullptr ? 1 : declared.layout().strides[k].hint());
   }
-  const std::vector<int> order = computeStrideOrder(example_sizes, example_strides);
-  Indices strides(sizes.size());
-  Index dense_stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = dense_stride;
-    dense_stride = dense_stride * maxOf(sizes[*axis], 1);
-  }
-  return strides;
+  return stridesInOrder(sizes, computeStrideOrder(example_sizes, example_strides));
 }
 
 void fillSupplied(Definition& definition, size_t k, const std::string& label, TensorView* output) {

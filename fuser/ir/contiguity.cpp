@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "fuser/error.h"
+#include "fuser/ir/layout.h"
 
 namespace tsfuser {
 namespace {
@@ -25,14 +26,12 @@ std::vector<int> stridedAxes(const std::vector<int64_t>& sizes, const std::vecto
 }  // namespace
 
 Contiguity computeContiguity(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides) {
-  Contiguity flags(sizes.size());
-  const std::vector<int> axes = stridedAxes(sizes, strides);
-  int64_t dense_stride = 1;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    flags[*axis] = strides[*axis] == dense_stride;
-    dense_stride = strides[*axis] * std::max<int64_t>(sizes[*axis], 1);
+  std::vector<bool> is_broadcast(sizes.size(), true);
+  for (const int axis : stridedAxes(sizes, strides)) {
+    is_broadcast[axis] = false;
   }
-  return flags;
+  return layoutOf(Indices(sizes.begin(), sizes.end()), Indices(strides.begin(), strides.end()), is_broadcast)
+      .contiguity;
 }
 
 std::vector<int> computeStrideOrder(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "fuser/error.h"
+#include "fuser/ir/layout.h"
 
 namespace tsfuser {
 namespace {
@@ -53,16 +54,6 @@ std::optional<bool> liesOutside(int axis, int other, const Indices& sizes, const
 }
 
 }  // namespace
-
-Indices stridesInOrder(const Indices& sizes, const std::vector<int>& order) {
-  Indices strides(sizes.size());
-  Index next = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = next;
-    next = sizes[*axis] == 0 ? next : next * sizes[*axis];
-  }
-  return strides;
-}
 
 Indices formatStrides(const Indices& sizes, MemoryFormat format) {
   const std::optional<std::vector<int>> order = formatOrder(sizes.size(), format);

@@ -3,24 +3,11 @@
 #include "fuser/ops/inputs.h"
 
 #include "fuser/error.h"
+#include "fuser/ir/layout.h"
 #include "kernel_cache/definition/state.h"
 #include "kernel_cache/program/signature.h"
 
 namespace tsfuser {
-
-Layout layoutOf(const Indices& sizes, Indices strides, const std::vector<bool>& is_broadcast) {
-  Contiguity contiguity(sizes.size());
-  Index dense_stride = 1;
-  for (size_t k = sizes.size(); k-- > 0;) {
-    if (is_broadcast[k]) {
-      strides[k] = 0;
-    } else {
-      contiguity[k] = strides[k] == dense_stride;
-      dense_stride = strides[k] * (sizes[k] == 0 ? Index(1) : sizes[k]);
-    }
-  }
-  return {std::move(strides), std::move(contiguity)};
-}
 
 Index Definition::State::bind(const IntegerSource& source) {
   const int64_t value = source.read(arguments);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "fuser/error.h"
+#include "fuser/ir/layout.h"
 #include "fuser/ops/primitives.h"
 #include "kernel_cache/definition/state.h"
 

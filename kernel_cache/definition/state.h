@@ -44,9 +44,6 @@ struct Definition::State {
   TensorView* random_offset = nullptr;
 };
 
-// With the contiguity flags that follow from the expressions themselves, and so hold at every size.
-Layout layoutOf(const Indices& sizes, Indices strides, const std::vector<bool>& is_broadcast);
-
 inline bool isDefinedTensor(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined();
 }

@@ -77,36 +77,25 @@ void addPlanKey(c10::ArrayRef<c10::IValue> arguments, Key& key) {
 
 TensorPattern patternOf(const at::TensorBase& tensor) {
   using Kind = AxisPattern::Kind;
-  const c10::IntArrayRef sizes = tensor.sizes();
-  const c10::IntArrayRef strides = tensor.strides();
-  const bool is_empty = tensor.numel() == 0;
   TensorPattern pattern;
-  for (int axis = 0; axis < static_cast<int>(sizes.size()); ++axis) {
-    const Kind long_kind = strides[axis] == 0 && !is_empty ? Kind::Expanded : Kind::Strided;
-    pattern.push_back({sizes[axis] == 0 ? Kind::Empty : sizes[axis] == 1 ? Kind::One : long_kind, axis, is_empty});
-  }
-  if (is_empty) {
+  if (tensor.numel() == 0) {
+    for (int axis = 0; axis < tensor.dim(); ++axis) {
+      const int64_t size = tensor.size(axis);
+      pattern.push_back({size == 0 ? Kind::Empty : size == 1 ? Kind::One : Kind::Strided, axis, true});
+    }
     return pattern;
   }
-  // An insertion sort of the Strided axes, which leaves the others in their places.
-  for (size_t next = 1; next < pattern.size(); ++next) {
-    size_t place = next;
-    for (size_t before = next; pattern[place].kind == Kind::Strided && before-- > 0;) {
-      if (pattern[before].kind == Kind::Strided) {
-        if (strides[pattern[before].axis] >= strides[pattern[place].axis]) {
-          break;
-        }
-        std::swap(pattern[before], pattern[place]);
-        place = before;
-      }
-    }
+  std::vector<int64_t> sizes = tensor.sizes().vec();
+  std::vector<int64_t> strides = tensor.strides().vec();
+  const std::vector<int> order = computeStrideOrder(sizes, strides);
+  for (size_t k = 0; k < order.size(); ++k) {
+    sizes[k] = tensor.size(order[k]);
+    strides[k] = tensor.stride(order[k]);
   }
-  int64_t dense_stride = 1;
-  for (auto axis = pattern.rbegin(); axis != pattern.rend(); ++axis) {
-    if (axis->kind == Kind::Strided) {
-      axis->is_dense = strides[axis->axis] == dense_stride;
-      dense_stride = strides[axis->axis] * sizes[axis->axis];
-    }
+  const Contiguity flags = computeContiguity(sizes, strides);
+  for (size_t k = 0; k < order.size(); ++k) {
+    const Kind kind = flags[k].has_value() ? Kind::Strided : sizes[k] == 1 ? Kind::One : Kind::Expanded;
+    pattern.push_back({kind, order[k], flags[k].value_or(false)});
   }
   return pattern;
 }
