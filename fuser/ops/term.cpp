@@ -2,19 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 
 #include "fuser/ops/primitives.h"
+#include "fuser/ops/promotion.h"
 
 namespace tsfuser {
-
-namespace {
-
-int categoryOf(DataType type) {
-  return isFloating(type) ? 2 : isIntegral(type) ? 1 : 0;
-}
-
-}  // namespace
 
 DataType Term::dtype() const {
   constexpr std::array kNumberTypes{DataType::Bool, DataType::Int64, DataType::Double};
@@ -26,20 +18,12 @@ TensorView* Term::tensor() const {
 }
 
 DataType commonType(const Terms& terms) {
-  // Tensors with axes, tensors without, and numbers. A later class counts only if its category is higher.
-  std::array<std::optional<DataType>, 3> classes;
+  std::vector<OperandType> types;
   for (const Term& term : terms) {
-    auto& type = classes.at(term.isNumber() ? 2 : term->rank() == 0 ? 1 : 0);
-    const DataType own = term.isNumber() && isFloating(term.dtype()) ? DataType::Float : term.dtype();
-    type = type ? promoteTypes(*type, own) : own;
+    const DataType dtype = term.dtype();
+    types.push_back(term.isNumber() ? OperandType::ofScalar(dtype) : OperandType::ofTensor(dtype, term->rank()));
   }
-  DataType result = DataType::Bool;
-  for (const auto& type : classes) {
-    if (type && categoryOf(*type) > categoryOf(result)) {
-      result = *type;
-    }
-  }
-  return computeType(result);
+  return computeType(resultType(types));
 }
 
 DataType commonFloatingType(const Terms& terms) {

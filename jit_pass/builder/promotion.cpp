@@ -1,24 +1,20 @@
 #include "jit_pass/builder/promotion.h"
 
-#include <ATen/native/TypeProperties.h>
 #include <c10/core/DefaultDtype.h>
 
 #include "fuser/error.h"
+#include "fuser/ops/promotion.h"
+#include "kernel_cache/definition.h"
 
 namespace tsfuser {
 
 c10::ScalarType resultType(const Operands& operands) {
-  at::native::ResultTypeState state;
+  std::vector<OperandType> types;
   for (const Operand& operand : operands) {
-    c10::ScalarType dtype = operand.dtype();
-    if (operand.isWrapped() && c10::isFloatingType(dtype)) {
-      dtype = c10::get_default_dtype_as_scalartype();
-    }
-    c10::ScalarType& widest =
-        operand.isWrapped() ? state.wrappedResult : (operand.rank() == 0 ? state.zeroResult : state.dimResult);
-    widest = widest == c10::ScalarType::Undefined ? dtype : c10::promoteTypes(widest, dtype);
+    const DataType dtype = toDataType(operand.dtype());
+    types.push_back(operand.isWrapped() ? OperandType::ofScalar(dtype) : OperandType::ofTensor(dtype, operand.rank()));
   }
-  return at::native::result_type(state);
+  return toScalarType(resultType(types, toDataType(c10::get_default_dtype_as_scalartype())));
 }
 
 c10::ScalarType floatingType(c10::ScalarType dtype) {

@@ -1,5 +1,6 @@
 // The elementwise ops of two or three operands.
 
+#include "fuser/ops/composites.h"
 #include "jit_pass/ops/formula.h"
 
 namespace tsfuser {
@@ -166,10 +167,6 @@ void addRounded(OpRows& rows, Schemas schemas, Types types, Binary function) {
   });
 }
 
-Term truth(const Term& x) {
-  return convert(x, DataType::Bool);
-}
-
 void addArithmeticRows(OpRows& rows) {
   addFormula(rows, {"aten::add.Tensor", "aten::add.Scalar"}, Types::Any, 2,
              [](const Arguments& a) { return a[0] + timesAlpha(a, 1); });
@@ -223,9 +220,9 @@ void addLogicRows(OpRows& rows) {
   addRounded(rows, {"aten::le.Tensor", "aten::le.Scalar"}, Types::Any, le);
   addRounded(rows, {"aten::gt.Tensor", "aten::gt.Scalar"}, Types::Any, gt);
   addRounded(rows, {"aten::ge.Tensor", "aten::ge.Scalar"}, Types::Any, ge);
-  addRounded(rows, {"aten::logical_and"}, Types::Any, [](const Term& a, const Term& b) { return truth(a) & truth(b); });
-  addRounded(rows, {"aten::logical_or"}, Types::Any, [](const Term& a, const Term& b) { return truth(a) | truth(b); });
-  addRounded(rows, {"aten::logical_xor"}, Types::Any, [](const Term& a, const Term& b) { return truth(a) ^ truth(b); });
+  addRounded(rows, {"aten::logical_and"}, Types::Any, logicalAnd);
+  addRounded(rows, {"aten::logical_or"}, Types::Any, logicalOr);
+  addRounded(rows, {"aten::logical_xor"}, Types::Any, logicalXor);
 
   const auto addBitwise = [&](const std::string& name, const std::string& scalar_overload, const std::string& symbol,
                               Types types, Binary function) {

@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "fuser/ops/activations.h"
+#include "fuser/ops/composites.h"
+#include "fuser/ops/math_functions.h"
 #include "jit_pass/ops/formula.h"
 
 namespace tsfuser {
@@ -80,38 +82,10 @@ void buildSquare(Call& call) {
 }
 
 void addFunctionRows(OpRows& rows) {
-  addFunction(rows, "aten::acos", Types::ToFloating, acos);
-  addFunction(rows, "aten::acosh", Types::ToFloating, acosh);
-  addFunction(rows, "aten::asin", Types::ToFloating, asin);
-  addFunction(rows, "aten::asinh", Types::ToFloating, asinh);
-  addFunction(rows, "aten::atan", Types::ToFloating, atan);
-  addFunction(rows, "aten::atanh", Types::ToFloating, atanh);
-  addFunction(rows, "aten::cos", Types::ToFloating, cos);
-  addFunction(rows, "aten::cosh", Types::ToFloating, cosh);
-  addFunction(rows, "aten::digamma", Types::ToFloating, digamma);
-  addFunction(rows, "aten::erf", Types::ToFloating, erf);
-  addFunction(rows, "aten::erfc", Types::ToFloating, erfc);
-  addFunction(rows, "aten::erfinv", Types::ToFloating, erfinv);
-  addFunction(rows, "aten::exp", Types::ToFloating, exp);
-  addFunction(rows, "aten::exp2", Types::ToFloating, exp2);
-  addFunction(rows, "aten::expm1", Types::ToFloating, expm1);
-  addFunction(rows, "aten::lgamma", Types::ToFloating, lgamma);
-  addFunction(rows, "aten::log", Types::ToFloating, log);
-  addFunction(rows, "aten::log10", Types::ToFloating, log10);
-  addFunction(rows, "aten::log1p", Types::ToFloating, log1p);
-  addFunction(rows, "aten::log2", Types::ToFloating, log2);
-  addFunction(rows, "aten::reciprocal", Types::ToFloating, reciprocal);
-  addFunction(rows, "aten::rsqrt", Types::ToFloating, rsqrt);
-  addFunction(rows, "aten::sigmoid", Types::ToFloating, sigmoid);
-  addFunction(rows, "aten::sin", Types::ToFloating, sin);
-  addFunction(rows, "aten::sinc", Types::ToFloating, sinc);
-  addFunction(rows, "aten::sinh", Types::ToFloating, sinh);
-  addFunction(rows, "aten::sqrt", Types::ToFloating, sqrt);
-  addFunction(rows, "aten::tan", Types::ToFloating, tan);
-  addFunction(rows, "aten::tanh", Types::ToFloating, tanh);
+  for (const MathFunction& row : kMathFunctions) {
+    addFunction(rows, (std::string("aten::") + row.name).c_str(), Types::ToFloating, row.function);
+  }
   addFunction(rows, "aten::special_ndtr", Types::ToFloating, normalCdf);
-  addFunction(rows, "aten::deg2rad", Types::ToFloating, [](const Term& x) { return x * (M_PI / 180); });
-  addFunction(rows, "aten::rad2deg", Types::ToFloating, [](const Term& x) { return x * (180 / M_PI); });
   addFunction(rows, "aten::abs", Types::Numeric, abs);
   addFunction(rows, "aten::neg", Types::Numeric, neg);
   addRows(rows, {"aten::square"}, buildSquare);
@@ -138,9 +112,9 @@ void addStepRows(OpRows& rows) {
   add("aten::isnan", Types::Any, isNan);
   add("aten::isinf", Types::Any, isInf);
   add("aten::isfinite", Types::Any, isFinite);
-  add("aten::isposinf", Types::Any, [](const Term& x) { return eq(x, kInfinity); });
-  add("aten::isneginf", Types::Any, [](const Term& x) { return eq(x, -kInfinity); });
-  add("aten::logical_not", Types::Any, [](const Term& x) { return ~convert(x, DataType::Bool); });
+  add("aten::isposinf", Types::Any, isPosInf);
+  add("aten::isneginf", Types::Any, isNegInf);
+  add("aten::logical_not", Types::Any, logicalNot);
   addFormula(rows, {"aten::round.decimals"}, Types::Floating, 1, roundToDecimals);
   addFormula(rows, {"aten::nan_to_num"}, Types::Any, 1, nanToNumber);
 }
