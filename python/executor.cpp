@@ -5,6 +5,7 @@
 
 #include "fuser/error.h"
 #include "fuser/ir/clone.h"
+#include "fuser/ir/layout.h"
 #include "fuser/ir/printer.h"
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/primitives.h"
@@ -38,11 +39,7 @@ class Builder {
   // `order` has the axes from outermost in memory to innermost.
   void addOutput(TensorView* tensor, const std::vector<int>& order) const {
     const Domain axes = tensor->axes();
-    Indices strides(axes.size());
-    Index dense = 1;
-    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-      strides.at(*axis) = std::exchange(dense, dense * maxOf(axes.at(*axis)->size(), 1));
-    }
+    const Indices strides = stridesInOrder(tensor->sizes(), order);
     const bool is_expanded =
         std::any_of(axes.begin(), axes.end(), [](const IterDomain* axis) { return axis->size() != axis->extent(); });
     const bool needs_copy = is_expanded || tensor->definition() == nullptr || definition_.fusion().isOutput(tensor);
@@ -98,6 +95,10 @@ class Executor {
   static c10::IValue toValue(py::handle input, size_t k) {
     if (py::detail::make_caster<at::Tensor> tensor; tensor.load(input, /*convert=*/false)) {
       return py::detail::cast_op<at::Tensor&&>(std::move(tensor));
+    }
+    if (!PyFloat_Check(input.ptr()) && PyIndex_Check(input.ptr()) == 0 &&
+        py::isinstance(input, py::module_::import("numbers").attr("Real"))) {
+      return input.cast<double>();  // such as numpy's float32, which is no subclass of Python's float
     }
     py::detail::make_caster<Number> number;
     TSFUSER_CHECK(number.load(input, /*convert=*/false), "input {} must be a tensor or a number of 64 bits, not {}", k,

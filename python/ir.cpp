@@ -4,12 +4,12 @@
 #include <pybind11/operators.h>
 #include <pybind11/stl.h>
 
-#include "fuser/ops/activations.h"
 #include "fuser/ops/indexing.h"
 #include "fuser/ops/normalisations.h"
 #include "fuser/ops/random.h"
 #include "fuser/ops/views.h"
 #include "python/bindings.h"
+#include "python/elementwise.h"
 
 namespace pybind11::detail {
 
@@ -50,13 +50,6 @@ namespace {
 
 namespace py = pybind11;
 constexpr auto kBorrowed = py::return_value_policy::reference;
-
-template <typename... Arguments>
-void bindOps(py::module_& module, std::initializer_list<std::pair<const char*, Term (*)(Arguments...)>> ops) {
-  for (const auto& [name, function] : ops) {
-    module.def(name, function);
-  }
-}
 
 template <typename Enum>
 void bindEnum(py::module_& module, const char* name, std::initializer_list<std::pair<const char*, Enum>> members) {
@@ -106,34 +99,21 @@ void bindTypes(py::module_& ir) {
 }
 
 void bindElementwise(py::module_& ir) {
-  using T = const Term&;
-  // clang-format off
-  bindOps<T>(ir, {
-      {"abs", abs}, {"acos", acos}, {"acosh", acosh}, {"asin", asin}, {"asinh", asinh}, {"atan", atan},
-      {"atanh", atanh}, {"bitwise_not", bitwiseNot}, {"ceil", ceil}, {"cos", cos}, {"cosh", cosh}, {"erf", erf},
-      {"erfc", erfc}, {"erfinv", erfinv}, {"exp", exp}, {"exp2", exp2}, {"expm1", expm1}, {"floor", floor},
-      {"frac", frac}, {"isfinite", isFinite}, {"isinf", isInf}, {"isnan", isNan}, {"lgamma", lgamma}, {"log", log},
-      {"log10", log10}, {"log1p", log1p}, {"log2", log2}, {"neg", neg}, {"reciprocal", reciprocal}, {"relu", relu},
-      {"round", round}, {"rsqrt", rsqrt}, {"set", copy}, {"sigmoid", sigmoid}, {"sign", sign}, {"signbit", signBit},
-      {"silu", silu}, {"sin", sin}, {"sinh", sinh}, {"sqrt", sqrt}, {"tan", tan}, {"tanh", tanh}, {"trunc", trunc}});
-  bindOps<T, T>(ir, {
-      {"add", add}, {"atan2", atan2}, {"bitwise_and", bitwiseAnd}, {"bitwise_left_shift", shiftLeft},
-      {"bitwise_or", bitwiseOr}, {"bitwise_right_shift", shiftRight}, {"bitwise_xor", bitwiseXor}, {"div", div},
-      {"eq", eq}, {"fmod", fmod}, {"gcd", gcd}, {"ge", ge}, {"gt", gt}, {"le", le}, {"lt", lt}, {"maximum", maximum},
-      {"minimum", minimum}, {"mul", mul}, {"ne", ne}, {"nextafter", nextAfter}, {"pow", pow},
-      {"remainder", remainder}, {"sub", sub}, {"clamp_min", clampMin}, {"clamp_max", clampMax}});
-  bindOps<T, T, T>(ir, {{"lerp", lerp}, {"threshold", threshold}, {"where", where}});
-  bindOps<T, const Axes&, bool>(ir, {{"sum", sum}, {"prod", prod}, {"max", max}, {"min", min}});
-  // clang-format on
+  py::class_<Argument>(ir, "Argument").def(py::init<Term, bool>());
+  ir.def("elementwise_arities", [] {
+    std::map<std::string, size_t> arities;
+    for (const auto& [name, op] : elementwiseOps()) {
+      arities[name] = op.arity;
+    }
+    return arities;
+  });
+  ir.def("elementwise", [](const std::string& name, const Arguments& arguments) {
+    return elementwiseOps().at(name).build(arguments);
+  });
+  ir.def("result_type", &resultTypeOf);
+  ir.def("promoted", &promoted);
   ir.def("convert", &convert);
   ir.def("index_value", &indexValue);
-  ir.def("common_type", [](const py::args& terms) {
-    Terms converted;
-    for (const py::handle term : terms) {
-      converted.push_back(term.cast<Term>());
-    }
-    return commonType(converted);
-  });
 }
 
 void bindMovement(py::module_& ir) {
@@ -151,6 +131,11 @@ void bindMovement(py::module_& ir) {
 }
 
 void bindStatistics(py::module_& ir) {
+  using Reduction = Term (*)(const Term&, const Axes&, bool);
+  ir.def("sum", static_cast<Reduction>(sum));
+  ir.def("prod", static_cast<Reduction>(prod));
+  ir.def("max", static_cast<Reduction>(max));
+  ir.def("min", static_cast<Reduction>(min));
   ir.def("var_mean", [](const Term& x, const Axes& axes, const Term& correction, bool keep) {
     const Moments moments = varianceMean(x, axes, correction, keep);
     return py::make_tuple(moments.variance, moments.mean);

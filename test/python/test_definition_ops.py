@@ -1,5 +1,8 @@
 """Each of `fd.ops` against PyTorch."""
 
+import operator
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -40,13 +43,13 @@ REFERENCES = {
 }
 
 
-@pytest.mark.parametrize("count", ELEMENTWISE)
+@pytest.mark.parametrize("count", sorted(set(ELEMENTWISE.values())))
 @pytest.mark.parametrize("integers", [False, True])
 def test_the_elementwise_ops(device, count, integers):
     def is_for_integers(name):
         return name.startswith(("bitwise", "logical")) or name in ("gcd", "where", "addcmul")
 
-    names = [name for name in ELEMENTWISE[count].split() if "rand" not in name]
+    names = [name for name, arity in ELEMENTWISE.items() if arity == count]
     names = [name for name in names if is_for_integers(name) == integers or name == "addcmul"]
     operands = [torch.randn(3, 8, device=device) for _ in range(count)]
     if integers:
@@ -70,6 +73,71 @@ def test_half_is_widened_until_it_is_cast(device):
     x = torch.randn(9, device=device).half()
     results = run(lambda ops, x: [ops.mul(x, x), ops.cast(ops.mul(x, x), DataType.Half), ops.cast(x, torch.int32)], x)
     assert_same(results, [x.float() * x.float(), x * x, x.int()], exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_ops_that_only_select_or_move_keep_a_16_bit_type(device, dtype):
+    a, b, wide = torch.randn(3, 9, device=device)
+    a, b, counts = a.to(dtype), b.to(dtype), torch.arange(9, device=device)
+
+    def body(ops, a, b, wide, counts):
+        choices = [ops.where(a > 0, a, other) for other in (b, 0.1, wide, counts)]
+        bounds = [ops.maximum(a, b), ops.minimum(a, b), ops.clamp(a, -0.1, b), ops.threshold(a, 0.5, 0.1)]
+        return [*choices, *bounds, ops.set(a), ops.cat([a, counts]), ops.pad(a, [1, 1], 0.1)]
+
+    want = [torch.where(a > 0, a, other) for other in (b, 0.1, wide, counts)]
+    want += [a.maximum(b), a.minimum(b), a.clamp_min(-0.1).clamp_max(b), F.threshold(a, 0.5, 0.1)]
+    want += [a, torch.cat([a, counts]), F.pad(a, [1, 1], value=0.1)]
+    assert_same(run(body, a, b, wide, counts), want, exact=True)
+
+
+def test_pythons_operators_record_ops(device):
+    names = "add sub mul truediv pow and_ or_ xor lshift rshift eq ne lt le gt ge"
+    functions = [getattr(operator, name) for name in names.split()]
+    a, b = torch.randint(1, 5, (2, 6), device=device)
+
+    def program(a, b, n):
+        pairs = [(a, b), (a, 2), (3, a), (n, a)]
+        return [-a, abs(a - b), ~a, -(n + 1) * a, a % b, *(f(*pair) for f in functions for pair in pairs)]
+
+    assert_same(run(lambda ops, *operands: program(*operands), a, b, 4), program(a, b, 4))
+
+
+def test_ops_are_methods_of_tensors_too(device):
+    def body(ops, x):
+        rows, columns = x.shape
+        flat = x.reshape(x.shape, [rows * columns])
+        return [x.pad([1, 0], 2.0).sum(0), x.permute([1, 0]).exp().cast(DataType.Double), np.float32(2) * flat]
+
+    x = torch.randn(3, 4, device=device)
+    want = [F.pad(x, [1, 0], value=2.0).sum(0), x.t().contiguous().exp().double(), 2 * x.flatten()]
+    assert_same(run(body, x), want, rtol=2e-5, atol=2e-5)
+
+
+def test_python_can_look_for_a_tensor_but_cannot_branch_on_its_elements():
+    with FusionDefinition() as fd:
+        a, b = fd.define_tensor(1), fd.define_tensor(1)
+        assert [None, a, b].index(b) == 2
+        with pytest.raises(DefinitionError, match=r"cannot branch.*fd\.ops\.where"):
+            max(a, b)
+    assert (a == b, a != b, a == a, {a: 1, b: 2}[b]) == (False, True, True, 2)
+
+
+@pytest.mark.parametrize("zero", [np.array([0]), np.int64(0), np.array(0), [np.int32(0)]])
+def test_numpys_axis_zero_is_axis_zero(device, zero):
+    x = torch.randn(3, 4, device=device)
+    results = run(lambda ops, x: [ops.sum(x, zero), ops.max(x, axis=zero), ops.var(x, zero)], x)
+    assert_same(results, [x.sum(0), x.amax(0), x.var(0)])
+
+
+def test_an_index_may_have_rank_zero(device):
+    x, index = torch.randn(3, 4, device=device), torch.tensor(2, device=device)
+
+    def body(ops, x, row, index):
+        return [ops.index_select(x, index, 0), ops.index_select(x, index, 1), ops.gather(row, index, 0)]
+
+    want = [x.index_select(0, index), x.index_select(1, index), x[1].gather(0, index)]
+    assert_same(run(body, x, x[1], index), want)
 
 
 def test_numbers_stand_for_scalars_and_lower_ranks_broadcast(device):

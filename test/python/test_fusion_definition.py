@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from support import assert_same, counting
@@ -137,6 +138,31 @@ def test_scalars_promote_as_python_numbers_and_are_read_at_each_call(device):
         assert_same(fd.execute([counts, gain, shift, host]), want)
 
 
+def test_numpy_values_make_the_same_definition_as_pythons():
+    def body(fd, wrap):
+        x = fd.define_tensor(wrap([4, 1]), wrap([1, 1]))
+        y = fd.define_tensor(wrap([-1, -1]), wrap([False, True]), is_cpu=wrap(False))
+        fd.define_tensor(wrap(1), DataType.Half)
+        shifted = fd.ops.add(fd.ops.mul(y, fd.define_scalar(wrap(0))), fd.define_constant(wrap(False)))
+        fd.add_output(fd.ops.squeeze(x, wrap([4, 1]), wrap(1)), wrap([0]))
+        fd.add_output(fd.ops.slice(shifted, wrap([0, 0]), wrap([2, 2]), wrap([1, 1])), stride_order=wrap([0, 1]))
+        fd.add_output(fd.ops.sum(fd.ops.broadcast(y, wrap([False, True, False])), wrap([0, 1]), wrap(False)))
+        fd.sched.reorder(shifted, {wrap(0): wrap(1)})
+
+    assert repr(define(lambda fd: body(fd, lambda v: np.array(v)[()]))) == repr(
+        define(lambda fd: body(fd, lambda v: v))
+    )
+
+
+def test_numpy_numbers_can_be_inputs(device):
+    def body(fd):
+        x, gain = fd.define_tensor(1), fd.define_scalar()
+        fd.add_output(fd.ops.where(fd.define_scalar(DataType.Bool), x, x * gain + fd.define_scalar(DataType.Int)))
+
+    x = torch.randn(5, device=device)
+    assert_same(define(body).execute([x, np.float32(1.5), np.False_, np.int32(2)]), [x * 1.5 + 2])
+
+
 # Outputs
 
 
@@ -185,6 +211,15 @@ def test_equal_definitions_share_their_kernels(operands):
     assert (counts.launches, counts.compiled, counts.disk_hits) == (2, 0, 0)
     assert FusionCache.get().num_fusions() == 1
     assert FusionCache.get().stats() == "1 fusions, 3 look-ups, 2 hits"
+
+
+def test_a_forgotten_id_is_never_given_to_another_definition():
+    FusionCache.reset()
+    first = define(lambda fd: fd.define_constant(1))
+    FusionCache.reset()
+    assert define(lambda fd: fd.define_constant(2)).id() != first.id()
+    with pytest.raises(DefinitionError, match="no definition with the id"):
+        FusionDefinition(first.id())
 
 
 def test_constants_that_python_calls_equal_make_different_definitions():
@@ -248,6 +283,7 @@ def chain(fd, length):
         (lambda fd: fd.ops.neg(FusionDefinition().define_tensor(1)), "another definition"),
         (lambda fd: fd.ops.neg(torch.ones(1)), "from_pytorch"),
         (lambda fd: fd.ops.sum(fd.define_tensor(1), [1]), "out of range for rank 1"),
+        (lambda fd: fd.ops.sum(fd.define_tensor(2), torch.tensor([0])), "axes are an int or a list"),
         (lambda fd: fd.add_output(fd.define_tensor(2), [0, 0]), r"not an order of \[0, 1\]"),
         (lambda fd: fd.add_output(fd.define_tensor(1), fd.ops.iota(3)), "not an input"),
         (lambda fd: quotient().define_tensor(1), "complete"),

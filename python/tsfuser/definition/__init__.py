@@ -2,7 +2,8 @@
 
 from tsfuser.definition.cache import FusionCache
 from tsfuser.definition.fusion_definition import FusionDefinition
-from tsfuser.definition.values import DataType, DefinitionError, MemoryType, ParallelType, Scalar, Tensor
+from tsfuser.definition.handles import Scalar, Tensor
+from tsfuser.definition.values import DataType, DefinitionError, MemoryType, ParallelType
 
 __all__ = [
     "DataType",

@@ -1,5 +1,6 @@
 """Equal definitions share one Program."""
 
+import itertools
 import threading
 from collections import OrderedDict
 from typing import ClassVar
@@ -19,7 +20,8 @@ class FusionCache:
         self._programs: OrderedDict[str, Program] = OrderedDict()
         self._max_fusions = 8192
         self._lookups = 0
-        self._made = 0
+        self._hits = 0
+        self._ids = itertools.count()  # never restarted, so that an old id cannot come to mean another definition
 
     @classmethod
     def get(cls, max_fusions: int | None = None) -> "FusionCache":
@@ -30,16 +32,16 @@ class FusionCache:
 
     @classmethod
     def reset(cls) -> None:
-        """Forgets every definition. Compiled kernels stay in the kernel cache."""
+        """Forgets every definition and its id. Compiled kernels stay in the kernel cache."""
         with cls._instance._lock:
             cls._instance._programs.clear()
-            cls._instance._lookups = cls._instance._made = 0
+            cls._instance._lookups = cls._instance._hits = 0
 
     def num_fusions(self) -> int:
         return len(self._programs)
 
     def stats(self) -> str:
-        return f"{self.num_fusions()} fusions, {self._lookups} look-ups, {self._lookups - self._made} hits"
+        return f"{self.num_fusions()} fusions, {self._lookups} look-ups, {self._hits} hits"
 
     def print_stats(self) -> None:
         print(self.stats())
@@ -49,8 +51,9 @@ class FusionCache:
         with self._lock:
             program = self._programs.get(key)
             if program is None:
-                program = self._programs[key] = Program(self._made, list(steps))
-                self._made += 1
+                program = self._programs[key] = Program(next(self._ids), list(steps))
+            else:
+                self._hits += 1
             self._lookups += 1
             self._programs.move_to_end(key)
             while len(self._programs) > self._max_fusions:
@@ -60,7 +63,7 @@ class FusionCache:
     def numbered(self, number: int) -> Program:
         with self._lock:
             found = [program for program in self._programs.values() if program.number == number]
-        require(found, f"the cache has no definition with the id {number!r}")
+        require(found, f"the cache has no definition with the id {number!r}. It forgets ids when it is reset or full")
         return found[0]
 
 

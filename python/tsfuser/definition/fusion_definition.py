@@ -7,13 +7,15 @@ from typing import Any
 import torch
 
 from tsfuser import _C
+from tsfuser.definition.arguments import accepts_numpy_arguments
 from tsfuser.definition.cache import FusionCache
+from tsfuser.definition.handles import Scalar, Tensor
 from tsfuser.definition.layouts import Flags, Layout
 from tsfuser.definition.operators import Operators, rank_of
 from tsfuser.definition.program import Program
 from tsfuser.definition.scheduling import SchedOperators
 from tsfuser.definition.steps import Recorder
-from tsfuser.definition.values import AnyType, DataType, Number, Scalar, Tensor, kernel_type, require
+from tsfuser.definition.values import AnyType, DataType, Number, kernel_type, require
 from tsfuser.explanation import Kernel
 
 MAX_TENSOR_INPUTS = 128
@@ -42,7 +44,7 @@ class FusionDefinition:
     def __init__(self, id: int | None = None, max_length: int = 1024) -> None:
         """`id` is that of an earlier definition, to use again. `max_length` limits the number of steps."""
         self._recorder = Recorder(max_length)
-        self.ops = Operators(self._recorder)
+        self.ops = self._recorder.ops = Operators(self._recorder)
         self.sched = SchedOperators(self._recorder)
         self._inputs: dict[str, list[Any]] = {"define_tensor": [], "define_scalar": []}
         self._lock = threading.Lock()
@@ -75,6 +77,7 @@ class FusionDefinition:
 
     # Inputs and outputs
 
+    @accepts_numpy_arguments
     def define_tensor(
         self,
         symbolic_sizes: Sequence[int] | int | None = None,
@@ -111,6 +114,7 @@ class FusionDefinition:
         tensor: Tensor = self._add_input("define_tensor", MAX_TENSOR_INPUTS, len(extents), options)
         return tensor
 
+    @accepts_numpy_arguments
     def from_pytorch(self, tensor: torch.Tensor, static_sizes: bool = False) -> Tensor:
         """Declares the next input as one like `tensor`: its rank, dtype, broadcasts and contiguity."""
         is_cpu = tensor.is_cpu and not _C.is_emulating()
@@ -120,14 +124,16 @@ class FusionDefinition:
             sizes=tensor.shape, strides=tensor.stride(), dtype=tensor.dtype, is_cpu=is_cpu, static_sizes=static_sizes
         )
 
+    @accepts_numpy_arguments
     def define_scalar(self, value: Number | AnyType | None = None, dtype: AnyType | None = None) -> Scalar:
         """Declares the next input as a number, a Double by default. Given a `value`, it is `define_constant`."""
         if isinstance(value, Number):
             return self.define_constant(value, dtype)
-        options = {"dtype": kernel_type(value or dtype or DataType.Double)}
+        options = {"dtype": kernel_type(next((t for t in (value, dtype) if t is not None), DataType.Double))}
         scalar: Scalar = self._add_input("define_scalar", MAX_SCALAR_INPUTS, None, options)
         return scalar
 
+    @accepts_numpy_arguments
     def define_constant(self, val: Number, dtype: AnyType | None = None) -> Scalar:
         require(isinstance(val, Number), f"a constant is a bool, an int or a float, not a {type(val).__name__}")
         if dtype is not None and dtype is not DataType.Null:
@@ -142,6 +148,7 @@ class FusionDefinition:
         declared += self._recorder.record(call, [rank], **options).results
         return declared[-1]
 
+    @accepts_numpy_arguments
     def add_output(
         self,
         output: Tensor | Scalar,
@@ -155,15 +162,17 @@ class FusionDefinition:
         require(isinstance(output, Tensor | Scalar), f"an output is a value of the definition, not {output!r}")
         if isinstance(alias_input, Sequence):
             alias_input, stride_order = None, alias_input
+        order = [] if stride_order is None else list(stride_order)
         options: dict[str, Any] = {}
         if alias_input is not None:
-            require(alias_input in self._inputs["define_tensor"], f"{alias_input!r} is not an input tensor")
-            require(not stride_order, "an output that is written to an input has that input's strides")
+            is_input = any(alias_input is declared for declared in self._inputs["define_tensor"])
+            require(is_input, f"{alias_input!r} is not an input tensor")
+            require(not order, "an output that is written to an input has that input's strides")
             options["alias_input"] = alias_input
-        elif stride_order:
+        elif order:
             axes = list(range(rank_of(output) if isinstance(output, Tensor) else 0))
-            require(sorted(stride_order) == axes, f"stride_order {list(stride_order)} is not an order of {axes}")
-            options["stride_order"] = stride_order
+            require(sorted(order) == axes, f"stride_order {order} is not an order of {axes}")
+            options["stride_order"] = order
         self._recorder.record("add_output", [], output, **options)
 
     # Running
@@ -206,7 +215,7 @@ class FusionDefinition:
 
     def fusion_ir(self) -> str:
         """The IR that was built last, with the hand schedule if there is one."""
-        return self._executed().replay.latest_ir
+        return self._executed().ir_builder.latest_ir
 
     def __repr__(self) -> str:
         """Python that defines a function, which writes this definition into the FusionDefinition that it is given."""

@@ -1,48 +1,27 @@
 """Builds the IR of each step. A method here has the name and the arguments of the one that recorded the step."""
 
-import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from tsfuser._C import ir
-from tsfuser.definition.scalars import HostScalar, index_of, ir_type, promoted, scalar_result, size_of, term_of
+from tsfuser.definition.scalars import HostScalar, arguments_of, index_of, ir_type, scalar_result, size_of, term_of
 from tsfuser.definition.values import DataType, MemoryType, Number, ParallelType, require
 
 View = ir.TensorView
 
 
-def _erfcinv(x: View) -> View:
-    """erfinv(1 - x) loses the digits of a small x. There, Newton's method solves log(erfc(y)) = log(x)."""
-    depth = ir.neg(ir.log(x))
-    y = ir.sqrt(ir.sub(depth, ir.mul(ir.log(ir.mul(depth, math.pi)), 0.5)))
-    for _ in range(3):
-        reached = ir.log(ir.erfc(y))
-        run = ir.mul(ir.exp(ir.add(ir.mul(y, y), reached)), math.sqrt(math.pi) / 2)
-        y = ir.add(y, ir.mul(ir.add(reached, depth), run))
-    return ir.where(ir.bitwise_and(ir.gt(x, 0), ir.lt(x, 0.01)), y, ir.erfinv(ir.sub(1.0, x)))
-
-
-# The elementwise ops that the IR does not have under the same name.
-COMPOSITES: dict[str, Callable[..., View]] = {
-    "add_alpha": lambda a, b, alpha: ir.add(a, ir.mul(b, alpha)),
-    "addcmul": lambda a, b, c, value: ir.add(a, ir.mul(ir.mul(b, value), c)),
-    "erfcinv": _erfcinv,
-    "isneginf": lambda x: ir.eq(x, -math.inf),
-    "isposinf": lambda x: ir.eq(x, math.inf),
-    "isreal": lambda x: ir.bitwise_or(ir.ne(x, 0), True),
-    "logical_and": lambda a, b: ir.bitwise_and(ir.ne(a, 0), ir.ne(b, 0)),
-    "logical_not": lambda x: ir.eq(x, 0),
-    "logical_or": lambda a, b: ir.bitwise_or(ir.ne(a, 0), ir.ne(b, 0)),
-    "mod": ir.fmod,
-    "real": ir.set,
-    "sub_alpha": lambda a, b, alpha: ir.sub(a, ir.mul(b, alpha)),
-    "truediv": ir.div,
-}
-
-
 def _result(name: str, term: View, operands: Sequence[Any]) -> Any:
     return term if any(isinstance(x, View) for x in operands) else scalar_result(name, term, operands)
+
+
+def _apply(name: str, *operands: Any) -> Any:
+    """The elementwise op `name` of tensors and scalars."""
+    return _result(name, ir.elementwise(name, arguments_of(operands)), operands)
+
+
+def _promoted(*operands: Any) -> list[View]:
+    return ir.promoted(arguments_of(operands))
 
 
 def _wide(value: Any, dtype: DataType) -> View:
@@ -67,8 +46,7 @@ class Lowering:
             return getattr(self, name)  # type: ignore[no-any-return]
         if name in ("sum", "prod", "max", "min"):
             return lambda *operands, **options: self._reduce(getattr(ir, name), *operands, **options)
-        function = COMPOSITES.get(name) or getattr(ir, name)
-        return lambda *operands: _result(name, function(*promoted(operands)), operands)
+        return partial(_apply, name)
 
     # Inputs and outputs
 
@@ -84,7 +62,7 @@ class Lowering:
         return value
 
     def add_output(self, output: Any, alias_input: View | None = None, stride_order: list[int] | None = None) -> None:
-        tensor = output if isinstance(output, View) else promoted([output])[0]
+        (tensor,) = _promoted(output)
         if alias_input is not None:
             self._store(alias_input, tensor)
             return
@@ -100,21 +78,14 @@ class Lowering:
         self._written.add(found[0])
         self._builder.store(found[0], ir.convert(values, target.dtype))
 
-    # Elementwise ops that need more than their operands' common type
+    # Elementwise ops that take more than operands
 
     def cast(self, arg: Any, dtype: DataType) -> Any:
         return _result("cast", ir.convert(term_of(arg), ir_type(dtype)), [arg])
 
-    def where(self, condition: Any, a: Any, b: Any) -> Any:
-        if isinstance(condition, View) and not isinstance(a, View) and not isinstance(b, View):
-            _, a, b = promoted([ir.convert(condition, ir.DataType.Bool), a, b])  # two floats give a Float
-            return ir.where(condition, a, b)
-        return _result("where", ir.where(term_of(condition), *promoted([a, b])), [condition, a, b])
-
     def clamp(self, arg: Any, low: Any, high: Any) -> Any:
-        for bound, function in ((low, ir.clamp_min), (high, ir.clamp_max)):
-            arg = arg if bound is None else _result("clamp", function(*promoted([arg, bound])), [arg, bound])
-        return arg
+        raised = arg if low is None else _apply("clamp_min", arg, low)
+        return raised if high is None else _apply("clamp_max", raised, high)
 
     # Reductions
 
@@ -135,7 +106,7 @@ class Lowering:
 
     def batch_norm(self, arg: View, *operands: Any, training: bool, channels_last: bool) -> list[View]:
         weight, bias, mean, variance = operands[:4]
-        _, momentum, epsilon = promoted([arg, *operands[4:]])
+        _, momentum, epsilon = _promoted(arg, *operands[4:])
         channels = len(arg.sizes) - 1 if channels_last else 1
         results = ir.batch_norm(arg, weight, bias, mean, variance, momentum, epsilon, training, channels)
         for target, values in zip((mean, variance), results[3:], strict=False):
@@ -172,15 +143,14 @@ class Lowering:
         return ir.pad(arg, [index_of(width) for width in pad_widths], fill)
 
     def cat(self, tensors: list[View], dim: int) -> View:
-        is_mixed = len({tensor.dtype for tensor in tensors}) > 1
-        dtype = ir.common_type(*tensors) if is_mixed else tensors[0].dtype
+        dtype = ir.result_type(arguments_of(tensors))
         return ir.cat([ir.convert(tensor, dtype) for tensor in tensors], dim)
 
     def index_select(self, arg: View, index: View, dim: int) -> View:
-        return ir.index_select(arg, dim, index)
+        return ir.index_select(arg, dim, index if index.sizes else ir.broadcast(index, [True]))
 
     def gather(self, arg: View, index: View, dim: int) -> View:
-        return ir.gather(arg, dim, index)
+        return ir.gather(arg, dim, index) if index.sizes else ir.index_select(arg, dim, index)
 
     def tensor_sizes(self, arg: View) -> list[HostScalar]:
         def scalar(size: ir.Index) -> HostScalar:
@@ -195,28 +165,28 @@ class Lowering:
 
     def iota(self, length: Any, start: Any, step: Any, dtype: DataType) -> View:
         positions = _wide(ir.positions(size_of(length)), dtype)
-        scaled = positions if step is None else ir.mul(positions, _wide(step, dtype))
-        return ir.convert(scaled if start is None else ir.add(scaled, _wide(start, dtype)), ir_type(dtype))
+        scaled = positions if step is None else _apply("mul", positions, _wide(step, dtype))
+        return ir.convert(scaled if start is None else _apply("add", scaled, _wide(start, dtype)), ir_type(dtype))
 
     def uniform(self, low: Any, high: Any, shape: list[Any], dtype: DataType) -> View:
         return self._uniform(_wide(low, dtype), _wide(high, dtype), [size_of(n) for n in shape], ir_type(dtype))
 
     def _uniform(self, low: Any, high: Any, sizes: list[ir.Index], dtype: ir.DataType) -> View:
         unit = ir.uniform(*self._builder.draw_random(), sizes, dtype)
-        drawn = ir.convert(ir.add(ir.mul(unit, ir.sub(high, low)), low), dtype)
-        # Rounding may reach the upper bound, which is not in the range.
-        return ir.convert(ir.where(ir.eq(drawn, ir.convert(high, dtype)), low, drawn), dtype)
+        drawn = ir.convert(_apply("add_alpha", low, unit, _apply("sub", high, low)), dtype)
+        # Rounding may give the upper bound, which is not in the range.
+        return ir.convert(_apply("where", _apply("eq", drawn, ir.convert(high, dtype)), low, drawn), dtype)
 
     def normal(self, mean: Any, std: Any, shape: list[Any], dtype: DataType) -> View:
         unit = ir.normal(*self._builder.draw_random(), [size_of(n) for n in shape], ir_type(dtype))
-        return ir.convert(ir.add(ir.mul(unit, _wide(std, dtype)), _wide(mean, dtype)), ir_type(dtype))
+        return ir.convert(_apply("add_alpha", _wide(mean, dtype), unit, _wide(std, dtype)), ir_type(dtype))
 
     def rand_like(self, arg: Any) -> Any:
-        (like,) = promoted([arg])
+        (like,) = _promoted(arg)
         return _result("rand_like", self._uniform(0.0, 1.0, like.sizes, like.dtype), [arg])
 
     def randn_like(self, arg: Any) -> Any:
-        (like,) = promoted([arg])
+        (like,) = _promoted(arg)
         drawn = ir.normal(*self._builder.draw_random(), like.sizes, like.dtype)
         return _result("randn_like", ir.convert(drawn, like.dtype), [arg])
 

@@ -1,11 +1,15 @@
 """`fd.ops`: each method checks what it can, and records a step. Lowering has the method that builds the step."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+from tsfuser._C import ir
+from tsfuser.definition.arguments import accepts_numpy
+from tsfuser.definition.handles import Operand, Scalar, Size, Tensor
 from tsfuser.definition.steps import Recorder
-from tsfuser.definition.values import AnyType, DataType, Number, Operand, Scalar, Size, Tensor, kernel_type, require
+from tsfuser.definition.values import AnyType, DataType, Number, kernel_type, require
 
+Class = TypeVar("Class")
 Axes = Sequence[int] | int | None  # None, or an empty list, stands for all
 
 
@@ -24,6 +28,7 @@ def wrap_axes(axes: Sequence[int], rank: int) -> list[int]:
 def _reduced(arg: Tensor, axes: Axes, keepdim: bool) -> tuple[list[int], int]:
     """The axes to reduce, and the result's rank."""
     rank = rank_of(arg)
+    require(axes is None or isinstance(axes, int | Sequence), f"axes are an int or a list of ints, not {axes!r}")
     listed = [axes] if isinstance(axes, int) else axes or range(rank)
     return wrap_axes(listed, rank), rank if keepdim else rank - len(listed)
 
@@ -31,7 +36,7 @@ def _reduced(arg: Tensor, axes: Axes, keepdim: bool) -> tuple[list[int], int]:
 def _elementwise(name: str, count: int) -> Callable[..., Any]:
     def method(self: "Operators", *operands: Operand) -> Any:
         require(len(operands) == count, f"fd.ops.{name} takes {count} operands, not {len(operands)}")
-        require(None not in operands, f"fd.ops.{name} cannot take None")
+        require(all(operand is not None for operand in operands), f"fd.ops.{name} cannot take None")
         return self._broadcasting(name, *operands)
 
     method.__name__ = name
@@ -58,17 +63,18 @@ def _reduction(name: str) -> Callable[..., Tensor]:
     return method
 
 
-ELEMENTWISE = {
-    1: "abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf erfc erfcinv erfinv exp exp2 expm1 floor "
-    "frac isfinite isinf isnan isneginf isposinf isreal lgamma log log10 log1p log2 logical_not neg rand_like "
-    "randn_like real reciprocal relu round rsqrt set sigmoid sign signbit silu sin sinh sqrt tan tanh trunc",
-    2: "add atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor div eq fmod gcd ge gt le "
-    "logical_and logical_or lt maximum minimum mod mul ne nextafter pow remainder sub truediv",
-    3: "add_alpha lerp sub_alpha threshold where",
-    4: "addcmul",
-}
+# The number of operands of each elementwise op. python/elementwise.cpp defines them.
+ELEMENTWISE = ir.elementwise_arities()
 
 
+def _with_elementwise_ops(operators: type[Class]) -> type[Class]:
+    for name, count in ELEMENTWISE.items():
+        setattr(operators, name, _elementwise(name, count))
+    return operators
+
+
+@accepts_numpy
+@_with_elementwise_ops
 class Operators:
     """The ops of a FusionDefinition. A Python number may stand wherever a Scalar may."""
 
@@ -76,7 +82,7 @@ class Operators:
         self._recorder = recorder
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        # The elementwise ops are added below. This tells type checkers so, and users what there is.
+        # This tells users which ops there are, and type checkers that the elementwise ones are added to the class.
         known = ", ".join(name for name in dir(type(self)) if not name.startswith("_"))
         raise AttributeError(f"fd.ops has no op {name!r}. It has: {known}")
 
@@ -96,6 +102,9 @@ class Operators:
 
     def clamp(self, arg: Operand, min: Operand | None = None, max: Operand | None = None) -> Any:
         return self._broadcasting("clamp", arg, min, max)
+
+    rand_like = _elementwise("rand_like", 1)
+    randn_like = _elementwise("randn_like", 1)
 
     sum = _reduction("sum")
     prod = _reduction("prod")
@@ -187,12 +196,15 @@ class Operators:
         return self._tensor("cat", tensors[0].ndim, tensors, dim=wrap_axes([dim], tensors[0].ndim)[0])
 
     def index_select(self, arg: Tensor, index: Tensor, dim: int) -> Tensor:
-        require(rank_of(index) == 1, f"index_select needs an index of rank 1, not {index.ndim}")
+        """An index of rank 0 counts as a list of one, so the axis stays."""
+        require(rank_of(index) <= 1, f"index_select needs an index of rank 0 or 1, not {index.ndim}")
         return self._tensor("index_select", rank_of(arg), arg, index, dim=wrap_axes([dim], arg.ndim)[0])
 
     def gather(self, arg1: Tensor, index: Tensor, dim: int) -> Tensor:
-        require(rank_of(arg1) == rank_of(index), f"gather needs an index of rank {arg1.ndim}, not {index.ndim}")
-        return self._tensor("gather", arg1.ndim, arg1, index, dim=wrap_axes([dim], arg1.ndim)[0])
+        """The result has the shape of `index`. One of rank 0 takes one element of a vector."""
+        fits = rank_of(arg1) == max(rank_of(index), 1)
+        require(fits, f"gather needs an index of rank {arg1.ndim}, not {index.ndim}")
+        return self._tensor("gather", index.ndim, arg1, index, dim=wrap_axes([dim], arg1.ndim)[0])
 
     take_along_axis = gather
 
@@ -221,8 +233,3 @@ class Operators:
         self, mean: Scalar | Number, std: Scalar | Number, shape: Sequence[Size], dtype: AnyType = DataType.Float
     ) -> Tensor:
         return self._tensor("normal", len(shape), mean, std, shape, dtype=kernel_type(dtype))
-
-
-for _count, _names in ELEMENTWISE.items():
-    for _name in _names.split():
-        setattr(Operators, _name, _elementwise(_name, _count))

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from tsfuser._C import ir
+from tsfuser.definition.handles import Handle, Tensor
 from tsfuser.definition.layouts import Layout
 from tsfuser.definition.lowering import Lowering
 from tsfuser.definition.scalars import ir_type
 from tsfuser.definition.steps import Step
-from tsfuser.definition.values import DefinitionError, Tensor, Value
+from tsfuser.definition.values import DefinitionError
 from tsfuser.explanation import Kernel, kernel_of
 
 
@@ -26,8 +27,8 @@ def _declaration(step: Step) -> tuple[str, list[int] | None, list[bool | None], 
     return name, layout.sizes, layout.contiguity, dtype
 
 
-class Replay:
-    """Builds the steps over the inputs at hand. It runs once for each kind of inputs."""
+class IrBuilder:
+    """Builds the IR of the steps over the inputs at hand. It runs once for each kind of inputs."""
 
     def __init__(self, steps: list[Step]) -> None:
         self._steps = sorted(steps, key=lambda step: step.schedules)  # a schedule sees the whole Fusion
@@ -41,7 +42,7 @@ class Replay:
         def resolve(argument: Any) -> Any:
             if isinstance(argument, list):
                 return [resolve(element) for element in argument]
-            return values[argument.index] if isinstance(argument, Value) else argument
+            return values[argument.index] if isinstance(argument, Handle) else argument
 
         for step in self._steps:
             try:
@@ -64,9 +65,9 @@ class Program:
     def __init__(self, number: int, steps: list[Step]) -> None:
         self.number = number
         self.steps = steps
-        self.replay = Replay(steps)
+        self.ir_builder = IrBuilder(steps)
         inputs = [_declaration(step) for step in steps if step.call in ("define_tensor", "define_scalar")]
-        self._executor = ir.Executor(inputs, any(step.schedules for step in steps), self.replay)
+        self._executor = ir.Executor(inputs, any(step.schedules for step in steps), self.ir_builder)
 
     def run(self, inputs: Iterable[Any]) -> list[torch.Tensor]:
         try:

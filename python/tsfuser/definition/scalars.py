@@ -7,9 +7,8 @@ from functools import cache
 from typing import Any
 
 from tsfuser._C import ir
-from tsfuser.definition.values import DataType, Number, require
+from tsfuser.definition.values import DataType, require
 
-_NUMBER_TYPES = {bool: ir.DataType.Bool, int: ir.DataType.Int, float: ir.DataType.Double}
 _INDEX_OPS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 
@@ -49,22 +48,8 @@ def size_of(value: Any) -> ir.Index:
     return size
 
 
-def _like(value: HostScalar | Number) -> Number:
-    """A Python number of the same kind as a scalar."""
-    if not isinstance(value, HostScalar):
-        zero: Number = type(value)(0)
-        return zero
-    dtype = DataType[value.term.dtype.name].value
-    return 0.0 if dtype.is_floating_point else False if dtype is DataType.Bool.value else 0
-
-
-def promoted(operands: Sequence[Any]) -> list[Any]:
-    """Terms that combine as tensors and Python numbers do in PyTorch; scalars on their own keep all their digits."""
-    tensors = [operand for operand in operands if isinstance(operand, ir.TensorView)]
-    if not tensors:
-        return [ir.convert(x, _NUMBER_TYPES[type(x)]) if isinstance(x, Number) else x.term for x in operands]
-    dtype = ir.common_type(*tensors, *(_like(x) for x in operands if not isinstance(x, ir.TensorView)))
-    return [ir.convert(x.term, dtype) if isinstance(x, HostScalar) else x for x in operands]
+def arguments_of(operands: Sequence[Any]) -> list[ir.Argument]:
+    return [ir.Argument(term_of(operand), not isinstance(operand, ir.TensorView)) for operand in operands]
 
 
 def scalar_result(name: str, term: ir.TensorView, operands: Sequence[Any]) -> HostScalar:

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tsfuser.definition.arguments import accepts_numpy
+from tsfuser.definition.handles import Tensor
 from tsfuser.definition.operators import rank_of
 from tsfuser.definition.steps import Recorder
-from tsfuser.definition.values import MemoryType, ParallelType, Tensor
+from tsfuser.definition.values import MemoryType, ParallelType
 
 
+@accepts_numpy
 class SchedOperators:
     """Axes are numbered as the tensor's loops stand at that point. An illegal schedule is refused by `execute`."""
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tsfuser.definition.values import DefinitionError, Printable, Scalar, Tensor, Value, require
+from tsfuser.definition.handles import Handle, Scalar, Tensor
+from tsfuser.definition.values import DefinitionError, Printable, require
 
 
 def spell(argument: Any) -> str:
@@ -22,7 +23,7 @@ class Step:
     call: str  # the attribute of `fd`, such as "ops.add"
     operands: tuple[Any, ...]
     options: dict[str, Any]
-    results: tuple[Value, ...]
+    results: tuple[Handle, ...]
     unpacks: bool  # whether the call returns a sequence
 
     @property
@@ -40,6 +41,7 @@ class Recorder:
 
     def __init__(self, max_length: int) -> None:
         self.steps: list[Step] = []
+        self.ops: Any = None  # the definition's `fd.ops`, which the operators and methods of its handles call
         self.max_length = max_length
         self.is_defined = False  # from then on only the schedule may grow
         self.has_run = False
@@ -72,8 +74,8 @@ class Recorder:
         return step
 
     def _plain(self, call: str, argument: Any) -> Any:
-        """A copy of `argument` that `spell` can write, and that later changes by the caller do not reach."""
-        if isinstance(argument, Value):
+        """A copy of `argument` that `spell` can write, and that later changes by the caller do not affect."""
+        if isinstance(argument, Handle):
             require(argument.owner is self, f"fd.{call}: {argument!r} belongs to another definition")
             return argument
         if argument is None or isinstance(argument, bool | Printable):
@@ -87,7 +89,5 @@ class Recorder:
             return [self._plain(call, element) for element in argument]
         if isinstance(argument, dict):
             return {self._plain(call, key): self._plain(call, value) for key, value in argument.items()}
-        if type(argument).__module__ == "numpy":
-            return self._plain(call, argument.tolist())
         hint = " Declare a torch.Tensor with fd.from_pytorch." * (type(argument).__module__.startswith("torch"))
         raise DefinitionError(f"fd.{call} cannot take a {type(argument).__name__}.{hint}")

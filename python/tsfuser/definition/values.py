@@ -1,6 +1,5 @@
-"""The types, handles and errors of a definition."""
+"""The types and errors of a definition."""
 
-from dataclasses import dataclass, field
 from enum import Enum, auto
 
 import torch
@@ -67,29 +66,3 @@ def kernel_type(dtype: AnyType) -> DataType:
     found = [known for known in DataType if known.value is wanted and wanted is not None and not wanted.is_complex]
     require(found, f"kernels do not take the type {dtype!r}")
     return found[0]
-
-
-@dataclass(frozen=True, repr=False)
-class Value:
-    """A result of one step of a definition."""
-
-    owner: object = field(compare=False)
-    index: int
-
-
-@dataclass(frozen=True, repr=False)
-class Tensor(Value):
-    ndim: int
-
-    def __repr__(self) -> str:
-        return f"T{self.index}"
-
-
-@dataclass(frozen=True, repr=False)
-class Scalar(Value):
-    def __repr__(self) -> str:
-        return f"S{self.index}"
-
-
-Operand = Tensor | Scalar | Number
-Size = Scalar | int
