@@ -8,7 +8,6 @@ counts mean anything. The exit status is 1 if a limit is passed.
 """
 
 import argparse
-import json
 import os
 import random
 import resource
@@ -21,6 +20,7 @@ from typing import Any
 import programs
 import torch
 from compare import prepare
+from harness.reporting import write_json
 from suite import Arguments, Inputs, molecule
 from torch import Tensor
 
@@ -122,8 +122,7 @@ def main() -> None:
         holds &= r["launches"] > 0 and r["kernels"] <= limit and r["growth_mb"] <= MOST_GROWTH_MB
         holds &= ratio <= MOST_STEADY_CALLS
     if args.json:
-        with open(args.json, "w") as file:
-            json.dump(results, file, indent=1)
+        write_json(args.json, results)
     sys.exit(not holds)
 
 

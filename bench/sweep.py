@@ -10,12 +10,10 @@ eager, and the best times count. The exit status is 1 if there is a cliff.
 
 import argparse
 import itertools
-import json
 import os
 import re
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -24,6 +22,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from compare import prepare
+from harness.reporting import write_json
+from harness.timing import Step, seconds
 from torch import Tensor
 
 WIDTHS = [3, 7, 8, 13, 17, 64, 127, 333, 1024, 2053, 4096, 12289, 32768, 50257, 200_000]
@@ -70,21 +70,13 @@ class Point:
     facts: dict[str, Any]
 
 
-def seconds(step: Callable[[], Any], calls: int, device: str) -> float:
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    wait()
-    start = time.perf_counter()
-    for _ in range(calls):
-        step()
-    wait()
-    return (time.perf_counter() - start) / calls
-
-
-def steady_seconds(step: Callable[[], Any], device: str) -> float:
-    once = seconds(step, 1, device)
+def quick_seconds(step: Step) -> float:
+    """The time of one call, from shorter and fewer batches than other benchmarks take, as there are many points."""
+    once = seconds(step)
     if once > BATCH_SECONDS:
-        return min(once, seconds(step, 1, device))
-    return statistics.median(seconds(step, int(BATCH_SECONDS / once) + 1, device) for _ in range(BATCHES))
+        return min(once, seconds(step))
+    calls = int(BATCH_SECONDS / once) + 1
+    return statistics.median(seconds(step, calls) / calls for _ in range(BATCHES))
 
 
 def make_points(args: argparse.Namespace) -> list[Point]:
@@ -111,7 +103,7 @@ def make_points(args: argparse.Namespace) -> list[Point]:
     return points
 
 
-def measure(point: Point, function: Callable[..., Tensor], copy_rate: float, device: str) -> dict[str, Any]:
+def measure(point: Point, function: Callable[..., Tensor], copy_rate: float) -> dict[str, Any]:
     tsfuser = sys.modules["tsfuser"]
     x = point.arguments[0]
     before = tsfuser.stats().launches
@@ -122,8 +114,8 @@ def measure(point: Point, function: Callable[..., Tensor], copy_rate: float, dev
     is_wrong = not norms[0] <= TOLERANCE[x.dtype] * norms[1]
     row["time"] = row["eager"] = float("inf")
     for _ in range(TRIES):  # a busy host only ever adds time
-        row["time"] = min(row["time"], steady_seconds(lambda: function(*point.arguments), device))
-        row["eager"] = min(row["eager"], steady_seconds(lambda: point.program(*point.arguments), device))
+        row["time"] = min(row["time"], quick_seconds(lambda: function(*point.arguments)))
+        row["eager"] = min(row["eager"], quick_seconds(lambda: point.program(*point.arguments)))
         row["of_copy"] = row["bytes"] / row["time"] / copy_rate
         faults = {
             "wrong": is_wrong,
@@ -176,7 +168,7 @@ def main() -> None:
 
     source = torch.empty(1 << (27 if args.device == "cuda" else 20), device=args.device)
     target = torch.empty_like(source)
-    copy_rate = 2 * source.nbytes / min(seconds(lambda: target.copy_(source), 20, args.device) for _ in range(3))
+    copy_rate = 2 * source.nbytes / min(seconds(lambda: target.copy_(source), 20) / 20 for _ in range(3))
 
     # Compiling is most of the run, and TorchScript releases the interpreter lock, so threads do it side by side.
     functions = [prepare("tsfuser", point.program, point.arguments) for point in points]
@@ -190,7 +182,7 @@ def main() -> None:
         list(pool.map(warm, points, functions))
     rows = {}
     for point, function in zip(points, functions, strict=True):
-        rows[point.name] = measure(point, function, copy_rate, args.device)
+        rows[point.name] = measure(point, function, copy_rate)
         if len(rows) % 100 == 0:
             print(f"timed {len(rows)} of {len(points)}", file=sys.stderr)
 
@@ -198,8 +190,7 @@ def main() -> None:
     print(f"{device}, torch {torch.__version__}, copy {copy_rate / 1e12:.2f} TB/s")
     report(rows)
     if args.json:
-        with open(args.json, "w") as file:
-            json.dump({"device": device, "copy_rate": copy_rate, "results": rows}, file, indent=1)
+        write_json(args.json, {"device": device, "copy_rate": copy_rate, "results": rows})
     sys.exit(any(r["faults"] for r in rows.values()))
 
 

@@ -14,23 +14,12 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from compare import make_step, prepare
+from harness.timing import seconds
 from suite import GROUPS, Inputs
-
-
-def seconds(step: Callable[[], Any], device: str) -> float:
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    wait()
-    start = time.perf_counter()
-    step()
-    wait()
-    return time.perf_counter() - start
 
 
 def measure(args: argparse.Namespace) -> int:
@@ -46,9 +35,9 @@ def measure(args: argparse.Namespace) -> int:
             make_step(work, work.program, arguments)()  # so that the allocator has the memory
             step = make_step(work, prepare("optimize", work.program, arguments), arguments)
             before = stats().launches
-            first = seconds(step, args.device)
+            first = seconds(step)
             launched = stats().launches - before
-            cost = first - seconds(step, args.device)
+            cost = first - seconds(step)
             print(f"{work.name:24}{launched:3} kernels{cost / launched * 1e3:7.1f} ms each")
             total, kernels = total + cost, kernels + launched
     print(f"{kernels} kernels, {total / kernels * 1e3:.1f} ms each; {stats().compiled} compiled")

@@ -1,0 +1,1 @@
+"""How every benchmark runs its backends, times and profiles them, and reports the figures."""
