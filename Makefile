@@ -14,7 +14,7 @@ COMPILE = env cmake --build
 CTEST = env ctest --output-on-failure --parallel $(JOBS) --test-dir
 
 .NOTPARALLEL:
-.PHONY: library demo test test-python test-cpp sanitize bench lint clean
+.PHONY: library demo test test-python test-cpp sanitize bench applications lint clean
 
 library:
 	@$(PYTHON) cmake/make_venv.py build --package $(BUILD)/python
@@ -47,12 +47,17 @@ bench: library
 	.venv/bin/python bench/compare.py --backends eager,nnc,inductor,tsfuser,optimize --json $(BUILD)/bench.json $(BENCH_ARGS)
 	.venv/bin/python bench/chart.py $(BUILD)/bench.json docs/benchmark.svg
 
+# Installs the third-party models that bench/applications runs.
+applications: library
+	@$(PYTHON) cmake/make_venv.py applications
+
 lint:
 	@$(PYTHON) cmake/make_venv.py lint
 	git ls-files -z '*.cpp' '*.h' | xargs -0 clang-format --dry-run -Werror
 	.venv/bin/python -m ruff format --check
 	.venv/bin/python -m ruff check
 	.venv/bin/python -m mypy
+	.venv/bin/python cmake/check_includes.py
 	$(CONFIGURE) -B $(BUILD)/tidy -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DTSFUSER_WERROR=OFF
 	git ls-files -z '*.cpp' | xargs -0 -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/tidy
 

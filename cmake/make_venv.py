@@ -12,13 +12,22 @@ import sys
 import venv
 from pathlib import Path
 
-VENV = Path(__file__).resolve().parents[1] / ".venv"
+ROOT = Path(__file__).resolve().parents[1]
+APPLICATIONS = ROOT / "bench" / "applications"
+VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 TOOLS = ["cmake", "ninja"]
 # Each package, by the module that shows it to be installed.
 NEEDED = {
     "build": {"torch": "torch>=2.10,<2.16", "numpy": "numpy"},
-    "test": {"pytest": "pytest", "hypothesis": "hypothesis", "scikit_build_core": "scikit-build-core", "pip": "pip"},
+    "test": {
+        "pytest": "pytest",
+        "xdist": "pytest-xdist",
+        "hypothesis": "hypothesis",
+        "scikit_build_core": "scikit-build-core",
+        "pip": "pip",
+    },
+    "applications": {},  # they have requirements files
     "bench": {"matplotlib": "matplotlib"},
     "lint": {
         "scikit_build_core": "scikit-build-core",
@@ -30,6 +39,7 @@ NEEDED = {
 }
 # Without these, the tests that need them are skipped.
 WANTED = {"test": {"expecttest": "expecttest"}}
+GIVE_UP_SOON = ["--retries=0", "--timeout=5"]
 
 
 def ask(code: str) -> str:
@@ -47,6 +57,17 @@ def install(requirements: list[str], *options: str) -> bool:
     if missing({"pip": "pip"}) and subprocess.run([PYTHON, "-m", "ensurepip"], check=False).returncode != 0:
         sys.exit("This Python has no pip. On Debian and Ubuntu, install python3-venv.")
     return subprocess.run([PYTHON, "-m", "pip", "install", *options, *requirements], check=False).returncode == 0
+
+
+def install_applications(*options: str) -> bool:
+    """pip needs no network for a requirement that is met. Naming the installed torch keeps pip from replacing it."""
+    torch = ask("from importlib.metadata import version; print(version('torch').partition('+')[0])")
+    # pip would accept a torchaudio that is newer than torch, but its library does not load.
+    suited = [f"torch=={torch}", f"torchaudio<={torch}"]
+    options = ("--quiet", "--no-warn-conflicts", *options)
+    with_dependencies = [*suited, "--requirement", str(APPLICATIONS / "requirements.txt")]
+    alone = ["--no-deps", "--requirement", str(APPLICATIONS / "requirements-no-deps.txt")]
+    return install(with_dependencies, *options) and install(alone, *options)
 
 
 def create() -> None:
@@ -77,8 +98,12 @@ def main() -> None:
     if not install(needed):
         sys.exit(f"Cannot install {', '.join(needed)}. With no network, name a Python that has them: make PYTHON=...")
     wanted = missing(WANTED.get(args.purpose, {}))
-    if not install(wanted, "--quiet", "--retries=0", "--timeout=5"):
+    if not install(wanted, "--quiet", *GIVE_UP_SOON):
         print(f"Going on without {', '.join(wanted)}: some tests will be skipped.")
+    if args.purpose == "applications" and not install_applications():
+        sys.exit(f"Cannot install the packages that the requirements files in {APPLICATIONS} list.")
+    if args.purpose == "test" and not install_applications(*GIVE_UP_SOON):
+        print("Going on without the applications' packages: their tests will be skipped.")
 
 
 if __name__ == "__main__":

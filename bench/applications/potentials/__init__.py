@@ -1,0 +1,1 @@
+"""Machine-learned potentials for molecular dynamics."""

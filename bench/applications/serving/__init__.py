@@ -1,0 +1,1 @@
+"""Models as a server runs them, at small batch sizes."""
