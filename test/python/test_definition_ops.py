@@ -117,7 +117,13 @@ def test_ops_are_methods_of_tensors_too(device):
 def test_python_can_look_for_a_tensor_but_cannot_branch_on_its_elements():
     with FusionDefinition() as fd:
         a, b = fd.define_tensor(1), fd.define_tensor(1)
+        before = repr(fd)
         assert [None, a, b].index(b) == 2
+        equal = a == b
+        assert not equal
+        assert repr(fd) == before
+        with pytest.raises(DefinitionError, match="has branched on"):
+            fd.add_output(equal)
         with pytest.raises(DefinitionError, match=r"cannot branch.*fd\.ops\.where"):
             max(a, b)
     assert (a == b, a != b, a == a, {a: 1, b: 2}[b]) == (False, True, True, 2)

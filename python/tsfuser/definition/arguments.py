@@ -23,7 +23,8 @@ def without_numpy(argument: Any) -> Any:
     if isinstance(argument, dict):
         return {without_numpy(key): without_numpy(value) for key, value in argument.items()}
     # numpy need not be installed, so its values are known by their method. A torch.Tensor is data, and stays.
-    return argument.tolist() if hasattr(argument, "tolist") and not isinstance(argument, torch.Tensor) else argument
+    is_numpy = hasattr(type(argument), "tolist") and not isinstance(argument, torch.Tensor)
+    return argument.tolist() if is_numpy else argument
 
 
 def accepts_numpy_arguments(method: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

@@ -26,7 +26,30 @@ def _binary(op: str) -> tuple[Callable[["Handle", Any], Any], Callable[["Handle"
 
 
 def _ordering(op: str) -> Callable[["Handle", Any], Any]:
-    return lambda self, other: replace(getattr(self.owner.ops, op)(self, other), truth=None)
+    def refuse(result: "Handle") -> bool:
+        raise DefinitionError(f"Python cannot branch on {result!r}, which has no value yet. Use fd.ops.where")
+
+    return lambda self, other: replace(getattr(self.owner.ops, op)(self, other), truth=refuse)
+
+
+def _equality(op: str, when_same: bool) -> Callable[["Handle", object], Any]:
+    """Python also uses == to look for a handle in a list, and then takes `bool` of the result.
+
+    That tells whether the two handles are the same one, and takes the step back, since their sizes need not match.
+    """
+
+    def compare(self: "Handle", other: object) -> Any:
+        is_ours = isinstance(other, Handle) and other.owner is self.owner
+        if self.owner.is_defined or not (is_ours or isinstance(without_numpy(other), Number)):
+            return NotImplemented
+
+        def is_same(result: "Handle") -> bool:
+            self.owner.retract(result)
+            return (self is other) == when_same
+
+        return replace(getattr(self.owner.ops, op)(self, other), truth=is_same)
+
+    return compare
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,8 +58,8 @@ class Handle:
 
     owner: Any  # the Recorder of that step
     index: int
-    # What `bool` gives, or None if it raises. The elements are not known until the definition runs.
-    truth: bool | None = field(default=True, kw_only=True)
+    # What `bool` gives for the result of a comparison operator. Any other handle is true.
+    truth: Callable[["Handle"], bool] | None = field(default=None, kw_only=True)
 
     __array_ufunc__ = None  # so that numpy leaves `np.float32(2) * t` to __rmul__
 
@@ -58,32 +81,12 @@ class Handle:
     __le__ = _ordering("le")
     __gt__ = _ordering("gt")
     __ge__ = _ordering("ge")
-
-    # Python also uses these two to look for a handle in a list. So they record a step only where they can, and `bool`
-    # of their result tells whether the two handles are the same one.
-
-    def __eq__(self, other: object) -> Any:
-        if not self._can_record(other):
-            return NotImplemented
-        return replace(self.owner.ops.eq(self, other), truth=self is other)
-
-    def __ne__(self, other: object) -> Any:
-        if not self._can_record(other):
-            return NotImplemented
-        return replace(self.owner.ops.ne(self, other), truth=self is not other)
-
+    __eq__ = _equality("eq", when_same=True)
+    __ne__ = _equality("ne", when_same=False)
     __hash__ = object.__hash__
 
-    def _can_record(self, other: object) -> bool:
-        is_operand = (
-            other.owner is self.owner if isinstance(other, Handle) else isinstance(without_numpy(other), Number)
-        )
-        return is_operand and not self.owner.is_defined
-
     def __bool__(self) -> bool:
-        if self.truth is None:
-            raise DefinitionError(f"Python cannot branch on {self!r}, which has no value yet. Use fd.ops.where")
-        return self.truth
+        return self.truth is None or self.truth(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -47,6 +47,7 @@ class Recorder:
         self.has_run = False
         self._length = 0
         self._values = 0
+        self._retracted: set[Handle] = set()
 
     def record(self, call: str, ranks: Sequence[int | None], *operands: Any, **options: Any) -> Step:
         """Adds a step with a result for each of `ranks`: a tensor of that rank, or for None a scalar."""
@@ -54,6 +55,15 @@ class Recorder:
 
     def record_sequence(self, call: str, ranks: Sequence[int | None], *operands: Any) -> Step:
         return self._add(call, ranks, operands, {}, unpacks=True)
+
+    def retract(self, result: Handle) -> None:
+        """Takes back the step that made `result` alone, if nothing has been recorded since."""
+        is_latest = result not in self._retracted and [last.index for last in self.steps[-1].results] == [result.index]
+        if is_latest and not self.is_defined:
+            self.steps.pop()
+            self._values -= 1
+            self._length -= 1
+            self._retracted.add(result)
 
     def _add(
         self, call: str, ranks: Sequence[int | None], operands: Sequence[Any], options: dict[str, Any], unpacks: bool
@@ -77,6 +87,7 @@ class Recorder:
         """A copy of `argument` that `spell` can write, and that later changes by the caller do not affect."""
         if isinstance(argument, Handle):
             require(argument.owner is self, f"fd.{call}: {argument!r} belongs to another definition")
+            require(argument not in self._retracted, f"fd.{call} cannot take a comparison that Python has branched on")
             return argument
         if argument is None or isinstance(argument, bool | Printable):
             return argument
