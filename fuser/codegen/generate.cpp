@@ -14,27 +14,36 @@ using lower::Block;
 using lower::Buffer;
 using lower::Element;
 using lower::Statement;
-using Kind = Statement::Kind;
 
-constexpr std::array<const char*, 6> kLaunchNames{"block_x", "block_y", "block_z", "thread_x", "thread_y", "thread_z"};
-constexpr std::array<const char*, 6> kLaunchValues{"blockIdx.x",  "blockIdx.y",  "blockIdx.z",
-                                                   "threadIdx.x", "threadIdx.y", "threadIdx.z"};
+// A launch dimension's variable in the generated source, and the built-in that it is read from.
+struct LaunchVariable {
+  ParallelType type;
+  const char* name;
+  const char* builtin;
+};
 
-size_t launchNumber(ParallelType type) {
-  return static_cast<size_t>(type) - static_cast<size_t>(ParallelType::BIDx);
-}
+constexpr std::array<LaunchVariable, 6> kLaunchVariables{{{ParallelType::BIDx, "block_x", "blockIdx.x"},
+                                                          {ParallelType::BIDy, "block_y", "blockIdx.y"},
+                                                          {ParallelType::BIDz, "block_z", "blockIdx.z"},
+                                                          {ParallelType::TIDx, "thread_x", "threadIdx.x"},
+                                                          {ParallelType::TIDy, "thread_y", "threadIdx.y"},
+                                                          {ParallelType::TIDz, "thread_z", "threadIdx.z"}}};
 
 bool isScalar(const Buffer& buffer) {
   return buffer.memory == MemoryType::Parameter || (buffer.memory == MemoryType::Local && buffer.size == 1);
 }
 
+bool onlyMoves(Op op) {
+  return op == Op::Copy || op == Op::Cast || op == Op::Detach;
+}
+
 class Generator {
  public:
   explicit Generator(const lower::Kernel& kernel) : kernel_(kernel), indices_(kernel.index_type, out_) {
-    for (const auto& [type, dimension] : kernel.launch) {
-      indices_.name(dimension.variable, kLaunchNames.at(launchNumber(type)));
+    for (const LaunchVariable& launch : kLaunchVariables) {
+      indices_.name(kernel.launch.at(launch.type).variable, launch.name);
     }
-    write(kernel.body);
+    writeBlock(kernel.body);
   }
 
   KernelSource finish(const std::string& name, int64_t least_blocks) {
@@ -67,7 +76,7 @@ class Generator {
     }
     result.cluster = kernel_.cluster;
     result.shared_bytes = kernel_.shared_bytes;
-    result.vector_width = widest_move_;
+    result.vector_width = widest_vector_;
     return result;
   }
 
@@ -87,10 +96,9 @@ class Generator {
 
   std::string writePreamble() {
     SourceWriter preamble;
-    for (const auto& [type, dimension] : kernel_.launch) {
-      if (indices_.isUsed(dimension.variable)) {
-        preamble.line(fmt::format("const {} {} = {};", indices_.type(), kLaunchNames.at(launchNumber(type)),
-                                  kLaunchValues.at(launchNumber(type))));
+    for (const LaunchVariable& launch : kLaunchVariables) {
+      if (indices_.isUsed(kernel_.launch.at(launch.type).variable)) {
+        preamble.line(fmt::format("const {} {} = {};", indices_.type(), launch.name, launch.builtin));
       }
     }
     for (const Buffer& buffer : kernel_.buffers) {
@@ -132,52 +140,73 @@ class Generator {
     return std::move(spelling.text);
   }
 
-  // The right side of a statement that sets its target.
-  std::string valueOf(const Statement& each) {
-    if (each.kind == Kind::Evaluate) {
-      return indices_.text(each.value);
-    }
+  // The right sides of the three kinds of assignment.
+
+  std::string valueOf(const lower::Assign& assign) {
     std::vector<std::string> operands;
     std::vector<DataType> types;
-    for (const Element& operand : each.operands) {
+    for (const Element& operand : assign.operands) {
       operands.push_back(text(operand));
       types.push_back(operand.dtype());
     }
-    if (each.kind == Kind::Check) {
-      out_.include("index.cuh");
-      const std::string extent = indices_.text(each.value);
-      return fmt::format("checkIndex({}, {}, {})", operands[0], extent, indices_.text(each.condition));
+    return spell(assign.op, operands, types, assign.target.dtype(), assign.approximate);
+  }
+
+  std::string valueOf(const lower::AssignIndex& assign) { return indices_.text(assign.value); }
+
+  std::string valueOf(const lower::AssignChecked& assign) {
+    out_.include("index.cuh");
+    const std::string source = text(assign.source);
+    const std::string extent = indices_.text(assign.extent);
+    return fmt::format("checkIndex({}, {}, {})", source, extent, indices_.text(assign.predicate));
+  }
+
+  template <class Assignment>
+  void writeAssignment(const Assignment& assign) {
+    const std::string value = valueOf(assign);
+    out_.line(fmt::format("{} = {};", text(assign.target), value));
+  }
+
+  // Declares the scalar `buffer` and gives it its value in one line, if `assign` is there and assigns to it.
+  template <class Assignment>
+  bool writeDefinition(const Buffer& buffer, const Assignment* assign) {
+    if (assign == nullptr || assign->target.buffer != &buffer) {
+      return false;
     }
-    return spell(each.op, operands, types, each.target.dtype(), each.approximate);
+    out_.line(fmt::format("{} {} = {};", typeName(buffer.dtype), buffer.name, valueOf(*assign)));
+    return true;
+  }
+
+  // Writes the two statements as one line and returns true, if the first declares a scalar that the second assigns.
+  bool writeAsOne(const Statement& first, const Statement& second) {
+    const auto* allocate = first.as<lower::Allocate>();
+    return allocate != nullptr && isScalar(*allocate->buffer) &&
+           (writeDefinition(*allocate->buffer, second.as<lower::Assign>()) ||
+            writeDefinition(*allocate->buffer, second.as<lower::AssignIndex>()) ||
+            writeDefinition(*allocate->buffer, second.as<lower::AssignChecked>()));
   }
 
   void writeScope(const Block& block) {
     out_.indent();
     indices_.openScope();
-    write(block);
+    writeBlock(block);
     indices_.closeScope();
     out_.outdent();
   }
 
-  void write(const Block& block) {
-    for (auto each = block.begin(); each != block.end(); ++each) {
-      const auto next = each + 1;
-      const bool is_defined_at_once =
-          each->kind == Kind::Allocate && isScalar(*each->target.buffer) && next != block.end() &&
-          next->target.buffer == each->target.buffer &&
-          (next->kind == Kind::Assign || next->kind == Kind::Evaluate || next->kind == Kind::Check);
-      if (is_defined_at_once) {
-        const Buffer& buffer = *(++each)->target.buffer;
-        out_.line(fmt::format("{} {} = {};", typeName(buffer.dtype), buffer.name, valueOf(*each)));
+  void writeBlock(const Block& block) {
+    for (size_t k = 0; k < block.size(); ++k) {
+      if (k + 1 < block.size() && writeAsOne(block[k], block[k + 1])) {
+        ++k;
       } else {
-        write(*each);
+        std::visit([this](const auto& node) { this->write(node); }, block[k].node());
       }
     }
   }
 
-  void writeLoop(const Statement& loop) {
-    const std::string extent = indices_.text(loop.value);
-    if (loop.loop_type != ParallelType::Serial && loop.value.isConstant()) {
+  void write(const lower::Loop& loop) {
+    const std::string extent = indices_.text(loop.extent);
+    if (loop.type != ParallelType::Serial && loop.extent.isConstant()) {
       out_.line("#pragma unroll");
     }
     out_.line(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", indices_.type(),
@@ -186,8 +215,8 @@ class Generator {
     out_.line("}");
   }
 
-  void writeIf(const Statement& test) {
-    out_.line(fmt::format("if ({}) {{", indices_.text(test.value)));
+  void write(const lower::If& test) {
+    out_.line(fmt::format("if ({}) {{", indices_.text(test.predicate)));
     writeScope(test.body);
     if (!test.otherwise.empty()) {
       out_.line("} else {");
@@ -196,104 +225,91 @@ class Generator {
     out_.line("}");
   }
 
-  void writeMove(const Statement& move) {
-    const bool is_load = move.target.isIn(MemoryType::Local);
-    const Element& near = is_load ? move.target : move.operands[0];
-    const Element& far = is_load ? move.operands[0] : move.target;
-    const std::string registers = "&" + text(near);
-    const std::string memory = fmt::format("{}, {}", nameOf(far.buffer), indices_.text(far.index));
-    out_.line(is_load ? fmt::format("loadVector<{}>({}, {});", move.count, registers, memory)
-                      : fmt::format("storeVector<{}>({}, {});", move.count, memory, registers));
-    widest_move_ = std::max(widest_move_, move.count);
+  void write(const lower::Allocate& allocate) {
+    const Buffer& buffer = *allocate.buffer;
+    const char* start = buffer.is_zeroed ? " = {}" : "";
+    out_.line(isScalar(buffer) ? fmt::format("{} {}{};", typeName(buffer.dtype), buffer.name, start)
+                               : fmt::format("alignas(16) {} {}[{}]{};", typeName(buffer.dtype), buffer.name,
+                                             buffer.size.constant(), start));
   }
 
-  void writeShuffle(const Statement& shuffle) {
+  void write(const lower::Assign& assign) { writeAssignment(assign); }
+  void write(const lower::AssignIndex& assign) { writeAssignment(assign); }
+  void write(const lower::AssignChecked& assign) { writeAssignment(assign); }
+
+  void write(const lower::Lookup& lookup) {
+    const std::string source = text(lookup.source);
+    out_.line(fmt::format("const {} {} = {};", indices_.type(), indices_.declare(lookup.variable, "k"), source));
+  }
+
+  void write(const lower::VectorCopy& copy) {
+    const bool is_load = copy.target.isIn(MemoryType::Local);
+    const Element& near = is_load ? copy.target : copy.source;
+    const Element& far = is_load ? copy.source : copy.target;
+    const std::string registers = "&" + text(near);
+    const std::string memory = fmt::format("{}, {}", nameOf(far.buffer), indices_.text(far.index));
+    out_.line(is_load ? fmt::format("loadVector<{}>({}, {});", copy.width, registers, memory)
+                      : fmt::format("storeVector<{}>({}, {});", copy.width, memory, registers));
+    widest_vector_ = std::max(widest_vector_, copy.width);
+  }
+
+  void write(const lower::AtomicAdd& add) {
+    out_.include("atomic.cuh");
+    const std::string index = indices_.text(add.target.index);
+    out_.line(fmt::format("atomicAccumulate({}, {}, {}({}));", nameOf(add.target.buffer), index,
+                          typeName(add.target.dtype()), text(add.source)));
+  }
+
+  void write(const lower::Shuffle& shuffle) {
     const std::string own = text(shuffle.target);
     const DataType dtype = shuffle.target.dtype();
     out_.line("#pragma unroll");
-    out_.line(fmt::format("for (int mask = {}; mask < {}; mask *= 2) {{", shuffle.value.constant(), shuffle.count));
+    out_.line(fmt::format("for (int mask = {}; mask < {}; mask *= 2) {{", shuffle.first_bit, shuffle.end_bit));
     out_.line(fmt::format("  const {} other = shuffleXor({}, mask);", typeName(dtype), own));
     out_.line(fmt::format("  {} = {};", own, spell(shuffle.op, {own, "other"}, {dtype, dtype}, dtype, false)));
     out_.line("}");
   }
 
-  void writeTicket(const Statement& ticket) {
+  void write(const lower::Ticket& ticket) {
     out_.include("ticket.cuh");
-    const std::string place = indices_.typed(ticket.operands[0].index);
-    const std::string count = indices_.typed(ticket.value);
-    out_.line(fmt::format("const bool {} = arrivesLast({}, {}, {}, {});", indices_.declare(ticket.variable, "is_last"),
-                          nameOf(ticket.operands[0].buffer), place, count, nameOf(ticket.target.buffer)));
+    const std::string place = indices_.typed(ticket.counter.index);
+    const std::string count = indices_.typed(ticket.blocks);
+    out_.line(fmt::format("const bool {} = arrivesLast({}, {}, {}, {});", indices_.declare(ticket.is_last, "is_last"),
+                          nameOf(ticket.counter.buffer), place, count, nameOf(ticket.flag)));
   }
 
-  void writeSend(const Statement& send) {
-    const std::string rank = indices_.text(send.value);
+  void write(const lower::KeepPacked& keep) {
+    out_.include("reduce.cuh");
+    out_.line(fmt::format("keepPacked({});", keep.buffer->name));
+  }
+
+  void write(const lower::Barrier&) { out_.line("__syncthreads();"); }
+  void write(const lower::ClusterBarrier&) { out_.line("clusterSync();"); }
+  void write(const lower::ClusterArrive&) { out_.line("clusterArrive();"); }
+  void write(const lower::ClusterWait&) { out_.line("clusterWait();"); }
+
+  void write(const lower::OpenMailbox& open) {
+    out_.include("cluster.cuh");
+    out_.line(fmt::format("openMailbox({});", nameOf(open.mailbox)));
+  }
+
+  void write(const lower::Send& send) {
+    const std::string rank = indices_.text(send.receiver);
     const std::string place = indices_.text(send.target.index);
-    out_.line(fmt::format("send({}, {}, {}, {}, {});", nameOf(send.operands[1].buffer), rank,
-                          nameOf(send.target.buffer), place, text(send.operands[0])));
+    out_.line(fmt::format("send({}, {}, {}, {}, {});", nameOf(send.mailbox), rank, nameOf(send.target.buffer), place,
+                          text(send.source)));
   }
 
-  void write(const Statement& each) {
-    const Buffer* buffer = each.target.buffer;
-    switch (each.kind) {
-      case Kind::Loop:
-        return writeLoop(each);
-      case Kind::If:
-        return writeIf(each);
-      case Kind::Move:
-        return writeMove(each);
-      case Kind::Shuffle:
-        return writeShuffle(each);
-      case Kind::Ticket:
-        return writeTicket(each);
-      case Kind::Allocate: {
-        const char* start = buffer->is_zeroed ? " = {}" : "";
-        return out_.line(isScalar(*buffer) ? fmt::format("{} {}{};", typeName(buffer->dtype), buffer->name, start)
-                                           : fmt::format("alignas(16) {} {}[{}]{};", typeName(buffer->dtype),
-                                                         buffer->name, buffer->size.constant(), start));
-      }
-      case Kind::Bind:
-        return out_.line(fmt::format("const {0} {2} = {1};", indices_.type(), text(each.operands[0]),
-                                     indices_.declare(each.variable, "k")));
-      case Kind::AtomicAdd: {
-        out_.include("atomic.cuh");
-        const std::string index = indices_.text(each.target.index);
-        return out_.line(fmt::format("atomicAccumulate({}, {}, {}({}));", nameOf(buffer), index,
-                                     typeName(buffer->dtype), text(each.operands[0])));
-      }
-      case Kind::KeepPacked:
-        out_.include("reduce.cuh");
-        return out_.line(fmt::format("keepPacked({});", buffer->name));
-      case Kind::Barrier:
-        return out_.line("__syncthreads();");
-      case Kind::OpenMailbox:
-        out_.include("cluster.cuh");
-        return out_.line(fmt::format("openMailbox({});", nameOf(buffer)));
-      case Kind::Send:
-        return writeSend(each);
-      case Kind::Receive: {
-        const std::string bytes = indices_.text(each.value);
-        return out_.line(fmt::format("receive({}, {}, {});", nameOf(buffer), bytes, indices_.text(each.target.index)));
-      }
-      case Kind::ClusterBarrier:
-        return out_.line("clusterSync();");
-      case Kind::ClusterArrive:
-        return out_.line("clusterArrive();");
-      case Kind::ClusterWait:
-        return out_.line("clusterWait();");
-      case Kind::Assign:
-      case Kind::Evaluate:
-      case Kind::Check:
-        break;
-    }
-    const std::string value = valueOf(each);
-    out_.line(fmt::format("{} = {};", text(each.target), value));
+  void write(const lower::Receive& receive) {
+    const std::string bytes = indices_.text(receive.bytes);
+    out_.line(fmt::format("receive({}, {}, {});", nameOf(receive.mailbox), bytes, indices_.text(receive.earlier_uses)));
   }
 
   const lower::Kernel& kernel_;
   SourceWriter out_;
   IndexWriter indices_;
   std::unordered_set<const Buffer*> used_;
-  int64_t widest_move_ = 1;
+  int64_t widest_vector_ = 1;
 };
 
 }  // namespace
@@ -313,7 +329,7 @@ std::string kernelName(const Fusion& fusion) {
       op = {expr->op == Op::Add ? "sum" : fmt::format("reduce_{}", opName(expr->op)), kWeightOfStructure};
     } else if (expr != nullptr && expr->kind == ExprKind::Write && expr->op == Op::Add) {
       op = {"scatter", kWeightOfStructure};
-    } else if (expr != nullptr && expr->kind == ExprKind::Elementwise && expr->op > Op::Detach) {
+    } else if (expr != nullptr && expr->kind == ExprKind::Elementwise && !onlyMoves(expr->op)) {
       op = {expr->op == Op::Fma ? "mul_add" : opName(expr->op), opCost(expr->op)};
     }
     if (!op.first.empty() && std::count(ops.begin(), ops.end(), op) == 0) {

@@ -42,9 +42,9 @@ std::string IndexWriter::typed(const Index& index) {
 }
 
 std::string IndexWriter::factor(const Index& index) {
-  const bool is_name =
-      index.isHost() || (index.node()->kind != IndexKind::Sum && index.node()->kind < IndexKind::IsNegative);
-  return is_name ? text(index) : "(" + text(index) + ")";
+  const bool binds_loosely = isKind(index, IndexKind::Sum) || isKind(index, IndexKind::IsNegative) ||
+                             isKind(index, IndexKind::IsZero) || isKind(index, IndexKind::All);
+  return binds_loosely && !index.isHost() ? "(" + text(index) + ")" : text(index);
 }
 
 std::string IndexWriter::sum(const Index& index) {
@@ -67,7 +67,8 @@ std::string IndexWriter::sum(const Index& index) {
   return result;
 }
 
-// What is subtracted goes to the right of the relation, and so does what the host knows.
+// Spells `difference < 0` or `difference == 0` the way a person would, as in `i < n`. Negative terms, and terms that
+// the host works out, go to the right side.
 std::string IndexWriter::comparison(const Index& difference, const char* relation) {
   Index left = 0;
   Index right = 0;

@@ -10,8 +10,9 @@
 
 namespace tsfuser::codegen {
 
-// Spells index expressions. What the host can work out becomes a parameter, and each quotient is given a name, on a
-// line before the one that is being put together.
+// Turns index expressions into CUDA text. A part that the host can work out becomes a parameter of the kernel. A
+// quotient, remainder, minimum or maximum gets a variable, whose definition is written to the source at once. It thus
+// comes before the line that the caller is putting together, and later lines of the same scope reuse it.
 class IndexWriter {
  public:
   IndexWriter(DataType index_type, SourceWriter& out) : type_(index_type), out_(out) {}

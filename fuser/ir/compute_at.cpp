@@ -46,7 +46,7 @@ void shareLoops(TensorView& tensor, int position, ScheduleTransaction& transacti
                   tensor.name(), consumer.name());
     AxisMap map = mapRoots(tensor, consumer);
     if (matchLoops(tensor, consumer, position, map) < position) {
-      ScheduleEditor::replay(transaction.edit(consumer), tensor, firstLoops(tensor, position));
+      ScheduleEditor::takeLoops(transaction.edit(consumer), tensor, firstLoops(tensor, position));
     }
   }
   ScheduleEditor::setComputeAt(tensor, position);
@@ -65,13 +65,13 @@ Tensors neighboursOf(const TensorView& tensor) {
 TensorView* TensorView::computeAt(TensorView* consumer, int position) {
   position = wrapPosition(*consumer, position);
   Tensors between;
-  std::unordered_map<const TensorView*, int> reached;  // the position of each tensor from this one to the consumer
+  std::unordered_map<const TensorView*, int> positions;  // how many loops each tensor in `between` will share
   for (TensorView* tensor : dependencyOrder({consumer})) {
     const Expr* expr = tensor->definition();
     if (tensor == this || (expr != nullptr && std::any_of(expr->operands.begin(), expr->operands.end(),
-                                                          [&](const auto* x) { return reached.count(x) != 0; }))) {
+                                                          [&](const auto* x) { return positions.count(x) != 0; }))) {
       between.push_back(tensor);
-      reached.emplace(tensor, position);
+      positions.emplace(tensor, position);
     }
   }
   TSFUSER_CHECK(between.size() > 1, "cannot compute {} at axis {} of {}, which is not made from it", name(), position,
@@ -81,17 +81,17 @@ TensorView* TensorView::computeAt(TensorView* consumer, int position) {
   for (auto next = between.rbegin() + 1; next != between.rend() && hasLoops(**next); ++next) {
     TensorView& tensor = **next;
     const TensorView* reference = nullptr;
-    int& depth = reached.at(&tensor);
+    int& depth = positions.at(&tensor);
     for (const Expr* use : tensor.uses()) {
-      const auto found = reached.find(use->output);
-      const int allowed = found == reached.end() ? position + 1 : usefulPosition(tensor, *use->output, found->second);
+      const auto found = positions.find(use->output);
+      const int allowed = found == positions.end() ? position + 1 : usefulPosition(tensor, *use->output, found->second);
       if (allowed <= depth) {
         depth = allowed;
         reference = use->output;
       }
     }
     if (depth > 0) {
-      ScheduleEditor::replay(transaction.edit(tensor), *reference, firstLoops(*reference, depth));
+      ScheduleEditor::takeLoops(transaction.edit(tensor), *reference, firstLoops(*reference, depth));
       shareLoops(tensor, std::max(depth, tensor.compute_at_), transaction);
     }
   }
@@ -115,7 +115,7 @@ TensorView* TensorView::replayAs(const TensorView* neighbour) {
                 "{} is neither a producer nor a consumer of {}", neighbour->name(), name());
   const Domain loops = ScheduleEditor::loopsInCommon(*this, *neighbour);
   ScheduleTransaction transaction;
-  ScheduleEditor::replay(transaction.edit(*this), *neighbour, loops);
+  ScheduleEditor::takeLoops(transaction.edit(*this), *neighbour, loops);
   transaction.commit();
   for (size_t k = 0; k < loops.size(); ++k) {
     loop_[k]->parallelize(loops[k]->parallelType());

@@ -1,9 +1,9 @@
 #include "fuser/ir/data_type.h"
 
-#include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
+
+#include "fuser/error.h"
 
 namespace tsfuser {
 namespace {
@@ -11,18 +11,34 @@ namespace {
 struct TypeFacts {
   const char* name;
   int64_t size;
+  bool is_floating;
 };
 
-constexpr std::array<TypeFacts, 10> kTypes{{{"bool", 1},
-                                            {"uint8_t", 1},
-                                            {"int8_t", 1},
-                                            {"int16_t", 2},
-                                            {"int32_t", 4},
-                                            {"int64_t", 8},
-                                            {"Half", 2},
-                                            {"BFloat16", 2},
-                                            {"float", 4},
-                                            {"double", 8}}};
+TypeFacts factsOf(DataType type) {
+  switch (type) {
+    case DataType::Bool:
+      return {"bool", 1, false};
+    case DataType::UInt8:
+      return {"uint8_t", 1, false};
+    case DataType::Int8:
+      return {"int8_t", 1, false};
+    case DataType::Int16:
+      return {"int16_t", 2, false};
+    case DataType::Int32:
+      return {"int32_t", 4, false};
+    case DataType::Int64:
+      return {"int64_t", 8, false};
+    case DataType::Half:
+      return {"Half", 2, true};
+    case DataType::BFloat16:
+      return {"BFloat16", 2, true};
+    case DataType::Float:
+      return {"float", 4, true};
+    case DataType::Double:
+      return {"double", 8, true};
+  }
+  throw UserError("there is no such data type");
+}
 
 int64_t toInteger(const Number& number) {
   if (const double* real = std::get_if<double>(&number)) {
@@ -38,15 +54,15 @@ int64_t toInteger(const Number& number) {
 }  // namespace
 
 int64_t sizeOf(DataType type) {
-  return kTypes.at(static_cast<size_t>(type)).size;
+  return factsOf(type).size;
 }
 
 const char* typeName(DataType type) {
-  return kTypes.at(static_cast<size_t>(type)).name;
+  return factsOf(type).name;
 }
 
 bool isFloating(DataType type) {
-  return type >= DataType::Half;
+  return factsOf(type).is_floating;
 }
 
 bool isIntegral(DataType type) {
@@ -62,11 +78,20 @@ DataType computeType(DataType type) {
 }
 
 DataType promoteTypes(DataType a, DataType b) {
-  const auto [low, high] = std::minmax(a, b);
-  if (low == DataType::UInt8 && high == DataType::Int8) {
-    return DataType::Int16;
+  if (a == b || b == DataType::Bool) {
+    return a;
   }
-  return low == DataType::Half && high == DataType::BFloat16 ? DataType::Float : high;
+  if (a == DataType::Bool) {
+    return b;
+  }
+  if (isFloating(a) != isFloating(b)) {
+    return isFloating(a) ? a : b;
+  }
+  if (sizeOf(a) != sizeOf(b)) {
+    return sizeOf(a) > sizeOf(b) ? a : b;
+  }
+  // Neither holds the other: they are the two 16-bit floats, or the signed and the unsigned byte.
+  return isFloating(a) ? DataType::Float : DataType::Int16;
 }
 
 Number highestValue(DataType type) {

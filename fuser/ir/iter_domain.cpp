@@ -1,25 +1,43 @@
 #include "fuser/ir/iter_domain.h"
 
-#include <array>
+#include "fuser/error.h"
 
 namespace tsfuser {
 
 bool isBlockParallel(ParallelType type) {
-  return type >= ParallelType::BIDx && type <= ParallelType::BIDz;
+  return type == ParallelType::BIDx || type == ParallelType::BIDy || type == ParallelType::BIDz;
 }
 
 bool isThreadParallel(ParallelType type) {
-  return type >= ParallelType::TIDx;
+  return type == ParallelType::TIDx || type == ParallelType::TIDy || type == ParallelType::TIDz;
 }
 
 bool isLaunchParallel(ParallelType type) {
-  return type >= ParallelType::BIDx;
+  return isBlockParallel(type) || isThreadParallel(type);
 }
 
 const char* parallelTypeName(ParallelType type) {
-  constexpr std::array<const char*, 9> kNames{"Serial", "Unroll", "Vectorize", "BIDx", "BIDy",
-                                              "BIDz",   "TIDx",   "TIDy",      "TIDz"};
-  return kNames.at(static_cast<size_t>(type));
+  switch (type) {
+    case ParallelType::Serial:
+      return "Serial";
+    case ParallelType::Unroll:
+      return "Unroll";
+    case ParallelType::Vectorize:
+      return "Vectorize";
+    case ParallelType::BIDx:
+      return "BIDx";
+    case ParallelType::BIDy:
+      return "BIDy";
+    case ParallelType::BIDz:
+      return "BIDz";
+    case ParallelType::TIDx:
+      return "TIDx";
+    case ParallelType::TIDy:
+      return "TIDy";
+    case ParallelType::TIDz:
+      return "TIDz";
+  }
+  throw UserError("there is no such parallel type");
 }
 
 }  // namespace tsfuser

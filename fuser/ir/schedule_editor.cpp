@@ -18,7 +18,8 @@ bool isOperand(const TensorView& producer, const TensorView& consumer) {
   return expr != nullptr && std::count(expr->operands.begin(), expr->operands.end(), &producer) != 0;
 }
 
-// Two neighbours, seen from the one that is to take the other's loops.
+// Pairs the axes of a producer and its consumer. `target` is the one that is to take the loops of `reference`, and it
+// may be either of the two. Its axes are "ours", and those of the reference are "theirs".
 class Neighbours {
  public:
   Neighbours(const TensorView& target, const TensorView& reference)
@@ -36,17 +37,19 @@ class Neighbours {
   void pair(IterDomain* our_axis, IterDomain* their_axis) {
     is_producer_ ? map_.add(our_axis, their_axis) : map_.add(their_axis, our_axis);
   }
-  // Null where the reference's axis meets the target's: at its logical axes if it is the producer, else at its root.
+  // The split or merge that makes `theirs`. Null for the axes at which the two tensors meet, which are the reference's
+  // logical axes if it is the producer, and its root axes otherwise.
   const Transform* making(const IterDomain* theirs) const {
     return !is_producer_ && contains(reference_.logical(), theirs) ? nullptr : transformMaking(reference_, theirs);
   }
-  bool reaches(const IterDomain* theirs) const {
+  // Whether the reference's axis `theirs` is split or merged from at least one axis that the target has too.
+  bool isMadeFromOurs(const IterDomain* theirs) const {
     const Transform* step = making(theirs);
     if (step == nullptr) {
       return ours(theirs) != nullptr;
     }
     const Domain inputs = inputsOf(*step);
-    return std::any_of(inputs.begin(), inputs.end(), [&](const IterDomain* input) { return reaches(input); });
+    return std::any_of(inputs.begin(), inputs.end(), [&](const IterDomain* input) { return isMadeFromOurs(input); });
   }
 
  private:
@@ -58,7 +61,7 @@ class Neighbours {
 
 }  // namespace
 
-// Makes `axis` a loop again.
+// Undoes the splits and merges that were made of `axis`, so that it is a loop again.
 void ScheduleEditor::undo(TensorView& tensor, const IterDomain* axis, const TensorView& reference) {
   const Transform* taking = transformTaking(tensor, axis);
   if (taking == nullptr) {
@@ -71,7 +74,7 @@ void ScheduleEditor::undo(TensorView& tensor, const IterDomain* axis, const Tens
                 reference.name(), placeOf(tensor.root_, axis));
   for (const IterDomain* output : outputs) {
     undo(tensor, output, reference);
-    tensor.checkNotShared(placeOf(tensor.loop_, output), "replay");
+    tensor.checkNotShared(placeOf(tensor.loop_, output), "undo the split or merge of");
   }
   tensor.transforms_.erase(tensor.transforms_.begin() + (transformTaking(tensor, axis) - tensor.transforms_.data()));
   const Domain inputs = inputsOf(step);
@@ -81,7 +84,7 @@ void ScheduleEditor::undo(TensorView& tensor, const IterDomain* axis, const Tens
   }
 }
 
-void ScheduleEditor::replay(TensorView& target, const TensorView& reference, const Domain& loops) {
+void ScheduleEditor::takeLoops(TensorView& target, const TensorView& reference, const Domain& loops) {
   Neighbours pair(target, reference);
   const int count = static_cast<int>(loops.size());
   const int leading =
@@ -130,7 +133,7 @@ Domain ScheduleEditor::loopsInCommon(const TensorView& target, const TensorView&
   const Neighbours pair(target, reference);
   Domain loops;
   std::copy_if(reference.loop().begin(), reference.loop().end(), std::back_inserter(loops),
-               [&](const IterDomain* axis) { return pair.reaches(axis); });
+               [&](const IterDomain* axis) { return pair.isMadeFromOurs(axis); });
   return loops;
 }
 
@@ -221,7 +224,7 @@ void ScheduleEditor::redefine(TensorView& tensor, const Domain& root, Expr expr)
                [](const IterDomain* axis) { return !axis->isReduction(); });
   TensorView& producer = *tensor.definition_->operands[0];
   const int producer_position = std::exchange(producer.compute_at_, 0);
-  replay(tensor, source, loops);
+  takeLoops(tensor, source, loops);
   producer.compute_at_ = producer_position;
   for (size_t k = 0; k < loops.size(); ++k) {
     tensor.loop_[k]->parallelize(loops[k]->parallelType());

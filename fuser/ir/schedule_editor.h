@@ -10,7 +10,7 @@ class ScheduleEditor {
  public:
   // Makes the first loops of `target` the counterparts of `loops`, which are loops of its producer or consumer
   // `reference`. Transforms in the way are undone, unless computeAt or rFactor has fixed them: that is a UserError.
-  static void replay(TensorView& target, const TensorView& reference, const Domain& loops);
+  static void takeLoops(TensorView& target, const TensorView& reference, const Domain& loops);
 
   // The loops of `reference` that are made from at least one axis of its producer or consumer `target`.
   static Domain loopsInCommon(const TensorView& target, const TensorView& reference);

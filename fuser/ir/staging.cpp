@@ -4,8 +4,8 @@
 
 #include "fuser/error.h"
 #include "fuser/ir/fusion.h"
+#include "fuser/ir/reduction_identity.h"
 #include "fuser/ir/schedule_editor.h"
-#include "fuser/ops/primitives.h"
 
 namespace tsfuser {
 namespace {

@@ -5,12 +5,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "fuser/ops/primitives.h"
+#include "fuser/ir/reduction_identity.h"
 
 namespace tsfuser::lower {
 namespace {
-
-using Kind = Statement::Kind;
 
 constexpr int64_t kMostUnrolledPlaces = 32;
 constexpr int64_t kLoadsInFlight = 16;
@@ -26,7 +24,7 @@ Buffer* addParameter(Kernel& kernel, std::string name, DataType dtype, Parameter
 
 }  // namespace
 
-void AllReducer::Place::extend(const Index& inner, const Index& extent) {
+void AllReducer::FlatIndex::extend(const Index& inner, const Index& extent) {
   index = index * extent + inner;
   count = count * extent;
 }
@@ -69,8 +67,8 @@ void AllReducer::gather(Block& block, const Partials& partials, const Index& cou
                         const std::function<Index(const Index&)>& is_there) {
   Buffer* buffer = partials.buffer;
   const Element identity = literal(reductionIdentity(partials.op, buffer->dtype), buffer->dtype);
-  forEachElement(block, partials, [&](const Index& k) { return Block{assign({buffer, k}, {identity})}; });
-  // A long walk goes in batches, whose loads are in flight together.
+  forEachElement(block, partials, [&](const Index& k) { return Block{Assign{{buffer, k}, {identity}}}; });
+  // Many values are read in batches, so that the loads of a batch are in flight together.
   const bool is_short = count.highest() <= kMostUnrolledPlaces && count.isConstant();
   const Index batch = is_short ? count : std::max<int64_t>(kLoadsInFlight / buffer->size.constant(), 1);
   const Index round = context_.variable(ceilDiv(count, batch));
@@ -78,15 +76,16 @@ void AllReducer::gather(Block& block, const Partials& partials, const Index& cou
   const Index place = round * batch + step;
   Block each;
   forEachElement(each, partials, [&](const Index& k) {
-    // The op may name an operand twice, and a load that is not plain would then be made twice.
+    // The value goes into a register first. An op's CUDA text may name an operand twice, and the CUDA compiler would
+    // not merge two coherent loads.
     const Element loaded{kernel_.addLocal(freshName(*buffer, "next"), buffer->dtype, 1)};
     const Index exists = is_there ? is_there(place) : place < count;
-    Block body{statement(Kind::Allocate, loaded)};
+    Block body{Allocate{loaded.buffer}};
     if (exists != 1) {
-      body.push_back(assign(loaded, {identity}));
+      body.emplace_back(Assign{loaded, {identity}});
     }
-    appendIf(body, exists, {assign(loaded, {source(place, k)})});
-    body.push_back(assign({buffer, k}, {{buffer, k}, loaded}, partials.op));
+    appendIf(body, exists, {Assign{loaded, {source(place, k)}}});
+    body.emplace_back(Assign{{buffer, k}, {Element{buffer, k}, loaded}, partials.op});
     return body;
   });
   Block steps;
@@ -95,7 +94,9 @@ void AllReducer::gather(Block& block, const Partials& partials, const Index& cou
 }
 
 void AllReducer::combineInBlock(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across) {
-  // Shuffles take the low digit of each dimension that lies whole within the lane number.
+  // Threads in one warp combine by shuffles first. Along each dimension of the block, `digit` is how many consecutive
+  // threads are sure to share a warp, and `lanes` is how far apart their lanes are. What is left to combine after that
+  // goes through shared memory.
   const Index threads = kernel_.threadsPerBlock();
   int64_t lanes = threads.isConstant() && threads.constant() % kWarpSize == 0 ? 1 : kWarpSize;
   Threads rest;
@@ -108,10 +109,7 @@ void AllReducer::combineInBlock(Block& block, const std::vector<Partials>& parti
     } else {
       for (const Partials& each : digit > 1 ? partials : std::vector<Partials>{}) {
         forEachElement(block, each, [&](const Index& k) {
-          Statement shuffle = statement(Kind::Shuffle, {each.buffer, k}, {}, each.op);
-          shuffle.value = lanes;
-          shuffle.count = lanes * digit;
-          return Block{shuffle};
+          return Block{Shuffle{{each.buffer, k}, each.op, lanes, lanes * digit}};
         });
       }
       rest.peer.extend(variable / digit, extent / digit);
@@ -123,25 +121,25 @@ void AllReducer::combineInBlock(Block& block, const std::vector<Partials>& parti
     return;
   }
 
-  std::vector<Buffer*> boards;
+  std::vector<Buffer*> exchanges;
   const auto slot = [&](const Index& peer, const Index& k) {
     return (k * rest.peer.count + peer) * rest.group.count + rest.group.index;
   };
   Block publish;
   for (const Partials& each : partials) {
     const Buffer& buffer = *each.buffer;
-    boards.push_back(
+    exchanges.push_back(
         kernel_.addShared(freshName(buffer, "warps"), buffer.dtype, buffer.size * rest.peer.count * rest.group.count));
     forEachElement(publish, each, [&](const Index& k) {
-      return Block{assign({boards.back(), slot(rest.peer.index, k)}, {{each.buffer, k}})};
+      return Block{Assign{{exchanges.back(), slot(rest.peer.index, k)}, {Element{each.buffer, k}}}};
     });
   }
   appendIf(block, allOf(is_leader), std::move(publish));
   // The barrier is placed here so that the pass does not put it inside the loop that follows.
-  block.push_back(statement(Kind::Barrier));
+  block.emplace_back(Barrier{});
   for (size_t n = 0; n < partials.size(); ++n) {
     gather(block, partials[n], rest.peer.count, [&](const Index& peer, const Index& k) {
-      return Element{boards[n], slot(peer, k)};
+      return Element{exchanges[n], slot(peer, k)};
     });
   }
 }
@@ -152,7 +150,7 @@ void AllReducer::combineInCluster(Block& block, const std::vector<Partials>& par
   const Threads threads = threadsAcross(across);
   Indices extents;
   Indices peers;
-  Place own;
+  FlatIndex own;
   for (size_t k = kBlockTypes.size(); k-- > 0;) {
     extents.push_back(kernel_.cluster[k]);
     peers.push_back(across.count(kBlockTypes[k]) == 0 ? 1 : kernel_.cluster[k]);
@@ -174,36 +172,36 @@ void AllReducer::combineInCluster(Block& block, const std::vector<Partials>& par
 
   Buffer* mailbox = kernel_.addShared(freshName(*partials[0].buffer, "mailbox"), DataType::Int64, 1);
   mailboxes_.push_back(mailbox);
-  Statement receive = statement(Kind::Receive, {mailbox, iteration});
-  std::vector<Buffer*> boards;
+  Receive receive{mailbox, 0, iteration};
+  std::vector<Buffer*> exchanges;
   Block sends;
   for (const Partials& each : partials) {
     const Buffer& buffer = *each.buffer;
     const Index bytes = buffer.size * own.count * threads.group.count * std::max(sizeOf(buffer.dtype), kLeastSentBytes);
-    receive.value = receive.value + bytes;
-    boards.push_back(kernel_.addShared(freshName(buffer, "blocks"), buffer.dtype, bytes / sizeOf(buffer.dtype)));
+    receive.bytes = receive.bytes + bytes;
+    exchanges.push_back(kernel_.addShared(freshName(buffer, "blocks"), buffer.dtype, bytes / sizeOf(buffer.dtype)));
     forEachElement(sends, each, [&](const Index& k) {
-      Statement send =
-          statement(Kind::Send, {boards.back(), slot(buffer, own.index, k)}, {{each.buffer, k}, {mailbox}});
-      send.value = flattenCoordinates(place, extents);
-      return Block{send};
+      return Block{Send{{exchanges.back(), slot(buffer, own.index, k)},
+                        {each.buffer, k},
+                        flattenCoordinates(place, extents),
+                        mailbox}};
     });
   }
   Block tested;
   appendIf(tested, receiver < own.count, std::move(sends));
   appendLoop(block, round, rounds, ParallelType::Serial, std::move(tested));
-  block.push_back(std::move(receive));
+  block.emplace_back(receive);
   for (size_t n = 0; n < partials.size(); ++n) {
     gather(block, partials[n], own.count, [&](const Index& peer, const Index& k) {
-      return Element{boards[n], slot(*boards[n], peer, k)};
+      return Element{exchanges[n], slot(*exchanges[n], peer, k)};
     });
   }
 }
 
 Index AllReducer::combineInGrid(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
-                                Place segment) {
+                                FlatIndex segment) {
   const Threads threads = threadsAcross(across);
-  Place part;
+  FlatIndex part;
   for (const ParallelType type : kBlockTypes) {
     const LaunchDimension& dimension = kernel_.launch.at(type);
     (across.count(type) != 0 ? part : segment).extend(dimension.variable, dimension.extent);
@@ -212,16 +210,16 @@ Index AllReducer::combineInGrid(Block& block, const std::vector<Partials>& parti
     return ((segment.index * part.count + of) * each.buffer->size + k) * threads.group.count + threads.group.index;
   };
 
-  std::vector<Buffer*> boards;
+  std::vector<Buffer*> exchanges;
   Block publish;
   for (const Partials& each : partials) {
     const Buffer& buffer = *each.buffer;
     const Parameter scratch{Parameter::Kind::Scratch, static_cast<int>(kernel_.scratch_bytes.size()), 0};
     kernel_.scratch_bytes.push_back(segment.count * part.count * buffer.size * threads.group.count *
                                     sizeOf(buffer.dtype));
-    boards.push_back(addParameter(kernel_, freshName(buffer, "blocks"), buffer.dtype, scratch));
+    exchanges.push_back(addParameter(kernel_, freshName(buffer, "blocks"), buffer.dtype, scratch));
     forEachElement(publish, each, [&](const Index& k) {
-      return Block{assign({boards.back(), slot(each, part.index, k)}, {{each.buffer, k}})};
+      return Block{Assign{{exchanges.back(), slot(each, part.index, k)}, {Element{each.buffer, k}}}};
     });
   }
   appendIf(block, threads.peer.index < 1, std::move(publish));
@@ -229,13 +227,11 @@ Index AllReducer::combineInGrid(Block& block, const std::vector<Partials>& parti
   if (tickets_ == nullptr) {
     tickets_ = addParameter(kernel_, "tickets", DataType::Int32, {Parameter::Kind::Tickets, 0, 0});
   }
-  const Element flag{kernel_.addShared(freshName(*partials[0].buffer, "last"), DataType::Int32, 1)};
-  Statement ticket = statement(Kind::Ticket, flag, {{tickets_, tickets_->parameter.value + segment.index}});
+  Buffer* flag = kernel_.addShared(freshName(*partials[0].buffer, "last"), DataType::Int32, 1);
+  const Element counter{tickets_, tickets_->parameter.value + segment.index};
   tickets_->parameter.value = tickets_->parameter.value + segment.count;
-  ticket.variable = context_.variable(2);
-  ticket.value = part.count;
-  const Index is_last = ticket.variable;
-  block.push_back(std::move(ticket));
+  const Index is_last = context_.variable(2);
+  block.emplace_back(Ticket{is_last, counter, part.count, flag});
 
   Block last;
   const auto partAt = [&](const Index& round) { return round * threads.peer.count + threads.peer.index; };
@@ -243,7 +239,7 @@ Index AllReducer::combineInGrid(Block& block, const std::vector<Partials>& parti
     gather(
         last, partials[n], ceilDiv(part.count, threads.peer.count),
         [&](const Index& round, const Index& k) {
-          return Element{boards[n], slot(partials[n], partAt(round), k), Element::Access::Coherent};
+          return Element{exchanges[n], slot(partials[n], partAt(round), k), Element::Access::Coherent};
         },
         [&](const Index& round) { return partAt(round) < part.count; });
   }
@@ -263,7 +259,7 @@ Index AllReducer::combine(Block& block, const std::vector<Partials>& partials, c
   }
   combineInCluster(block, partials, across, iteration);
   if (iterations != 1) {  // the next results must not overtake the reads of these
-    block.push_back(statement(Kind::ClusterBarrier));
+    block.emplace_back(ClusterBarrier{});
   }
   return 1;
 }
@@ -272,20 +268,20 @@ void AllReducer::finish(Block& block) const {
   if (mailboxes_.empty()) {
     return;
   }
-  // By the first send, the other blocks have long since arrived.
+  // No block may send before all mailboxes are open. The wait goes just before the first send, so it seldom takes time.
   const auto sends = [](const Statement& outer) {
     bool found = false;
-    forEachStatement({outer}, [&](const Statement& each) { found = found || each.kind == Kind::Send; });
+    forEachStatement({outer}, [&](const Statement& each) { found = found || each.is<Send>(); });
     return found;
   };
-  block.insert(std::find_if(block.begin(), block.end(), sends), statement(Kind::ClusterWait));
+  block.insert(std::find_if(block.begin(), block.end(), sends), ClusterWait{});
   Block opening;
   for (Buffer* mailbox : mailboxes_) {
-    opening.push_back(statement(Kind::OpenMailbox, {mailbox}));
+    opening.emplace_back(OpenMailbox{mailbox});
   }
   Block start;
   appendIf(start, threadsAcross({}).group.index < 1, std::move(opening));
-  start.push_back(statement(Kind::ClusterArrive));
+  start.emplace_back(ClusterArrive{});
   block.insert(block.begin(), start.begin(), start.end());
 }
 

@@ -31,27 +31,28 @@ class AllReducer {
   void finish(Block& block) const;
 
  private:
-  // A point in a space of launch dimensions.
-  struct Place {
+  // The number of a thread or a block among `count` of them, counted over several launch dimensions.
+  struct FlatIndex {
     Index index = 0;
     Index count = 1;
     void extend(const Index& inner, const Index& extent);
   };
-  // A thread among those that it is combined with, and among those that it is not.
+  // `peer` numbers a thread among those that reduce to one result, and `group` numbers that result within the block.
   struct Threads {
-    Place peer;
-    Place group;
+    FlatIndex peer;
+    FlatIndex group;
   };
 
   Threads threadsAcross(const ParallelTypes& across) const;
   void combineInBlock(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across);
   void combineInCluster(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
                         const Index& iteration);
-  Index combineInGrid(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across, Place segment);
+  Index combineInGrid(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
+                      FlatIndex segment);
 
   void forEachElement(Block& block, const Partials& partials, const std::function<Block(const Index&)>& make);
-  // Sets the partials to the combination of `source` at each of `count` places, or at those that `is_there`,
-  // which must then be false past `count`.
+  // Replaces each element of `partials` with the combination of `source(place, element)` for every place below `count`.
+  // Given `is_there`, only the places where that holds count, and it must not hold past `count`.
   void gather(Block& block, const Partials& partials, const Index& count,
               const std::function<Element(const Index& place, const Index& element)>& source,
               const std::function<Index(const Index& place)>& is_there = nullptr);

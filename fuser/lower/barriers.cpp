@@ -6,9 +6,7 @@
 namespace tsfuser::lower {
 namespace {
 
-using Kind = Statement::Kind;
-
-// Shared buffers that are touched with no barrier in between.
+// The shared buffers that a stretch of code with no barrier in it reads and writes.
 struct Touches {
   std::set<const Buffer*> reads;
   std::set<const Buffer*> writes;
@@ -17,7 +15,7 @@ struct Touches {
     reads.insert(other.reads.begin(), other.reads.end());
     writes.insert(other.writes.begin(), other.writes.end());
   }
-  // A buffer has one statement that writes it, and any two writes of one element have a read between them.
+  // Two writes need no check: one statement writes each buffer, and any two writes of an element have a read between.
   bool clashesWith(const Touches& later) const {
     const auto meets = [](const std::set<const Buffer*>& a, const std::set<const Buffer*>& b) {
       return std::any_of(a.begin(), a.end(), [&](const Buffer* buffer) { return b.count(buffer) != 0; });
@@ -26,47 +24,62 @@ struct Touches {
   }
 };
 
+// What the code around a statement or a block needs to know of it, to tell whether a barrier must separate them.
 struct Summary {
   Touches first;  // before the first barrier
   Touches last;   // after the last
   bool has_barrier = false;
 };
 
+// Inserts the barriers that `block` needs within itself.
 Summary place(Block& block);
 
+Summary summarizeLoop(Loop& loop) {
+  Summary summary = place(loop.body);
+  if (summary.last.clashesWith(summary.first)) {
+    loop.body.emplace_back(Barrier{});
+    summary.last = {};
+  }
+  // If the body may not run, what came before the loop is not sure to be behind a barrier after it.
+  summary.has_barrier = summary.has_barrier && loop.extent.lowest() > 0;
+  return summary;
+}
+
+// A barrier may stand inside an If, because only one that the whole block takes holds both a write and a read.
+Summary summarizeIf(If& test) {
+  Summary summary = place(test.body);
+  const Summary otherwise = place(test.otherwise);
+  summary.first.add(otherwise.first);
+  summary.last.add(otherwise.last);
+  summary.has_barrier = false;  // the branch that has one may not be taken
+  return summary;
+}
+
 Summary summarize(Statement& each) {
+  if (Loop* loop = each.as<Loop>()) {
+    return summarizeLoop(*loop);
+  }
+  if (If* test = each.as<If>()) {
+    return summarizeIf(*test);
+  }
   Summary summary;
-  if (each.kind == Kind::Barrier || each.kind == Kind::ClusterBarrier || each.kind == Kind::Ticket) {
+  if (each.is<Barrier, ClusterBarrier, Ticket>()) {
     summary.has_barrier = true;
     return summary;
   }
-  if (each.kind == Kind::OpenMailbox || each.kind == Kind::Send || each.kind == Kind::Receive) {
-    return summary;  // a mailbox orders its own accesses
+  if (each.is<Send>()) {
+    return summary;  // its mailbox orders the write and the reads
   }
-  if (each.kind != Kind::Loop && each.kind != Kind::If) {
-    if (each.target.isIn(MemoryType::Shared)) {
-      summary.first.writes.insert(each.target.buffer);
+  const Uses uses = usesOf(each);
+  if (uses.written && uses.written->isIn(MemoryType::Shared)) {
+    summary.first.writes.insert(uses.written->buffer);
+  }
+  for (const Element& element : uses.read) {
+    if (element.isIn(MemoryType::Shared)) {
+      summary.first.reads.insert(element.buffer);
     }
-    for (const Element& operand : each.operands) {
-      if (operand.isIn(MemoryType::Shared)) {
-        summary.first.reads.insert(operand.buffer);
-      }
-    }
-    summary.last = summary.first;
-    return summary;
   }
-
-  // Only a test that is the same for the whole block holds both a write and a read, so a barrier may stand in it.
-  summary = place(each.body);
-  if (each.kind == Kind::Loop && summary.last.clashesWith(summary.first)) {
-    each.body.push_back(statement(Kind::Barrier));
-    summary.last = {};
-  }
-  const Summary otherwise = place(each.otherwise);
-  summary.first.add(otherwise.first);
-  summary.last.add(otherwise.last);
-  // The body may not run, so what came before is not sure to be behind a barrier after it.
-  summary.has_barrier = summary.has_barrier && each.kind == Kind::Loop && each.value.lowest() > 0;
+  summary.last = summary.first;
   return summary;
 }
 
@@ -76,7 +89,7 @@ Summary place(Block& block) {
   for (Statement& each : block) {
     const Summary next = summarize(each);
     if (whole.last.clashesWith(next.first)) {
-      out.push_back(statement(Kind::Barrier));
+      out.emplace_back(Barrier{});
       whole.last = {};
       whole.has_barrier = true;
     }

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "fuser/index/polynomial.h"
 #include "fuser/lower/passes.h"
 
@@ -8,7 +10,8 @@ namespace {
 constexpr int64_t kSmall = int64_t{1} << 16;
 constexpr int64_t kLimit = (int64_t{1} << 31) - (int64_t{1} << 20);
 
-// Host expressions that bound the size of an index and of every step towards it.
+// Tells whether an index, and every intermediate value on the way to it, fits in 32 bits. It bounds each of them by an
+// expression that the host can work out, and guards that the bound is below the limit.
 class Magnitudes {
  public:
   bool fits(const Index& index) {
@@ -88,9 +91,15 @@ class Magnitudes {
 DataType chooseIndexType(const Kernel& kernel) {
   Magnitudes magnitudes;
   bool fits = true;
+  const auto require = [&](const Index& index) { fits = fits && (index == 0 || magnitudes.fits(index)); };
   forEachStatement(kernel.body, [&](const Statement& each) {
-    for (const Index& index : indicesOf(each)) {
-      fits = fits && (index == 0 || magnitudes.fits(index));
+    const Uses uses = usesOf(each);
+    std::for_each(uses.indices.begin(), uses.indices.end(), require);
+    if (uses.written) {
+      require(uses.written->index);
+    }
+    for (const Element& element : uses.read) {
+      require(element.index);
     }
   });
   return fits ? DataType::Int32 : DataType::Int64;

@@ -1,6 +1,7 @@
 #pragma once
 
-// The one indexer. It walks backwards from loops to coordinates, and forwards from coordinates into a buffer.
+// All index arithmetic of a kernel comes from here. Position undoes a tensor's splits and merges, to turn the values of
+// its loop variables into coordinates. ProducerPosition applies those of an operand, to find the element that is read.
 
 #include "fuser/lower/loop_map.h"
 
@@ -19,9 +20,9 @@ class Position {
   // The same, but 0 along a broadcast.
   Indices coordinates(const Domain& axes) const;
 
-  // That no axis for which `matters` is past its end. Each is compared with its own extent.
+  // The predicate that no axis for which `matters` is past its end.
   Index inRange(const std::function<bool(const IterDomain*)>& matters) const;
-  // That every promoted broadcast axis is at its start.
+  // The predicate that every promoted broadcast axis is at 0. Later steps along one would only repeat the same element.
   Index atFirstCopy() const;
 
  private:

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "fuser/disjoint_sets.h"
 #include "fuser/error.h"
-#include "fuser/lower/disjoint_sets.h"
 
 namespace tsfuser::lower {
 namespace {
@@ -19,7 +19,12 @@ bool isExpandedOutput(const TensorView& tensor, const IterDomain* axis) {
          contains(tensor.logical(), axis);
 }
 
-// A constant, if a guard has fixed it.
+// Where the tensors of one loop ask for different types, the strongest is taken.
+int strengthOf(ParallelType type) {
+  return isLaunchParallel(type) ? 3 : type == ParallelType::Vectorize ? 2 : type == ParallelType::Unroll ? 1 : 0;
+}
+
+// `extent` as a constant if a guard has fixed its value, and otherwise as it is.
 Index settled(const Index& extent) {
   return !extent.isConstant() && extent.node()->context->isGuarded(equal(extent, extent.hint())) ? extent.hint()
                                                                                                  : extent;
@@ -67,7 +72,7 @@ void LoopMap::promote(const Tensors& computed) {
                     producer->name(), consumer->name(), matched);
       for (int k = 0; k < count; ++k) {
         forEachSource(*producer, producer->axis(k), [&](const IterDomain* axis) {
-          classes.join(axis->id(), map.consumerOf(axis)->id());
+          classes.unite(axis->id(), map.consumerOf(axis)->id());
           is_shared_[axis->id()] = is_shared_[map.consumerOf(axis)->id()] = true;
         });
       }
@@ -129,7 +134,7 @@ void LoopMap::bindLoop(const Nest& nest, int depth) {
     TSFUSER_CHECK(!isLaunchParallel(type) || !isLaunchParallel(axis->parallelType()) || type == axis->parallelType(),
                   "axis {} of {} is bound to {}, but {} binds the same loop to {}", depth, member->name(),
                   parallelTypeName(axis->parallelType()), binder->name(), parallelTypeName(type));
-    binder = axis->parallelType() > type ? member : binder;
+    binder = strengthOf(axis->parallelType()) > strengthOf(type) ? member : binder;
     const Index& wanted = extent(leader->axis(depth));
     TSFUSER_CHECK(extent(axis) == wanted || holds(equal(extent(axis), wanted)),
                   "axis {} of {} has extent {}, but {} gives the same loop {}", depth, member->name(),

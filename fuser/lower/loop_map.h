@@ -6,10 +6,11 @@
 
 namespace tsfuser::lower {
 
-// What every axis comes to once the tensors stand in their loops.
+// The extent and the parallel type that each axis has in the loop nest, which may differ from its own.
 //
-// A broadcast axis that a shared loop is made from is *promoted*: it runs as far as the axis that it meets there, in
-// the parts that the loop is made from. So does an expanded axis of an output, whose every element is stored.
+// When a tensor shares a loop with a consumer, and its axis there is a broadcast, the axis is *promoted*: it takes the
+// extent of the consumer's axis, so that both tensors split and merge into loops of the same extents. An expanded axis
+// of an output takes its full size too, since every element of it is stored.
 class LoopMap {
  public:
   // Throws UserError where the members of a loop disagree about it.

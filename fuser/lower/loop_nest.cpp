@@ -4,9 +4,9 @@
 #include <numeric>
 #include <set>
 
+#include "fuser/disjoint_sets.h"
 #include "fuser/error.h"
 #include "fuser/ir/axis_map.h"
-#include "fuser/lower/disjoint_sets.h"
 
 namespace tsfuser::lower {
 namespace {
@@ -94,7 +94,7 @@ void joinCycle(const std::vector<std::vector<size_t>>& next, const std::vector<s
     start = previous.at(start);
   }
   for (size_t node = previous.at(start); node != start; node = previous.at(node)) {
-    groups.join(start, node);
+    groups.unite(start, node);
   }
 }
 
@@ -172,7 +172,7 @@ class Nester {
     DisjointSets groups(members.size());
     for (const auto& [from, to] : edges) {
       if (members[from]->computeAtPosition() > depth) {
-        groups.join(from, to);
+        groups.unite(from, to);
       }
     }
     const std::vector<size_t> order = orderGroups(members, withWritesAfterReads(members, edges), groups);

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "fuser/error.h"
+#include "fuser/lower/kernel_body.h"
 #include "fuser/lower/passes.h"
-#include "fuser/lower/statements.h"
 
 namespace tsfuser::lower {
 namespace {
@@ -58,24 +58,22 @@ void chooseLaunch(Kernel& kernel, const Tensors& computed, const LoopMap& map, c
                   IndexContext& context) {
   const auto fits = [&](const Index& condition) { return !options.sizes_are_known || holds(condition); };
   Index threads = 1;
-  for (const auto* types : {&kBlockTypes, &kThreadTypes}) {
-    for (const ParallelType type : *types) {
-      const auto needed = map.launchExtents().find(type);
-      Index extent = needed == map.launchExtents().end() ? 1 : needed->second;
-      if (const auto given = options.given.find(type); given != options.given.end()) {
-        TSFUSER_CHECK(fits(extent <= given->second), "{} was given as {}, but {} needs {}", parallelTypeName(type),
-                      given->second.hint(), describeBinding(computed, map, type), extent.hint());
-        extent = given->second;
-      }
-      TSFUSER_CHECK(fits(extent <= launchLimit(type, options.device)), "{} makes {} {}, and the most is {}",
-                    describeBinding(computed, map, type), parallelTypeName(type), extent.hint(),
-                    launchLimit(type, options.device));
-      threads = threads * (isThreadParallel(type) ? extent : 1);
-      TSFUSER_CHECK(fits(threads <= options.device.max_threads_per_block),
-                    "with {} a block has {} threads, and the most is {}", describeBinding(computed, map, type),
-                    threads.hint(), options.device.max_threads_per_block);
-      kernel.launch[type] = {extent, context.variable(extent)};
+  for (const ParallelType type : kLaunchTypes) {
+    const auto needed = map.launchExtents().find(type);
+    Index extent = needed == map.launchExtents().end() ? 1 : needed->second;
+    if (const auto given = options.given.find(type); given != options.given.end()) {
+      TSFUSER_CHECK(fits(extent <= given->second), "{} was given as {}, but {} needs {}", parallelTypeName(type),
+                    given->second.hint(), describeBinding(computed, map, type), extent.hint());
+      extent = given->second;
     }
+    TSFUSER_CHECK(fits(extent <= launchLimit(type, options.device)), "{} makes {} {}, and the most is {}",
+                  describeBinding(computed, map, type), parallelTypeName(type), extent.hint(),
+                  launchLimit(type, options.device));
+    threads = threads * (isThreadParallel(type) ? extent : 1);
+    TSFUSER_CHECK(fits(threads <= options.device.max_threads_per_block),
+                  "with {} a block has {} threads, and the most is {}", describeBinding(computed, map, type),
+                  threads.hint(), options.device.max_threads_per_block);
+    kernel.launch[type] = {extent, context.variable(extent)};
   }
 }
 
@@ -101,8 +99,8 @@ Kernel lowerFusion(const Fusion& fusion, const LowerOptions& options) {
   const LoopNests nests = nestLoops(computed);
   const LoopMap map(computed, nests);
   chooseLaunch(kernel, computed, map, options, context);
-  const Storage storage(fusion, computed, map, options.sizes_are_known, kernel);
-  kernel.body = writeStatements(nests, map, storage, context, options.device, kernel);
+  const BufferMap buffers(fusion, computed, map, options.sizes_are_known, kernel);
+  kernel.body = writeKernelBody(nests, map, buffers, context, options.device, kernel);
   hoistPredicates(kernel.body);
   vectorize(kernel.body, context);
   placeBarriers(kernel.body);
@@ -111,7 +109,7 @@ Kernel lowerFusion(const Fusion& fusion, const LowerOptions& options) {
     stageShortRows(kernel, context);
   }
   joinNeighbours(kernel.body, kernel);
-  waivePredicates(kernel.body);
+  elidePredicates(kernel.body);
   kernel.index_type = chooseIndexType(kernel);
   if (options.sizes_are_known) {
     checkSharedMemory(kernel, options.device);

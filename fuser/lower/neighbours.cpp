@@ -1,47 +1,53 @@
 #include <fmt/format.h>
 
 #include "fuser/index/lanes.h"
-#include "fuser/lower/families.h"
+#include "fuser/lower/access_groups.h"
 #include "fuser/lower/passes.h"
 
 namespace tsfuser::lower {
 namespace {
 
-// Has the members of each whole, aligned vector of the family go through a buffer, and gives the moves of those.
-Block joinFamily(const Family& family, bool is_load, Kernel& kernel, Block& allocations) {
-  const int64_t most = std::min(family.buffer->alignment, kMaxVectorBytes) / sizeOf(family.buffer->dtype);
-  const int64_t aligned = family.members.size() < 2 ? 1 : powerOfTwoFactor(family.base, most);
-  Block moves;
-  for (auto first = family.members.begin(); first != family.members.end();) {
+// Finds the runs of consecutive elements in `group` that make up an aligned vector. For example, four loads of x[4 * i]
+// to x[4 * i + 3] become one vector load into a new array of registers, and the four then read that array. Returns the
+// vector loads or stores.
+Block joinIntoVectors(const AccessGroup& group, bool is_load, Kernel& kernel, Block& allocations) {
+  const auto& copies = group.by_offset;
+  const int64_t most = std::min(group.buffer->alignment, kMaxVectorBytes) / sizeOf(group.buffer->dtype);
+  const int64_t aligned = copies.size() < 2 ? 1 : powerOfTwoFactor(group.base, most);
+  Block vector_copies;
+  for (auto first = copies.begin(); first != copies.end();) {
     const int64_t offset = first->first;
     int64_t width = aligned;
-    while (width > 1 &&
-           (offset % width != 0 || std::distance(first, family.members.lower_bound(offset + width)) < width)) {
+    while (width > 1 && (offset % width != 0 || std::distance(first, copies.lower_bound(offset + width)) < width)) {
       width /= 2;
     }
     if (width > 1) {
-      Buffer* vector = kernel.addLocal(fmt::format("{}_vector{}", family.buffer->name, kernel.buffers.size()),
-                                       family.buffer->dtype, width);
-      allocations.push_back(statement(Statement::Kind::Allocate, {vector}));
-      moves.push_back(transfer({vector}, {family.buffer, family.base + offset}, width, is_load));
+      Buffer* vector = kernel.addLocal(fmt::format("{}_vector{}", group.buffer->name, kernel.buffers.size()),
+                                       group.buffer->dtype, width);
+      allocations.emplace_back(Allocate{vector});
+      vector_copies.push_back(transfer({vector}, {group.buffer, group.base + offset}, width, is_load));
       for (int64_t k = 0; k < width; ++k) {
-        inMemory(*family.members.at(offset + k)) = {vector, k};
+        inMemory(*copies.at(offset + k)) = {vector, k};
       }
     }
     std::advance(first, width);
   }
-  return moves;
+  return vector_copies;
 }
 
 }  // namespace
 
 void joinNeighbours(Block& block, Kernel& kernel) {
   for (Statement& each : block) {
-    joinNeighbours(each.body, kernel);
-    joinNeighbours(each.otherwise, kernel);
+    if (Block* body = bodyOf(each)) {
+      joinNeighbours(*body, kernel);
+    }
+    if (If* test = each.as<If>()) {
+      joinNeighbours(test->otherwise, kernel);
+    }
   }
-  regroupFamilies(block, [&](const Family& family, bool is_load, Block& allocations) {
-    return joinFamily(family, is_load, kernel, allocations);
+  rewriteAccessGroups(block, [&](const AccessGroup& group, bool is_load, Block& allocations) {
+    return joinIntoVectors(group, is_load, kernel, allocations);
   });
 }
 

@@ -6,35 +6,35 @@
 
 namespace tsfuser::lower {
 
-// Moves each test, and each look-up, out of the loops that it does not depend on.
+// Moves each predicate, and each look-up in an index tensor, out of the loops that it does not depend on.
 void hoistPredicates(Block& block);
 
-// Turns the copies of each Vectorize loop into vector moves, where the elements are consecutive and aligned. Where they
-// are a few apart it writes out the lanes, so that joinNeighbours can interleave them with those of other loops.
+// Replaces each Vectorize loop that copies consecutive, aligned elements with vector copies. A loop whose elements are
+// a few apart is written out as single copies, so that joinNeighbours can combine them with those of other loops.
 void vectorize(Block& block, IndexContext& context);
 
-// Puts a barrier between any two accesses to a shared buffer of which one is a write, from one iteration of a loop to
-// the next too.
+// Puts a barrier between any two accesses to a shared buffer of which one is a write, also when they are in different
+// iterations of a loop.
 void placeBarriers(Block& block);
 
-// Gives neighbouring statements under the same condition one test.
+// Joins consecutive Ifs that have the same predicate.
 void mergePredicates(Block& block);
 
-// Where each thread stores a short row, and a block's rows follow one another in memory, passes them through shared
-// memory, so that a warp stores neighbouring elements.
+// When each thread stores a short row, the stores of a warp are far apart. If a block's rows follow one another in
+// memory, this passes them through shared memory, so that neighbouring threads store neighbouring elements.
 void stageShortRows(Kernel& kernel, IndexContext& context);
 
-// Turns single loads, or stores, that stand together into vector moves, where their elements are neighbours in memory.
+// Combines consecutive loads of single elements that are neighbours in memory into vector copies, and stores likewise.
 void joinNeighbours(Block& block, Kernel& kernel);
 
-// Only the last steps of an unrolled loop can pass the end of an axis. This words each test so that the CUDA compiler,
-// which does not know the bounds of the launch, drops it from the other steps.
-void waivePredicates(Block& block);
+// Only the last steps of an unrolled loop can run past the end of an axis. The CUDA compiler cannot tell, since it does
+// not know the launch's dimensions. This rewrites each predicate so that the compiler drops it from the other steps.
+void elidePredicates(Block& block);
 
-// Int32 if every index of the kernel fits in it, as a guard then keeps it; otherwise Int64.
+// Int32 if every index of the kernel fits in it, and otherwise Int64. A guard keeps the answer true for other sizes.
 DataType chooseIndexType(const Kernel& kernel);
 
-// That `condition` holds for each value of `lane` below `lanes`.
-Index holdsInAllLanes(const Index& condition, const Index& lane, int64_t lanes);
+// The predicate that `predicate` holds for each value of the variable `lane` below `lanes`.
+Index holdsInAllLanes(const Index& predicate, const Index& lane, int64_t lanes);
 
 }  // namespace tsfuser::lower

@@ -7,43 +7,38 @@
 namespace tsfuser::lower {
 namespace {
 
-using Kind = Statement::Kind;
-
-bool isPlainIf(const Statement& each) {
-  return each.kind == Kind::If && each.otherwise.empty();
-}
-
 bool hasBarrier(const Block& block) {
   bool found = false;
-  forEachStatement(block, [&](const Statement& each) { found = found || each.kind == Kind::Barrier; });
+  forEachStatement(block, [&](const Statement& each) { found = found || each.is<Barrier>(); });
   return found;
 }
 
-void hoistFrom(Statement loop, Block& out) {
-  // Whatever comes first in the body reads a buffer that was written before the loop.
+// Appends `loop` to `out`, with the look-ups and the parts of a predicate that do not change in it moved before it.
+void hoistFrom(Loop loop, Block& out) {
+  // A look-up at the very start of the body reads a buffer that was written before the loop.
   Block& body = loop.body;
-  const auto variant = std::find_if(body.begin(), body.end(), [&](const Statement& each) {
-    return each.kind != Kind::Bind || dependsOn(each.operands[0].index, loop.variable);
+  const auto first_kept = std::find_if(body.begin(), body.end(), [&](const Statement& each) {
+    return !each.is<Lookup>() || dependsOn(each.as<Lookup>()->source.index, loop.variable);
   });
-  std::move(body.begin(), variant, std::back_inserter(out));
-  body.erase(body.begin(), variant);
+  std::move(body.begin(), first_kept, std::back_inserter(out));
+  body.erase(body.begin(), first_kept);
 
   Indices outside;
-  if (body.size() == 1 && isPlainIf(body[0])) {
+  if (If* test = body.size() == 1 ? body[0].as<If>() : nullptr; test != nullptr && test->otherwise.empty()) {
     Indices inside;
-    for (const Index& condition : conjuncts(body[0].value)) {
-      (dependsOn(condition, loop.variable) ? inside : outside).push_back(condition);
+    for (const Index& part : conjuncts(test->predicate)) {
+      (dependsOn(part, loop.variable) ? inside : outside).push_back(part);
     }
-    Block tested = std::move(body[0].body);
+    Block tested = std::move(test->body);
     body.clear();
     appendIf(body, allOf(inside), std::move(tested));
   }
   Block whole;
-  whole.push_back(std::move(loop));
+  whole.emplace_back(std::move(loop));
   appendIf(out, allOf(outside), std::move(whole));
 }
 
-// 1 if `index` plainly never falls as `lane` grows, -1 if it plainly never rises, and otherwise 0.
+// 1 if `index` is known never to fall as `lane` grows, -1 if it is known never to rise, and otherwise 0.
 int directionOf(const Index& index, const Index& lane) {
   int direction = 0;
   for (const auto& [scale, monomial] : hostMultiples(index)) {
@@ -62,58 +57,67 @@ int directionOf(const Index& index, const Index& lane) {
   return direction;
 }
 
-// `condition`, or that `loop` is at one of the first steps, in which it plainly holds.
-Index waivedWhileSure(const Index& condition, const Statement& loop) {
+// `predicate` as "the loop is in its first n steps, or `predicate`", where n steps are known to meet it. Once the loop
+// is unrolled, the CUDA compiler folds that to true in those steps.
+Index skippedInFirstSteps(const Index& predicate, const Loop& loop) {
   int64_t sure = 0;
-  while (sure < loop.value.constant() && withValue(condition, loop.variable, sure) == 1) {
+  while (sure < loop.extent.constant() && withValue(predicate, loop.variable, sure) == 1) {
     ++sure;
   }
-  return sure == 0 ? condition : anyOf({loop.variable < sure, condition});
+  return sure == 0 ? predicate : anyOf({loop.variable < sure, predicate});
 }
 
-void waiveWithin(Block& block, const Statement& loop) {
+void skipWithin(Block& block, const Loop& loop) {
   for (Statement& each : block) {
-    if (each.kind == Kind::If) {
-      Indices parts = conjuncts(each.value);
+    if (If* test = each.as<If>()) {
+      Indices parts = conjuncts(test->predicate);
       for (Index& part : parts) {
-        part = dependsOn(part, loop.variable) ? waivedWhileSure(part, loop) : part;
+        part = dependsOn(part, loop.variable) ? skippedInFirstSteps(part, loop) : part;
       }
-      each.value = allOf(parts);
+      test->predicate = allOf(parts);
     }
-    waiveWithin(each.body, loop);
+    if (Block* body = bodyOf(each)) {
+      skipWithin(*body, loop);
+    }
   }
 }
 
 }  // namespace
 
-Index holdsInAllLanes(const Index& condition, const Index& lane, int64_t lanes) {
-  Indices conditions;
-  for (const Index& part : conjuncts(condition)) {
-    // A bound on something that moves one way needs testing at one end only.
+Index holdsInAllLanes(const Index& predicate, const Index& lane, int64_t lanes) {
+  Indices parts;
+  for (const Index& part : conjuncts(predicate)) {
+    // A bound on a value that only rises or only falls along the lanes needs testing in the last or the first lane
+    // only.
     const int direction = isKind(part, IndexKind::IsNegative) ? directionOf(part.node()->operands[0], lane) : 0;
     const bool is_one_test = direction != 0 || !dependsOn(part, lane);
     for (int64_t k = 0; k < (is_one_test ? 1 : lanes); ++k) {
-      conditions.push_back(withValue(part, lane, direction > 0 ? lanes - 1 : k));
+      parts.push_back(withValue(part, lane, direction > 0 ? lanes - 1 : k));
     }
   }
-  return allOf(conditions);
+  return allOf(parts);
 }
 
-void waivePredicates(Block& block) {
+void elidePredicates(Block& block) {
   for (Statement& each : block) {
-    if (each.kind == Kind::Loop && each.loop_type == ParallelType::Unroll && each.value.isConstant()) {
-      waiveWithin(each.body, each);
+    if (Loop* loop = each.as<Loop>();
+        loop != nullptr && loop->type == ParallelType::Unroll && loop->extent.isConstant()) {
+      skipWithin(loop->body, *loop);
     }
-    waivePredicates(each.body);
+    if (Block* body = bodyOf(each)) {
+      elidePredicates(*body);
+    }
   }
 }
 
 void hoistPredicates(Block& block) {
   Block out;
   for (Statement& each : block) {
-    hoistPredicates(each.body);
-    if (each.kind == Kind::Loop) {
-      hoistFrom(std::move(each), out);
+    if (Block* body = bodyOf(each)) {
+      hoistPredicates(*body);
+    }
+    if (Loop* loop = each.as<Loop>()) {
+      hoistFrom(std::move(*loop), out);
     } else {
       out.push_back(std::move(each));
     }
@@ -124,19 +128,23 @@ void hoistPredicates(Block& block) {
 void mergePredicates(Block& block) {
   Block out;
   for (Statement& each : block) {
-    const auto last =
-        std::find_if(out.rbegin(), out.rend(), [](const Statement& x) { return x.kind != Kind::Allocate; });
-    if (each.kind == Kind::If && last != out.rend() && last->kind == Kind::If && last->value == each.value &&
-        !hasBarrier(last->body)) {
-      append(last->body, std::move(each.body));
-      append(last->otherwise, std::move(each.otherwise));
+    const auto last = std::find_if(out.rbegin(), out.rend(), [](const Statement& x) { return !x.is<Allocate>(); });
+    If* earlier = last != out.rend() ? last->as<If>() : nullptr;
+    If* later = each.as<If>();
+    if (earlier != nullptr && later != nullptr && earlier->predicate == later->predicate &&
+        !hasBarrier(earlier->body)) {
+      append(earlier->body, std::move(later->body));
+      append(earlier->otherwise, std::move(later->otherwise));
+      // The declarations that stood between the two now go before both.
       std::rotate(last.base() - 1, last.base(), out.end());
     } else {
       out.push_back(std::move(each));
     }
   }
   for (Statement& each : out) {
-    mergePredicates(each.body);
+    if (Block* body = bodyOf(each)) {
+      mergePredicates(*body);
+    }
   }
   block = std::move(out);
 }

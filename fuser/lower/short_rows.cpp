@@ -3,13 +3,11 @@
 #include <numeric>
 
 #include "fuser/index/lanes.h"
-#include "fuser/lower/families.h"
+#include "fuser/lower/access_groups.h"
 #include "fuser/lower/passes.h"
 
 namespace tsfuser::lower {
 namespace {
-
-using Kind = Statement::Kind;
 
 // The L1 cache gathers a warp's stores into whole sectors while each thread has at most this many bytes. It serves
 // loads of any length well.
@@ -30,21 +28,23 @@ struct Rows {
   }
 };
 
-std::optional<Rows> asRows(const Family& family, const LaunchDimension& threads) {
-  const auto length = static_cast<int64_t>(family.members.size());
-  const int64_t first = family.members.begin()->first;
-  const Index start = family.base + first - threads.variable * length;
-  if (family.members.rbegin()->first != first + length - 1) {
+std::optional<Rows> asRows(const AccessGroup& group, const LaunchDimension& threads) {
+  const auto length = static_cast<int64_t>(group.by_offset.size());
+  const int64_t first = group.by_offset.begin()->first;
+  const Index start = group.base + first - threads.variable * length;
+  if (group.by_offset.rbegin()->first != first + length - 1) {
     return std::nullopt;
   }
-  return Rows{family.buffer, start, length, threads.variable, threads.extent.constant()};
+  return Rows{group.buffer, start, length, threads.variable, threads.extent.constant()};
 }
 
 class Stager {
  public:
   Stager(Kernel& kernel, IndexContext& context) : kernel_(kernel), context_(context) {}
 
-  Block stage(const Family& stores, Block& allocations) {
+  // Has `stores` write to registers, and returns the statements that store those through shared memory. Returns
+  // nothing, and changes nothing, if the stores are not rows that would gain from it.
+  Block stage(const AccessGroup& stores, Block& allocations) {
     const std::optional<Rows> rows = asRows(stores, kernel_.launch.at(ParallelType::TIDx));
     if (!rows || !isUniform(rows->start) || rows->length * rows->elementBytes() <= kMostDirectBytes) {
       return {};
@@ -55,17 +55,17 @@ class Stager {
     }
     Buffer* tile = kernel_.addShared(nameFor(*rows, "tile"), stores.buffer->dtype, size);
     Buffer* own = kernel_.addLocal(nameFor(*rows, "row"), stores.buffer->dtype, rows->length);
-    allocations.push_back(statement(Kind::Allocate, {own}));
-    for (const auto& [offset, copy] : stores.members) {
-      copy->target = {own, offset - stores.members.begin()->first};
+    allocations.emplace_back(Allocate{own});
+    for (const auto& [offset, copy] : stores.by_offset) {
+      copy->target = {own, offset - stores.by_offset.begin()->first};
     }
     Block block = fillTile(*rows, own, tile);
-    block.push_back(statement(Kind::Barrier));
+    block.emplace_back(Barrier{});
     append(block, storeTile(*rows, tile));
     return block;
   }
 
-  // Whether all threads of a block have the same value. A look-up is each thread's own.
+  // Whether `index` is the same in all threads of a block, which it is if no variable but the block's number enters it.
   bool isUniform(const Index& index) const {
     bool is_uniform = true;
     forEachVariable(index, [&](const Index& variable) {
@@ -93,7 +93,7 @@ class Stager {
     const int64_t width = std::gcd(rows.alignedWidth(), rows.threads);
     const Index steps = ceilDiv(rows.length, width);
     Buffer* passing = kernel_.addLocal(nameFor(rows, "passing"), tile->dtype, steps * width);
-    Block block{statement(Kind::Allocate, {passing})};
+    Block block{Allocate{passing}};
     for (const bool loads : {true, false}) {
       const Index step = context_.variable(steps);
       const Index place = (step * rows.threads + rows.thread) * width;
@@ -118,22 +118,21 @@ void stageShortRows(Kernel& kernel, IndexContext& context) {
   }
   Stager stager(kernel, context);
   const auto stageIn = [&](Block& block) {
-    return regroupFamilies(block, [&](const Family& family, bool is_load, Block& allocations) {
-      return is_load ? Block{} : stager.stage(family, allocations);
+    return rewriteAccessGroups(block, [&](const AccessGroup& group, bool is_load, Block& allocations) {
+      return is_load ? Block{} : stager.stage(group, allocations);
     });
   };
-  // The last block, in which only some threads pass a test, keeps the direct form.
+  // Staging needs a row from every thread. Stores under a predicate are staged in the blocks where all threads meet it,
+  // and the last block, where only some do, keeps its direct stores.
   for (Statement& each : kernel.body) {
+    const If* test = each.as<If>();
     const Index is_whole =
-        each.kind == Kind::If ? holdsInAllLanes(each.value, threads.variable, threads.extent.constant()) : 0;
+        test != nullptr ? holdsInAllLanes(test->predicate, threads.variable, threads.extent.constant()) : 0;
     if (is_whole.isConstant() || !stager.isUniform(is_whole)) {
       continue;
     }
-    if (Block staged = each.body; stageIn(staged)) {
-      Block choice;
-      appendIf(choice, is_whole, std::move(staged));
-      choice[0].otherwise.push_back(std::move(each));
-      each = std::move(choice[0]);
+    if (Block staged = test->body; stageIn(staged)) {
+      each = If{is_whole, std::move(staged), {each}};
     }
   }
   stageIn(kernel.body);

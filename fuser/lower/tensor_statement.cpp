@@ -4,20 +4,18 @@
 
 #include "fuser/error.h"
 #include "fuser/index/bounds.h"
-#include "fuser/ops/primitives.h"
+#include "fuser/ir/reduction_identity.h"
 
 namespace tsfuser::lower {
 namespace {
 
-using Kind = Statement::Kind;
-
-bool readsGlobal(const Statement& action) {
-  return std::any_of(action.operands.begin(), action.operands.end(),
-                     [](const Element& operand) { return operand.isIn(MemoryType::Global); });
+bool readsGlobal(const Uses& uses) {
+  return std::any_of(uses.read.begin(), uses.read.end(), [](const Element& x) { return x.isIn(MemoryType::Global); });
 }
 
-// An iteration past the end may point past the end of a buffer on the chip.
-Index staysInBuffers(const Statement& action) {
+// The predicate that the elements lie inside their buffers in registers or shared memory. An iteration that is past the
+// end of an axis may be past the end of those too.
+Index staysInBuffers(const Uses& uses) {
   Indices conditions;
   const auto require = [&](const Element& element) {
     const bool is_on_chip = element.isIn(MemoryType::Local) || element.isIn(MemoryType::Shared);
@@ -26,18 +24,11 @@ Index staysInBuffers(const Statement& action) {
       conditions.push_back(element.index < element.buffer->size);
     }
   };
-  require(action.target);
-  std::for_each(action.operands.begin(), action.operands.end(), require);
+  if (uses.written) {
+    require(*uses.written);
+  }
+  std::for_each(uses.read.begin(), uses.read.end(), require);
   return allOf(conditions);
-}
-
-void appendPredicated(Block& block, const Index& condition, Statement action) {
-  Buffer& target = *action.target.buffer;
-  target.is_written = true;
-  target.is_zeroed = target.is_zeroed || (condition != 1 && target.memory == MemoryType::Local);
-  Block body;
-  body.push_back(std::move(action));
-  appendIf(block, condition, std::move(body));
 }
 
 int firstLoopAcross(const TensorView& tensor, const LoopMap& map, const ParallelTypes& across) {
@@ -90,7 +81,6 @@ Index TensorStatements::inRange(const Position& position) const {
   return position.inRange([&](const IterDomain* axis) { return map_.varies(axis) && !axis->isReduction(); });
 }
 
-// Threads and blocks that the tensor is not spread over all have the same value, and one of them stores it.
 Index TensorStatements::isOnlyWriter(const Position& position) {
   const TensorView& tensor = position.tensor();
   const Holders& holders = holders_[&tensor];
@@ -99,27 +89,37 @@ Index TensorStatements::isOnlyWriter(const Position& position) {
   if (!is_shared && !tensor.uses().empty()) {
     return conditions[0];  // each thread reads back what it stored
   }
-  for (const auto& [type, dimension] : kernel_.launch) {
-    const bool is_spread = std::any_of(tensor.loop().begin(), tensor.loop().end(), [&, t = type](const IterDomain* x) {
-      return map_.parallelType(x) == t && map_.varies(x) && !x->isReduction() && map_.extent(x) != 1;
+  for (const ParallelType type : kLaunchTypes) {
+    const bool is_spread = std::any_of(tensor.loop().begin(), tensor.loop().end(), [&](const IterDomain* x) {
+      return map_.parallelType(x) == type && map_.varies(x) && !x->isReduction() && map_.extent(x) != 1;
     });
     if (!is_spread && !(isBlockParallel(type) && (is_shared || holders.across.count(type) != 0))) {
-      conditions.push_back(dimension.variable < 1);
+      conditions.push_back(kernel_.launch.at(type).variable < 1);
     }
   }
   conditions.push_back(is_shared ? 1 : position.atFirstCopy());
   return allOf(conditions);
 }
 
-Index TensorStatements::predicate(const Position& position, const Statement& action) {
-  Indices conditions{staysInBuffers(action)};
-  if (readsGlobal(action) || !action.target.isIn(MemoryType::Local)) {
+Index TensorStatements::predicate(const Position& position, const Uses& uses) {
+  const bool is_store = !uses.written->isIn(MemoryType::Local);
+  Indices conditions{staysInBuffers(uses)};
+  if (readsGlobal(uses) || is_store) {
     conditions.push_back(inRange(position));
   }
-  if (!action.target.isIn(MemoryType::Local)) {
+  if (is_store) {
     conditions.push_back(isOnlyWriter(position));
   }
   return allOf(conditions);
+}
+
+void TensorStatements::appendPredicated(Block& block, const Position& position, Statement action, const Index& also) {
+  const Uses uses = usesOf(action);
+  const Index whole = allOf({also, predicate(position, uses)});
+  Buffer& target = *uses.written->buffer;
+  target.is_written = true;
+  target.is_zeroed = target.is_zeroed || (whole != 1 && target.memory == MemoryType::Local);
+  appendIf(block, whole, {std::move(action)});
 }
 
 Mapped TensorStatements::applyMap(Block& block, const Position& position, size_t first_lookup) {
@@ -131,12 +131,12 @@ Mapped TensorStatements::applyMap(Block& block, const Position& position, size_t
       arguments.emplace_back(0);
       continue;
     }
-    Statement bind = statement(Kind::Bind, {}, {storage_.read(*expr.operands[k], position)});
-    TSFUSER_CHECK(bind.operands[0].isIn(MemoryType::Local) && staysInBuffers(bind) == 1,
+    const Element source = buffers_.read(*expr.operands[k], position);
+    TSFUSER_CHECK(source.isIn(MemoryType::Local) && staysInBuffers({std::nullopt, {source}}) == 1,
                   "{} looks up {}, which must be in registers and have the same loops from axis {} on",
                   position.tensor().name(), expr.operands[k]->name(), expr.operands[k]->computeAtPosition());
-    bind.variable = arguments.emplace_back(context_.variable(parameter.node()->operands[0]));
-    block.push_back(std::move(bind));
+    arguments.push_back(context_.variable(parameter.node()->operands[0]));
+    block.emplace_back(Lookup{arguments.back(), source});
   }
   return expr.map(arguments);
 }
@@ -146,55 +146,51 @@ Block TensorStatements::compute(const Position& position) {
   const Expr& expr = *tensor.definition();
   const Holders& holders = inheritHolders(tensor);
   Block block;
-  Statement action = assign(expr.kind == ExprKind::Write ? Element{} : storage_.written(position), {});
-  Index guard = 1;
+  const Element target = expr.kind == ExprKind::Write ? Element{} : buffers_.written(position);
+  const auto operand = [&](size_t k) { return buffers_.read(*expr.operands[k], position); };
   switch (expr.kind) {
     case ExprKind::Constant:
-      action.operands = {literal(expr.number, tensor.dtype())};
+      appendPredicated(block, position, Assign{target, {literal(expr.number, tensor.dtype())}});
       break;
     case ExprKind::Iota:
-      action.kind = Kind::Evaluate;
-      action.value = applyMap(block, position, 0).coordinates[0];
+      appendPredicated(block, position, AssignIndex{target, applyMap(block, position, 0).coordinates[0]});
       break;
     case ExprKind::Read: {
       const Mapped source = applyMap(block, position, 1);
-      guard = source.guard;
-      if (guard != 1 && !action.target.isIn(MemoryType::Local)) {
-        Statement clear = assign(action.target, {literal(false, tensor.dtype())});
-        const Index condition = predicate(position, clear);
-        appendPredicated(block, condition, std::move(clear));
+      // Where the map gives no element the result is 0. Registers start as zeros, and memory must be cleared.
+      if (source.guard != 1 && !target.isIn(MemoryType::Local)) {
+        appendPredicated(block, position, Assign{target, {literal(false, tensor.dtype())}});
       }
-      action.operands = {storage_.read(*expr.operands[0], position, source.coordinates)};
+      const Assign load{target, {buffers_.read(*expr.operands[0], position, source.coordinates)}};
+      appendPredicated(block, position, load, source.guard);
       break;
     }
     case ExprKind::Write: {
       const Mapped destination = applyMap(block, position, 2);
-      guard = destination.guard;
-      action.kind = expr.op == Op::Add ? Kind::AtomicAdd : Kind::Assign;
-      action.target = storage_.read(*expr.operands[0], position, destination.coordinates);
-      action.operands = {storage_.read(*expr.operands[1], position)};
+      const Element place = buffers_.read(*expr.operands[0], position, destination.coordinates);
+      const Statement store =
+          expr.op == Op::Add ? Statement(AtomicAdd{place, operand(1)}) : Assign{place, {operand(1)}};
+      appendPredicated(block, position, store, destination.guard);
       break;
     }
     case ExprKind::CheckIndex: {
       const Mapped bound = applyMap(block, position, 1);
-      action.kind = Kind::Check;
-      action.operands = {storage_.read(*expr.operands[0], position)};
-      action.value = bound.coordinates[0];
-      action.condition = allOf({bound.guard, inRange(position), holders.is_last});
+      const AssignChecked check{target, operand(0), bound.coordinates[0],
+                                allOf({bound.guard, inRange(position), holders.is_last})};
+      appendPredicated(block, position, check);
       break;
     }
     case ExprKind::Accumulate:
       throw UserError(
           fmt::format("{} scatters along axis 0, which takes two kernels: schedule it automatically", tensor.name()));
-    default:
-      action.op = expr.op;
-      action.approximate = expr.approximate;
-      for (const TensorView* operand : expr.operands) {
-        action.operands.push_back(storage_.read(*operand, position));
+    default: {
+      Assign assign{target, {}, expr.op, expr.approximate};
+      for (size_t k = 0; k < expr.operands.size(); ++k) {
+        assign.operands.push_back(operand(k));
       }
+      appendPredicated(block, position, std::move(assign));
+    }
   }
-  const Index condition = allOf({guard, predicate(position, action)});
-  appendPredicated(block, condition, std::move(action));
   return block;
 }
 
@@ -202,8 +198,9 @@ Block TensorStatements::accumulate(const Position& position, const Element& tota
   const TensorView& tensor = position.tensor();
   const Expr& expr = *tensor.definition();
   inheritHolders(tensor);
-  Statement step = assign(total, {total, storage_.read(*expr.operands[0], position)}, expr.op);
-  Indices conditions{predicate(position, step), position.inRange([](const auto* x) { return x->isReduction(); })};
+  const Assign step{total, {total, buffers_.read(*expr.operands[0], position)}, expr.op};
+  Indices conditions{predicate(position, usesOf(step)),
+                     position.inRange([](const auto* x) { return x->isReduction(); })};
   // An axis of extent 1 has the value 0 in every thread, and must still count once.
   for (const IterDomain* axis : tensor.loop()) {
     if (axis->isReduction() && isLaunchParallel(map_.parallelType(axis)) && map_.extent(axis) == 1) {
@@ -211,21 +208,20 @@ Block TensorStatements::accumulate(const Position& position, const Element& tota
     }
   }
   Block block;
-  appendIf(block, allOf(conditions), {std::move(step)});
+  appendIf(block, allOf(conditions), {step});
   return block;
 }
 
 Block TensorStatements::finish(const Position& position, const Element& total) {
   const TensorView& tensor = position.tensor();
   const Expr& expr = *tensor.definition();
-  Statement action = assign(storage_.written(position), {total});
+  Assign action{buffers_.written(position), {total}};
   if (expr.number != reductionIdentity(expr.op, tensor.dtype())) {
     action.op = expr.op;
     action.operands.insert(action.operands.begin(), literal(expr.number, tensor.dtype()));
   }
   Block block;
-  const Index condition = predicate(position, action);
-  appendPredicated(block, condition, std::move(action));
+  appendPredicated(block, position, std::move(action));
   return block;
 }
 

@@ -1,15 +1,15 @@
 #pragma once
 
 #include "fuser/lower/all_reduce.h"
-#include "fuser/lower/storage.h"
+#include "fuser/lower/buffer_map.h"
 
 namespace tsfuser::lower {
 
 // Writes what one iteration of one tensor does, under its predicate. Tensors are to be written in the kernel's order.
 class TensorStatements {
  public:
-  TensorStatements(const LoopMap& map, const Storage& storage, IndexContext& context, Kernel& kernel)
-      : map_(map), storage_(storage), context_(context), kernel_(kernel) {}
+  TensorStatements(const LoopMap& map, const BufferMap& buffers, IndexContext& context, Kernel& kernel)
+      : map_(map), buffers_(buffers), context_(context), kernel_(kernel) {}
 
   // For any expression but a reduction.
   Block compute(const Position& position);
@@ -24,20 +24,27 @@ class TensorStatements {
   void leaveScope(size_t tickets) { tickets_.resize(tickets); }
 
  private:
-  // The blocks that hold a value made from a reduction across the grid.
+  // A reduction across the grid leaves its result in only one block, the last to arrive. These are the blocks that hold
+  // a value made from such a result: those where `is_last` holds, among the blocks along `across`.
   struct Holders {
     Index is_last = 1;
     ParallelTypes across;
   };
 
+  // Gives `tensor` the holders of its operands. Throws UserError if the schedule needs it in other blocks too.
   const Holders& inheritHolders(const TensorView& tensor);
+  // Where the tensor's IndexMap sends this iteration. Its operands from `first_lookup` on are index tensors, whose
+  // look-ups are appended to `block`.
   Mapped applyMap(Block& block, const Position& position, size_t first_lookup);
   Index inRange(const Position& position) const;
+  // Threads and blocks that the tensor is not spread over all have the same value. This picks the one that stores it.
   Index isOnlyWriter(const Position& position);
-  Index predicate(const Position& position, const Statement& action);
+  Index predicate(const Position& position, const Uses& uses);
+  // Appends `action`, to run where both its own predicate and `also` hold.
+  void appendPredicated(Block& block, const Position& position, Statement action, const Index& also = 1);
 
   const LoopMap& map_;
-  const Storage& storage_;
+  const BufferMap& buffers_;
   IndexContext& context_;
   Kernel& kernel_;
   std::unordered_map<const TensorView*, Holders> holders_;

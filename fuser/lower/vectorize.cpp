@@ -7,17 +7,15 @@
 namespace tsfuser::lower {
 namespace {
 
-using Kind = Statement::Kind;
-
-bool isCopyThroughRegisters(const Statement& each) {
-  if (each.kind != Kind::Assign || each.op != Op::Copy || each.operands[0].buffer == nullptr ||
-      each.operands[0].isIn(MemoryType::Parameter)) {
-    return false;
-  }
-  return each.target.isIn(MemoryType::Local) != each.operands[0].isIn(MemoryType::Local);
+// Whether it loads registers from shared or global memory, or stores them there.
+bool isLoadOrStore(const Assign& assign) {
+  const Element& source = assign.operands[0];
+  return assign.op == Op::Copy && source.buffer != nullptr && !source.isIn(MemoryType::Parameter) &&
+         assign.target.isIn(MemoryType::Local) != source.isIn(MemoryType::Local);
 }
 
-int64_t widthOf(const Statement& copy, const Index& lane, int64_t lanes) {
+// The widest vector in which both sides of `copy` are consecutive and aligned, as `lane` runs to `lanes`.
+int64_t widthOf(const Assign& copy, const Index& lane, int64_t lanes) {
   int64_t width = lanes;
   for (const Element* element : {&copy.target, copy.operands.data()}) {
     const int64_t aligned = std::min(element->buffer->alignment, kMaxVectorBytes) / sizeOf(element->dtype());
@@ -26,54 +24,57 @@ int64_t widthOf(const Statement& copy, const Index& lane, int64_t lanes) {
   return width;
 }
 
-// The copy of each lane, if their elements are near enough for joinNeighbours. Otherwise nothing.
-Block writtenOut(const Statement& copy, const Index& lane, int64_t lanes) {
+Element inLane(Element element, const Index& lane, const Index& value) {
+  element.index = withValue(element.index, lane, value);
+  return element;
+}
+
+// One copy for each lane, if their elements are near enough in memory for joinNeighbours to use. Otherwise nothing.
+Block writtenOut(const Assign& copy, const Index& lane, int64_t lanes) {
   const Element& memory = copy.target.isIn(MemoryType::Local) ? copy.operands[0] : copy.target;
   const Index step = withValue(memory.index, lane, lane + 1) - memory.index;
   if (!memory.isIn(MemoryType::Global) || step.lowest() < 2 || step.highest() > kMaxVectorBytes) {
     return {};
   }
-  Block copies(lanes, copy);
+  Block copies;
   for (int64_t k = 0; k < lanes; ++k) {
-    for (Element* element : {&copies[k].target, copies[k].operands.data()}) {
-      element->index = withValue(element->index, lane, k);
-    }
+    copies.emplace_back(Assign{inLane(copy.target, lane, k), {inLane(copy.operands[0], lane, k)}});
   }
   return copies;
 }
 
-Block asVectors(Statement move, const Index& lane, int64_t lanes, int64_t width, IndexContext& context) {
+Block asVectors(const Assign& copy, const Index& lane, int64_t lanes, int64_t width, IndexContext& context) {
   const Index vector = context.variable(lanes / width);
-  move.kind = Kind::Move;
-  move.count = width;
-  for (Element* element : {&move.target, move.operands.data()}) {
-    element->index = withValue(element->index, lane, vector * width);
-  }
-  Block moves;
-  appendLoop(moves, vector, lanes / width, ParallelType::Unroll, {std::move(move)});
-  return moves;
+  const Index first = vector * width;
+  Block copies;
+  appendLoop(copies, vector, lanes / width, ParallelType::Unroll,
+             {VectorCopy{inLane(copy.target, lane, first), inLane(copy.operands[0], lane, first), width}});
+  return copies;
 }
 
-// Appends the vector form of `loop` and returns true, if it has one.
-bool appendVectors(Block& out, const Statement& loop, IndexContext& context) {
-  const bool is_tested = loop.body.size() == 1 && loop.body[0].kind == Kind::If;
-  const Block& copies = is_tested ? loop.body[0].body : loop.body;
-  if (!loop.value.isConstant() || copies.size() != 1 || !isCopyThroughRegisters(copies[0])) {
+// Appends the vector form of `loop` and returns true, if it has one. Where a predicate fails in some lane, the loop
+// itself still runs.
+bool appendVectors(Block& out, const Loop& loop, IndexContext& context) {
+  const If* test = loop.body.size() == 1 ? loop.body[0].as<If>() : nullptr;
+  const Block& body = test != nullptr ? test->body : loop.body;
+  const Assign* copy = body.size() == 1 ? body[0].as<Assign>() : nullptr;
+  if (!loop.extent.isConstant() || copy == nullptr || !isLoadOrStore(*copy)) {
     return false;
   }
-  const int64_t lanes = loop.value.constant();
-  const int64_t width = widthOf(copies[0], loop.variable, lanes);
-  Block moves = width == 1 ? writtenOut(copies[0], loop.variable, lanes)
-                           : asVectors(copies[0], loop.variable, lanes, width, context);
-  const Index is_whole = moves.empty() ? 0 : is_tested ? holdsInAllLanes(loop.body[0].value, loop.variable, lanes) : 1;
-  if (is_whole == 0) {
+  const int64_t lanes = loop.extent.constant();
+  const int64_t width = widthOf(*copy, loop.variable, lanes);
+  Block copies =
+      width == 1 ? writtenOut(*copy, loop.variable, lanes) : asVectors(*copy, loop.variable, lanes, width, context);
+  if (copies.empty()) {
     return false;
   }
-  appendIf(out, is_whole, std::move(moves));
-  if (is_whole != 1) {
-    out.back().otherwise = {loop};
+  const Index is_whole = test != nullptr ? holdsInAllLanes(test->predicate, loop.variable, lanes) : 1;
+  if (is_whole == 1) {
+    append(out, std::move(copies));
+  } else if (is_whole != 0) {
+    out.emplace_back(If{is_whole, std::move(copies), {loop}});
   }
-  return true;
+  return is_whole != 0;
 }
 
 }  // namespace
@@ -81,8 +82,11 @@ bool appendVectors(Block& out, const Statement& loop, IndexContext& context) {
 void vectorize(Block& block, IndexContext& context) {
   Block out;
   for (Statement& each : block) {
-    vectorize(each.body, context);
-    if (each.kind != Kind::Loop || each.loop_type != ParallelType::Vectorize || !appendVectors(out, each, context)) {
+    if (Block* body = bodyOf(each)) {
+      vectorize(*body, context);
+    }
+    const Loop* loop = each.as<Loop>();
+    if (loop == nullptr || loop->type != ParallelType::Vectorize || !appendVectors(out, *loop, context)) {
       out.push_back(std::move(each));
     }
   }

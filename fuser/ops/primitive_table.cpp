@@ -207,19 +207,20 @@ constexpr Primitive kPrimitives[] = {
 
 #undef DERIVATIVE
 
-constexpr bool hasEveryOpInOrder() {
-  size_t position = 0;
+// The rows by their op's number. Two rows for one op, or a number beyond the table's length, do not compile.
+constexpr auto kRowsByOp = [] {
+  std::array<const Primitive*, std::size(kPrimitives)> rows{};
   for (const Primitive& primitive : kPrimitives) {
-    if (static_cast<size_t>(primitive.op) != position++) {
-      return false;
-    }
+    const Primitive*& row = rows.at(static_cast<size_t>(primitive.op));
+    row = row == nullptr ? &primitive : throw InternalError("an op has two rows");
   }
-  return position == static_cast<size_t>(kLastOp) + 1;
-}
-static_assert(hasEveryOpInOrder());
+  return rows;
+}();
 
 const Primitive& rowOf(Op op) {
-  return kPrimitives[static_cast<size_t>(op)];
+  const auto number = static_cast<size_t>(op);
+  TSFUSER_ASSERT(number < kRowsByOp.size(), "op {} has no row in the table of primitives", number);
+  return *kRowsByOp[number];
 }
 
 bool isNarrowInteger(DataType dtype) {

@@ -147,24 +147,6 @@ TensorView* expand(TensorView* tensor, const Indices& sizes) {
   return define(fusion, tensor->dtype(), root, exprOf(ExprKind::Elementwise, {tensor}));
 }
 
-Number reductionIdentity(Op op, DataType dtype) {
-  switch (op) {
-    case Op::Add:
-    case Op::Or:
-      return convertNumber(int64_t{0}, dtype);
-    case Op::Mul:
-      return convertNumber(int64_t{1}, dtype);
-    case Op::And:
-      return convertNumber(int64_t{-1}, dtype);
-    case Op::Max:
-      return lowestValue(dtype);
-    case Op::Min:
-      return highestValue(dtype);
-    default:
-      throw UserError("a reduction combines with Add, Mul, Max, Min, And or Or");
-  }
-}
-
 TensorView* reductionOp(Op op, const std::vector<int>& axes, const Number& initial, TensorView* tensor) {
   reductionIdentity(op, tensor->dtype());
   TSFUSER_CHECK(!is16BitFloat(tensor->dtype()), "cast {} to Float before reducing it", tensor->name());

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "jit_pass/carve/disjoint_sets.h"
+#include "fuser/disjoint_sets.h"
 
 namespace tsfuser {
 

@@ -6,8 +6,8 @@
 #include <queue>
 #include <utility>
 
+#include "fuser/disjoint_sets.h"
 #include "fuser/error.h"
-#include "jit_pass/carve/disjoint_sets.h"
 
 namespace tsfuser {
 namespace {

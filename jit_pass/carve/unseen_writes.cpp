@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "jit_pass/carve/disjoint_sets.h"
+#include "fuser/disjoint_sets.h"
 #include "jit_pass/carve/effects.h"
 #include "jit_pass/carve/graph_walk.h"
 #include "jit_pass/fusible.h"

@@ -6,6 +6,8 @@
 
 namespace tsfuser {
 
+// Union-find over the numbers from 0 up. Each starts in a set of its own, and `find` gives the root that stands for a
+// set.
 class DisjointSets {
  public:
   explicit DisjointSets(size_t count = 0) : parents_(count) { std::iota(parents_.begin(), parents_.end(), 0); }

@@ -1,4 +1,4 @@
-#include "fuser/lower/storage.h"
+#include "fuser/lower/buffer_map.h"
 
 #include <algorithm>
 
@@ -23,15 +23,15 @@ Index padded(const Index& index, DataType dtype) {
 
 }  // namespace
 
-Storage::Storage(const Fusion& fusion, const Tensors& computed, const LoopMap& map, bool sizes_are_known,
-                 Kernel& kernel)
+BufferMap::BufferMap(const Fusion& fusion, const Tensors& computed, const LoopMap& map, bool sizes_are_known,
+                     Kernel& kernel)
     : map_(map), sizes_are_known_(sizes_are_known), kernel_(kernel) {
   for (size_t k = 0; k < fusion.inputs().size(); ++k) {
     addGlobal(*fusion.inputs()[k], {Parameter::Kind::Input, static_cast<int>(k), 0});
   }
   for (size_t k = 0; k < fusion.outputs().size(); ++k) {
     const TensorView& output = *fusion.outputs()[k];
-    TSFUSER_CHECK(places_.count(&output) == 0, "{} is an input, or an output twice: make a copy of it the output",
+    TSFUSER_CHECK(tensors_.count(&output) == 0, "{} is an input, or an output twice: make a copy of it the output",
                   output.name());
     if (output.definition()->kind != ExprKind::Write) {
       addGlobal(output, {Parameter::Kind::Output, static_cast<int>(k), 0});
@@ -44,15 +44,15 @@ Storage::Storage(const Fusion& fusion, const Tensors& computed, const LoopMap& m
   }
 }
 
-void Storage::addGlobal(const TensorView& tensor, Parameter parameter) {
+void BufferMap::addGlobal(const TensorView& tensor, Parameter parameter) {
   Buffer* buffer = kernel_.addLocal(tensor.name(), tensor.dtype(), 1);
   buffer->memory = tensor.memoryType();
   buffer->alignment = tensor.layout().alignment;
   buffer->parameter = parameter;
-  places_[&tensor] = {buffer, tensor.axes(), {}, false};
+  tensors_[&tensor] = {buffer, tensor.axes(), {}, false};
 }
 
-Indices Storage::registerExtents(const TensorView& tensor, const Domain& axes) const {
+Indices BufferMap::registerExtents(const TensorView& tensor, const Domain& axes) const {
   Indices extents;
   int64_t bytes = sizeOf(tensor.dtype());
   for (const IterDomain* axis : axes) {
@@ -70,59 +70,59 @@ Indices Storage::registerExtents(const TensorView& tensor, const Domain& axes) c
   return extents;
 }
 
-void Storage::allocate(const TensorView& tensor, const Tensors& computed) {
+void BufferMap::allocate(const TensorView& tensor, const Tensors& computed) {
   const bool is_shared = tensor.memoryType() == MemoryType::Shared;
-  Place place;
+  TensorBuffer held;
   for (int k = 0; k < tensor.nDims(); ++k) {
     IterDomain* axis = tensor.axis(k);
     const ParallelType type = map_.parallelType(axis);
     const bool is_needed =
         isLaunchParallel(type) ? is_shared && isThreadParallel(type) : k >= tensor.computeAtPosition();
     if (is_needed && map_.varies(axis) && !axis->isReduction() && map_.extent(axis) != 1) {
-      place.axes.push_back(axis);
+      held.axes.push_back(axis);
     }
   }
   // In shared memory, neighbouring threads write neighbouring vectors.
-  std::stable_partition(place.axes.begin(), place.axes.end(), [&](const IterDomain* axis) {
+  std::stable_partition(held.axes.begin(), held.axes.end(), [&](const IterDomain* axis) {
     return !is_shared ||
            (!isThreadParallel(map_.parallelType(axis)) && map_.parallelType(axis) != ParallelType::Vectorize);
   });
-  std::transform(place.axes.begin(), place.axes.end(), std::back_inserter(place.extents),
+  std::transform(held.axes.begin(), held.axes.end(), std::back_inserter(held.extents),
                  [&](const IterDomain* axis) { return map_.extent(axis); });
   if (!is_shared) {
-    place.extents = registerExtents(tensor, place.axes);
-    place.buffer = kernel_.addLocal(tensor.name(), tensor.dtype(), product(place.extents));
+    held.extents = registerExtents(tensor, held.axes);
+    held.buffer = kernel_.addLocal(tensor.name(), tensor.dtype(), product(held.extents));
   } else {
-    place.is_padded = !place.axes.empty() && std::any_of(computed.begin(), computed.end(), [&](const TensorView* user) {
+    held.is_padded = !held.axes.empty() && std::any_of(computed.begin(), computed.end(), [&](const TensorView* user) {
       const Tensors& operands = user->definition()->operands;
       return std::count(operands.begin(), operands.end(), &tensor) != 0 &&
-             map_.sameAxes(tensor, *user).consumerOf(place.axes.back()) == nullptr;
+             map_.sameAxes(tensor, *user).consumerOf(held.axes.back()) == nullptr;
     });
-    const Index size = product(place.extents);
-    place.buffer =
-        kernel_.addShared(tensor.name(), tensor.dtype(), place.is_padded ? padded(size, tensor.dtype()) : size);
+    const Index size = product(held.extents);
+    held.buffer =
+        kernel_.addShared(tensor.name(), tensor.dtype(), held.is_padded ? padded(size, tensor.dtype()) : size);
   }
-  places_.emplace(&tensor, std::move(place));
+  tensors_.emplace(&tensor, std::move(held));
 }
 
-Element Storage::elementAt(const TensorView& tensor, const std::function<Index(const IterDomain*)>& along) const {
-  const Place& place = places_.at(&tensor);
-  const bool is_global = place.buffer->memory == MemoryType::Global;
+Element BufferMap::elementAt(const TensorView& tensor, const std::function<Index(const IterDomain*)>& along) const {
+  const TensorBuffer& held = tensors_.at(&tensor);
+  const bool is_global = held.buffer->memory == MemoryType::Global;
   const bool is_input = tensor.definition() == nullptr;
   Indices values;
-  for (const IterDomain* axis : place.axes) {
+  for (const IterDomain* axis : held.axes) {
     values.push_back((is_input ? !axis->isBroadcast() : map_.varies(axis)) ? along(axis) : 0);
   }
-  const Index index = is_global ? dot(values, tensor.layout().strides) : flattenCoordinates(values, place.extents);
-  return {place.buffer, place.is_padded ? padded(index, tensor.dtype()) : index};
+  const Index index = is_global ? dot(values, tensor.layout().strides) : flattenCoordinates(values, held.extents);
+  return {held.buffer, held.is_padded ? padded(index, tensor.dtype()) : index};
 }
 
-Element Storage::written(const Position& position) const {
+Element BufferMap::written(const Position& position) const {
   return elementAt(position.tensor(), [&](const IterDomain* axis) { return position.along(axis); });
 }
 
-Element Storage::readComputed(const TensorView& producer, const Position& consumer,
-                              const ProducerPosition& position) const {
+Element BufferMap::readComputed(const TensorView& producer, const Position& consumer,
+                                const ProducerPosition& position) const {
   for (int k = 0; k < producer.nDims(); ++k) {
     const IterDomain* axis = producer.axis(k);
     const ParallelType type = map_.parallelType(axis);
@@ -141,7 +141,7 @@ Element Storage::readComputed(const TensorView& producer, const Position& consum
   return elementAt(producer, [&](const IterDomain* axis) { return position.along(axis); });
 }
 
-Element Storage::read(const TensorView& producer, const Position& consumer) const {
+Element BufferMap::read(const TensorView& producer, const Position& consumer) const {
   const Expr* definition = producer.definition();
   if (definition == nullptr) {
     const AxisMap roots = mapRoots(producer, consumer.tensor());
@@ -155,9 +155,9 @@ Element Storage::read(const TensorView& producer, const Position& consumer) cons
   return readComputed(producer, consumer, {map_, producer, consumer});
 }
 
-Element Storage::read(const TensorView& producer, const Position& consumer, const Indices& coordinates) const {
+Element BufferMap::read(const TensorView& producer, const Position& consumer, const Indices& coordinates) const {
   if (producer.definition() == nullptr) {
-    TSFUSER_CHECK(places_.count(&producer) != 0, "{} is neither computed nor an input: pass it to addInput",
+    TSFUSER_CHECK(tensors_.count(&producer) != 0, "{} is neither computed nor an input: pass it to addInput",
                   producer.name());
     const Domain axes = producer.axes();
     return elementAt(producer, [&](const IterDomain* axis) {

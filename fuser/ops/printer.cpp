@@ -1,3 +1,6 @@
+// The printer is part of the IR's interface. It is implemented here because it takes the names of ops, and the spelling
+// of numbers, from the table of primitives.
+
 #include "fuser/ir/printer.h"
 
 #include <fmt/ranges.h>

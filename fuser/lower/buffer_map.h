@@ -4,16 +4,16 @@
 
 namespace tsfuser::lower {
 
-// Where each tensor lives, and which element of that an iteration writes or reads.
+// The buffer that holds each tensor, and the element of it that an iteration writes or reads.
 //
 // A buffer in registers has an allocation axis for each loop inside its computeAt position that a thread runs through.
 // One in shared memory also has those that are bound to threads. Broadcast and reduced axes take no room.
-class Storage {
+class BufferMap {
  public:
   // With `sizes_are_known`, a register buffer whose size is symbolic is fixed at the size that it has now.
-  Storage(const Fusion& fusion, const Tensors& computed, const LoopMap& map, bool sizes_are_known, Kernel& kernel);
+  BufferMap(const Fusion& fusion, const Tensors& computed, const LoopMap& map, bool sizes_are_known, Kernel& kernel);
 
-  Buffer* bufferOf(const TensorView* tensor) const { return places_.at(tensor).buffer; }
+  Buffer* bufferOf(const TensorView* tensor) const { return tensors_.at(tensor).buffer; }
 
   Element written(const Position& position) const;
   // The element of `producer` that `consumer` reads aligned, or else at `coordinates`. Throws UserError if it belongs
@@ -25,7 +25,7 @@ class Storage {
   Indices registerExtents(const TensorView& tensor, const Domain& axes) const;
 
  private:
-  struct Place {
+  struct TensorBuffer {
     Buffer* buffer = nullptr;
     Domain axes;
     Indices extents;
@@ -40,7 +40,7 @@ class Storage {
   const LoopMap& map_;
   bool sizes_are_known_;
   Kernel& kernel_;
-  std::unordered_map<const TensorView*, Place> places_;
+  std::unordered_map<const TensorView*, TensorBuffer> tensors_;
 };
 
 }  // namespace tsfuser::lower

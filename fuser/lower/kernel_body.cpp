@@ -1,16 +1,14 @@
-#include "fuser/lower/statements.h"
+#include "fuser/lower/kernel_body.h"
 
 #include <algorithm>
 
 #include "fuser/error.h"
+#include "fuser/ir/reduction_identity.h"
 #include "fuser/lower/all_reduce.h"
 #include "fuser/lower/tensor_statement.h"
-#include "fuser/ops/primitives.h"
 
 namespace tsfuser::lower {
 namespace {
-
-using Kind = Statement::Kind;
 
 bool isReduce(const TensorView& tensor) {
   return tensor.definition()->kind == ExprKind::Reduce;
@@ -44,14 +42,14 @@ ParallelTypes reducedAcrossBlocks(const LoopNests& nests, const LoopMap& map, co
 
 class Writer {
  public:
-  Writer(const LoopNests& nests, const LoopMap& map, const Storage& storage, IndexContext& context,
+  Writer(const LoopNests& nests, const LoopMap& map, const BufferMap& buffers, IndexContext& context,
          const DeviceProperties& device, Kernel& kernel)
       : map_(map),
-        storage_(storage),
+        buffers_(buffers),
         context_(context),
         kernel_(kernel),
         reducer_(kernel, context, reducedAcrossBlocks(nests, map, kernel), device),
-        statements_(map, storage, context, kernel) {}
+        statements_(map, buffers, context, kernel) {}
 
   Block writeKernel(const std::vector<Nest>& nests) {
     Block block = write(nests);
@@ -68,6 +66,8 @@ class Writer {
 
   int depth() const { return static_cast<int>(loop_values_.size()); }
 
+  // Writes `nests` in order, inside the current loops. A reduction is combined across threads as late as it can be,
+  // which is before the first nest that reads it, so that several reductions can share their barriers.
   Block write(const std::vector<Nest>& nests) {
     Block block;
     Tensors unfinished;
@@ -78,7 +78,7 @@ class Writer {
       }
       for (TensorView* member : nest->members) {
         if (member->memoryType() == MemoryType::Local && member->computeAtPosition() == depth()) {
-          block.push_back(statement(Kind::Allocate, {storage_.bufferOf(member)}));
+          block.emplace_back(Allocate{buffers_.bufferOf(member)});
         }
         if (isReduce(*member) && firstReducedLoop(*member) == depth()) {
           startReduction(block, *member);
@@ -130,15 +130,16 @@ class Writer {
     });
   }
 
-  // 16-bit values that are held across a reduction would be held widened, in twice the registers.
+  // Marks the 16-bit buffers that the nests before `next` write and the later ones read. A reduction lies between them,
+  // and the CUDA compiler would otherwise keep those values as floats meanwhile, in twice the registers.
   template <typename Iterator>
   void keepPacked(Block& block, Iterator first, Iterator next, Iterator end) const {
     for (Iterator nest = first; nest != next; ++nest) {
       for (TensorView* member : nest->members) {
         const bool is_held = member->memoryType() == MemoryType::Local && member->computeAtPosition() == depth();
-        if (is_held && is16BitFloat(member->dtype()) && isWorthPacking(storage_.bufferOf(member)->size) &&
+        if (is_held && is16BitFloat(member->dtype()) && isWorthPacking(buffers_.bufferOf(member)->size) &&
             std::any_of(next, end, [&](const Nest& later) { return usesAny(later, {member}); })) {
-          block.push_back(statement(Kind::KeepPacked, {storage_.bufferOf(member)}));
+          block.emplace_back(KeepPacked{buffers_.bufferOf(member)});
         }
       }
     }
@@ -148,13 +149,13 @@ class Writer {
     Accumulator& accumulator = accumulators_[&tensor];
     std::copy_if(tensor.loop().begin() + depth(), tensor.loop().end(), std::back_inserter(accumulator.axes),
                  [&](const IterDomain* x) { return !x->isReduction() && !isLaunchParallel(map_.parallelType(x)); });
-    accumulator.extents = storage_.registerExtents(tensor, accumulator.axes);
+    accumulator.extents = buffers_.registerExtents(tensor, accumulator.axes);
     const Index size = product(accumulator.extents);
     accumulator.buffer = kernel_.addLocal(tensor.name() + "_total", tensor.dtype(), size);
     const Index k = context_.variable(size);
     const Element identity = literal(reductionIdentity(tensor.definition()->op, tensor.dtype()), tensor.dtype());
-    block.push_back(statement(Kind::Allocate, {accumulator.buffer}));
-    appendLoop(block, k, size, ParallelType::Unroll, {assign({accumulator.buffer, k}, {identity})});
+    block.emplace_back(Allocate{accumulator.buffer});
+    appendLoop(block, k, size, ParallelType::Unroll, {Assign{{accumulator.buffer, k}, {identity}}});
   }
 
   Element accumulated(const Position& position) const {
@@ -202,7 +203,7 @@ class Writer {
   }
 
   const LoopMap& map_;
-  const Storage& storage_;
+  const BufferMap& buffers_;
   IndexContext& context_;
   Kernel& kernel_;
   AllReducer reducer_;
@@ -215,9 +216,9 @@ class Writer {
 
 }  // namespace
 
-Block writeStatements(const LoopNests& nests, const LoopMap& map, const Storage& storage, IndexContext& context,
+Block writeKernelBody(const LoopNests& nests, const LoopMap& map, const BufferMap& buffers, IndexContext& context,
                       const DeviceProperties& device, Kernel& kernel) {
-  return Writer(nests, map, storage, context, device, kernel).writeKernel(nests.outermost);
+  return Writer(nests, map, buffers, context, device, kernel).writeKernel(nests.outermost);
 }
 
 }  // namespace tsfuser::lower
