@@ -1,91 +1,28 @@
 #include "fuser/autodiff/rebuilder.h"
 
-#include <algorithm>
-
 #include "fuser/error.h"
 #include "fuser/ops/primitives.h"
 
 namespace tsfuser {
 
-TensorView* Rebuilder::placeholder(const TensorView* from) {
-  Domain axes;
-  for (const IterDomain* axis : from->axes()) {
-    axes.push_back(into_.newAxis(axis->type(), (*this)(axis->size())));
+TensorView* Rebuilder::copyDefinition(const TensorView& tensor, Tensors operands) {
+  const FusionGuard guard(&into());
+  const size_t first = into().exprCount();
+  TensorView* copy = callPrimitive(tensor, operands);
+  if (tensor.definition()->approximate) {
+    into().approximateSince(first);
   }
-  return tensors_[from] = into_.newTensor(from->dtype(), axes);
+  return copy;
 }
 
-TensorView* Rebuilder::operator()(TensorView* from) {
-  const FusionGuard guard(&into_);
-  Tensors pending = {from};
-  while (!pending.empty()) {
-    TensorView* tensor = pending.back();
-    if (tensors_.count(tensor) != 0) {
-      pending.pop_back();
-      continue;
-    }
-    const Expr* expr = tensor->definition();
-    TSFUSER_ASSERT(expr != nullptr, "nothing stands for {}", tensor->name());
-    const size_t waiting = pending.size();
-    std::copy_if(expr->operands.rbegin(), expr->operands.rend(), std::back_inserter(pending),
-                 [&](const TensorView* operand) { return tensors_.count(operand) == 0; });
-    if (pending.size() == waiting) {
-      const size_t first = into_.exprCount();
-      tensors_.emplace(tensor, rebuild(*tensor));
-      if (expr->approximate) {
-        into_.approximateSince(first);
-      }
-    }
-  }
-  return tensors_.at(from);
+void Rebuilder::throwUnbound(const std::string& message) const {
+  throw InternalError("tsfuser internal error: " + message);
 }
 
-Tensors Rebuilder::operator()(const Tensors& from) {
-  Tensors results;
-  for (TensorView* tensor : from) {
-    results.push_back((*this)(tensor));
-  }
-  return results;
-}
-
-Index Rebuilder::operator()(const Index& index) {
-  return substitute(index, [&](const Index& part) { return leaf(part); });
-}
-
-Indices Rebuilder::operator()(const Indices& indices) {
-  Indices results;
-  for (const Index& index : indices) {
-    results.push_back((*this)(index));
-  }
-  return results;
-}
-
-Index Rebuilder::leaf(const Index& from) {
-  if (const auto found = leaves_.find(from); found != leaves_.end()) {
-    return found->second;
-  }
-  const bool is_shared = from.node()->context == &into_.indices();
-  if (isKind(from, IndexKind::Symbol)) {
-    TSFUSER_ASSERT(is_shared, "nothing stands for {}", toString(from));
-    shared_symbols_.push_back(from);
-    return leaves_[from] = from;
-  }
-  const Index extent = (*this)(from.node()->operands[0]);
-  return leaves_[from] = is_shared ? from : into_.indices().variable(extent);
-}
-
-IndexMap Rebuilder::translate(const IndexMap& map) {
-  return {(*this)(map.parameters()), {(*this)(map.result().coordinates), (*this)(map.result().guard)}};
-}
-
-TensorView* Rebuilder::rebuild(const TensorView& tensor) {
+TensorView* Rebuilder::callPrimitive(const TensorView& tensor, const Tensors& operands) {
   const Expr& expr = *tensor.definition();
-  Tensors operands;
-  for (const TensorView* operand : expr.operands) {
-    operands.push_back(tensors_.at(operand));
-  }
   const Indices sizes = (*this)(tensor.sizes());
-  const IndexMap map = translate(expr.map);
+  const IndexMap map = (*this)(expr.map);
   switch (expr.kind) {
     case ExprKind::Constant:
       return constant(expr.number, tensor.dtype());
@@ -99,7 +36,7 @@ TensorView* Rebuilder::rebuild(const TensorView& tensor) {
     case ExprKind::Reduce:
       return reductionOp(expr.op, reducedAxes(tensor), expr.number, operands[0]);
     case ExprKind::Read:
-      return expr.inverse ? read(operands[0], sizes, map, translate(*expr.inverse))
+      return expr.inverse ? read(operands[0], sizes, map, (*this)(*expr.inverse))
                           : gatherRead(operands[0], sizes, map, {operands.begin() + 1, operands.end()});
     case ExprKind::Accumulate:
       return accumulate(operands[0], operands[1], map, {operands.begin() + 2, operands.end()});

@@ -1,7 +1,7 @@
 #pragma once
 
-// Which axes of a producer and a consumer are the same, exactly or through a broadcast. computeAt, replay, allocation,
-// indices and predicates all ask here.
+// Which axes of a producer and a consumer are the same, exactly or through a broadcast. computeAt, schedule
+// propagation, allocation, indices and predicates all ask here.
 
 #include "fuser/ir/tensor_view.h"
 

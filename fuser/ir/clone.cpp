@@ -1,128 +1,102 @@
 #include "fuser/ir/clone.h"
 
-#include <algorithm>
-
 #include "fuser/error.h"
-#include "fuser/ir/schedule_editor.h"
+#include "fuser/ir/axis_map.h"
 
 namespace tsfuser {
 namespace {
 
-class Cloner {
- public:
-  explicit Cloner(Fusion& into) : into_(into) {}
+// Binds input `number`, and the symbols among its sizes, to `given` and its sizes.
+void bindInput(Copier& copier, size_t number, const TensorView& declared, TensorView* given) {
+  TSFUSER_CHECK(declared.rank() == given->rank(), "input {} ({}) has rank {}, not {}", number, declared.name(),
+                given->rank(), declared.rank());
+  TSFUSER_CHECK(declared.dtype() == given->dtype(), "input {} ({}) has type {}, not {}", number, declared.name(),
+                typeName(given->dtype()), typeName(declared.dtype()));
+  const Domain ours = declared.axes();
+  const Domain theirs = given->axes();
+  for (size_t k = 0; k < ours.size(); ++k) {
+    const Index& size = theirs[k]->size();
+    if (isKind(ours[k]->size(), IndexKind::Symbol) && !copier.isBound(ours[k]->size())) {
+      copier.bind(ours[k]->size(), size);
+    }
+    const Index wanted = copier(ours[k]->size());
+    TSFUSER_CHECK(holds(equal(wanted, size)), "axis {} of input {} ({}) has size {}, not {}", k, number,
+                  declared.name(), size.hint(), wanted.hint());
+    TSFUSER_CHECK(!ours[k]->isBroadcast() || theirs[k]->isBroadcast() || holds(size <= 1),
+                  "axis {} of input {} ({}) was declared as expanded, but its stride is not 0", k, number,
+                  declared.name());
+  }
+  copier.bind(&declared, given);
+}
 
-  void bind(size_t number, const TensorView& declared, TensorView* given) {
-    TSFUSER_CHECK(declared.rank() == given->rank(), "input {} ({}) has rank {}, not {}", number, declared.name(),
-                  given->rank(), declared.rank());
-    TSFUSER_CHECK(declared.dtype() == given->dtype(), "input {} ({}) has type {}, not {}", number, declared.name(),
-                  typeName(given->dtype()), typeName(declared.dtype()));
-    const Domain ours = declared.axes();
-    const Domain theirs = given->axes();
-    for (size_t k = 0; k < ours.size(); ++k) {
-      const Index& size = theirs[k]->size();
-      if (isKind(ours[k]->size(), IndexKind::Symbol)) {
-        leaves_.emplace(ours[k]->size(), size);
+// For each symbol that an op requires to equal another size, that size.
+std::unordered_map<Index, Index> equateSizes(const Fusion& fusion) {
+  std::unordered_map<Index, Index> same;
+  const auto find = [&](Index size) {
+    for (auto next = same.find(size); next != same.end(); next = same.find(size)) {
+      size = next->second;
+    }
+    return size;
+  };
+  for (const TensorView* tensor : fusion.liveTensors()) {
+    for (const TensorView* operand : tensor->definition() == nullptr ? Tensors{} : tensor->definition()->operands) {
+      const AxisMap map = mapRoots(*operand, *tensor);
+      for (const auto& [ours, theirs] : map.pairs()) {
+        const Index a = find(ours->size());
+        const Index b = find(theirs->size());
+        const Index& symbol = isKind(a, IndexKind::Symbol) ? a : b;
+        const Index& other = symbol == a ? b : a;
+        if (ours->size() != 1 && isKind(symbol, IndexKind::Symbol) && !dependsOn(other, symbol)) {
+          same.emplace(symbol, other);
+        }
       }
-      const Index wanted = translate(ours[k]->size());
-      TSFUSER_CHECK(holds(equal(wanted, size)), "axis {} of input {} ({}) has size {}, not {}", k, number,
-                    declared.name(), size.hint(), wanted.hint());
-      TSFUSER_CHECK(!ours[k]->isBroadcast() || theirs[k]->isBroadcast() || holds(size <= 1),
-                    "axis {} of input {} ({}) was declared as expanded, but its stride is not 0", k, number,
-                    declared.name());
     }
-    copies_.emplace(&declared, given);
   }
-
-  void copy(const TensorView& tensor) {
-    if (copies_.count(&tensor) != 0) {
-      return;
-    }
-    TSFUSER_CHECK(tensor.definition() != nullptr, "{} is neither computed nor an input: pass it to addInput",
-                  tensor.name());
-    checkOperandSizes(tensor, [&](const Index& size) { return translate(size); });
-    Domain root;
-    for (const IterDomain* axis : tensor.root()) {
-      root.push_back(into_.newAxis(axis->type(), translate(axis->size())));
-    }
-    TensorView* result = into_.newTensor(tensor.dtype(), root);
-    result->setName(tensor.name());
-    Expr expr = *tensor.definition();
-    for (TensorView*& operand : expr.operands) {
-      operand = copies_.at(operand);
-    }
-    expr.map = translate(expr.map);
-    if (expr.inverse) {
-      expr.inverse = translate(*expr.inverse);
-    }
-    into_.define(result, std::move(expr));
-    ScheduleEditor::copySchedule(tensor, *result, [&](const Index& index) { return translate(index); });
-    if (tensor.memoryType() == MemoryType::Shared) {
-      result->setMemoryType(MemoryType::Shared);
-    }
-    copies_.emplace(&tensor, result);
-  }
-
-  TensorView* copyOf(const TensorView* tensor) const { return copies_.at(tensor); }
-
- private:
-  Index translate(const Index& index) {
-    return substitute(index, [&](const Index& leaf) {
-      if (const auto found = leaves_.find(leaf); found != leaves_.end()) {
-        return found->second;
-      }
-      TSFUSER_CHECK(isKind(leaf, IndexKind::Variable), "the size {} is not that of any input", toString(leaf));
-      const Index variable = into_.indices().variable(translate(leaf.node()->operands[0]));
-      return leaves_.emplace(leaf, variable).first->second;
-    });
-  }
-
-  Indices translate(Indices indices) {
-    std::transform(indices.begin(), indices.end(), indices.begin(), [&](const Index& x) { return translate(x); });
-    return indices;
-  }
-
-  IndexMap translate(const IndexMap& map) {
-    return {translate(map.parameters()), {translate(map.result().coordinates), translate(map.result().guard)}};
-  }
-
-  Fusion& into_;
-  std::unordered_map<Index, Index> leaves_;
-  std::unordered_map<const TensorView*, TensorView*> copies_;
-};
+  return same;
+}
 
 }  // namespace
-
-void checkOperandSizes(const TensorView& tensor, const std::function<Index(const Index&)>& translate) {
-  for (const TensorView* operand : tensor.definition()->operands) {
-    const AxisMap map = mapRoots(*operand, tensor);
-    for (size_t k = 0; k < map.pairs().size(); ++k) {
-      const auto& [ours, theirs] = map.pairs()[k];
-      const Index size = translate(ours->size());
-      const Index wanted = translate(theirs->size());
-      TSFUSER_CHECK((ours->isBroadcast() && ours->size() == 1) || holds(equal(size, wanted)),
-                    "axis {} of {} has size {}, but {} needs {}, and it was not declared as a broadcast", k,
-                    operand->name(), size.hint(), tensor.name(), wanted.hint());
-    }
-  }
-}
 
 Tensors cloneInto(const Fusion& from, Fusion& into, const Tensors& inputs) {
   TSFUSER_CHECK(inputs.size() == from.inputs().size(), "the Fusion has {} inputs, but was given {}",
                 from.inputs().size(), inputs.size());
-  Cloner cloner(into);
+  Copier copier(into);
   for (size_t k = 0; k < inputs.size(); ++k) {
-    cloner.bind(k, *from.inputs()[k], inputs[k]);
+    bindInput(copier, k, *from.inputs()[k], inputs[k]);
     inputs[k]->setName(from.inputs()[k]->name());
   }
-  for (const TensorView* tensor : from.liveTensors()) {
-    cloner.copy(*tensor);
+  copier(from.liveTensors());
+  return copier(from.outputs());
+}
+
+Tensors cloneInputs(const Fusion& from, Fusion& into) {
+  Copier copier(into);
+  std::unordered_map<Index, Index> same = equateSizes(from);
+  // A symbol becomes the copy of the size that it must equal, or else a new symbol.
+  const std::function<void(const Index&)> bindSymbol = [&](const Index& part) {
+    if (const auto other = same.extract(part)) {
+      forEachPart(other.mapped(), bindSymbol);
+      copier.bind(part, copier(other.mapped()));
+    } else if (isKind(part, IndexKind::Symbol) && !copier.isBound(part)) {
+      copier.bind(part, into.indices().symbol(part.hint(), 1));
+    }
+  };
+  for (const TensorView* input : from.inputs()) {
+    Layout layout = input->layout();
+    for (const Indices& indices : {layout.strides, input->sizes()}) {
+      for (const Index& index : indices) {
+        forEachPart(index, bindSymbol);
+      }
+    }
+    layout.strides = copier(layout.strides);
+    TensorView* copy = copier.placeholder(input);
+    copy->setLayout(std::move(layout));
+    if (input->memoryType() == MemoryType::Parameter) {
+      copy->setMemoryType(MemoryType::Parameter);
+    }
+    into.addInput(copy);
   }
-  Tensors outputs;
-  for (const TensorView* output : from.outputs()) {
-    outputs.push_back(cloner.copyOf(output));
-  }
-  return outputs;
+  return into.inputs();
 }
 
 }  // namespace tsfuser

@@ -1,14 +1,10 @@
 #pragma once
 
-#include <functional>
+// Copies of whole Fusions, for the sizes of one call.
 
-#include "fuser/ir/fusion.h"
+#include "fuser/ir/copier.h"
 
 namespace tsfuser {
-
-// Ops compare only constant sizes. This throws UserError unless the others fit too, between `tensor` and the operands
-// of its definition, once `translate` has given each its value for the call at hand.
-void checkOperandSizes(const TensorView& tensor, const std::function<Index(const Index&)>& translate);
 
 // Copies `from` with its schedule into `into`, and returns the copies of its outputs, which are not yet outputs there.
 // `inputs` are tensors of `into` that stand for the inputs of `from`, and give them their sizes and strides. Throws

@@ -1,5 +1,6 @@
 #include "fuser/ops/primitive_table.h"
 
+#include <array>
 #include <cmath>
 
 #include "fuser/error.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/error.h"
+#include "fuser/ir/reduction_identity.h"
 #include "fuser/ir/wrap_axis.h"
 
 namespace tsfuser {
