@@ -5,7 +5,10 @@
 #include "fuser/codegen/generate.h"
 #include "fuser/error.h"
 #include "fuser/ir/clone.h"
+#include "fuser/ir/extents.h"
 #include "fuser/ir/printer.h"
+#include "fuser/kernel_graph/printer.h"
+#include "fuser/kernel_graph/verifier.h"
 #include "fuser/lower/lower.h"
 #include "fuser/schedule/schedule.h"
 #include "fuser/segment/segmenter.h"
@@ -15,63 +18,78 @@ namespace {
 
 constexpr int64_t kSlotBytes = 8;
 
-lower::Kernel lowerAndDump(const Fusion& fusion, const CompileOptions& options, const lower::LowerOptions& lowering) {
-  if (options.dump_ir) {
-    fmt::print("{}\n", toString(fusion));
+template <typename Ir>
+void dumpIf(bool is_wanted, const Ir& ir) {
+  if (is_wanted) {
+    fmt::print("{}\n", toString(ir));
     std::fflush(stdout);
   }
-  return lower::lowerFusion(fusion, lowering);
 }
 
+// `scratch_bytes` are the buffers that only this kernel uses, which it has numbered from 0.
 void addKernel(Compilation& compilation, KernelSource kernel, const Indices& scratch_bytes,
                const DeviceProperties& device) {
   const auto bytes = static_cast<int64_t>(kernel.parameters.size()) * kSlotBytes;
   TSFUSER_SUPPORT(bytes <= device.max_parameter_bytes, "a kernel needs {} bytes of parameters, and the most is {}",
                   bytes, device.max_parameter_bytes);
+  for (Parameter& parameter : kernel.parameters) {
+    if (parameter.kind == Parameter::Kind::Scratch) {
+      parameter.number += static_cast<int>(compilation.scratch_bytes.size());
+    }
+  }
   compilation.scratch_bytes.insert(compilation.scratch_bytes.end(), scratch_bytes.begin(), scratch_bytes.end());
   compilation.kernels.push_back(std::move(kernel));
+}
+
+using ScratchNumbers = std::unordered_map<const GlobalBuffer*, int>;
+
+// The last kernel was lowered from a Fusion of its own, whose inputs are `buffers`. This has its parameters name the
+// inputs, outputs and scratch buffers of the whole compilation instead.
+void bindBuffers(Compilation& compilation, const std::vector<const GlobalBuffer*>& buffers, ScratchNumbers& numbers) {
+  for (Parameter& parameter : compilation.kernels.back().parameters) {
+    if (parameter.kind != Parameter::Kind::Input) {
+      continue;
+    }
+    const GlobalBuffer* buffer = buffers[parameter.number];
+    parameter = buffer->parameter;
+    if (buffer->isScratch()) {
+      const auto [entry, is_new] = numbers.emplace(buffer, compilation.scratch_bytes.size());
+      if (is_new) {
+        compilation.scratch_bytes.push_back(buffer->elements * sizeOf(buffer->dtype));
+      }
+      parameter.number = entry->second;
+    }
+  }
 }
 
 }  // namespace
 
 Compilation compileFusion(Fusion& fusion, const CompileOptions& options) {
-  const segment::Segmentation segmentation = segment::segmentFusion(fusion, options);
+  dumpIf(options.dump_ir, fusion);
+  segment::Segmentation segmentation = segment::segmentFusion(fusion, options);
   Compilation compilation;
-  std::unordered_map<const schedule::Array*, int> scratch_numbers;
-  for (const std::unique_ptr<schedule::KernelGraph>& graph : segmentation.kernels) {
-    const schedule::KernelFusion scheduled = schedule::scheduleKernel(*graph, fusion.sharedIndices(), options.device);
+  ScratchNumbers scratch_numbers;
+  for (auto& [graph, reason] : segmentation.kernels) {
+    verify(graph);
+    dumpIf(options.dump_kernel_graph, graph);
+    const schedule::KernelFusion scheduled = schedule::scheduleKernel(graph, fusion.sharedIndices(), options.device);
+    dumpIf(options.dump_ir, scheduled.fusion());
     const lower::Kernel lowered =
-        lowerAndDump(scheduled.fusion(), options, {options.device, {}, true, scheduled.stages_short_rows});
+        lower::lowerFusion(scheduled.fusion(), {options.device, {}, true, scheduled.stages_short_rows});
     KernelSource kernel = codegen::generate(lowered, codegen::kernelName(scheduled.fusion()), scheduled.least_blocks);
     kernel.scheduler = scheduled.scheduler;
+    kernel.reason = reason;
     kernel.vector_width = scheduled.vector_width;
-    kernel.bytes_moved = schedule::bytesMoved(*graph);
-
-    // The kernel has numbered its own inputs and scratch.
-    Indices scratch_bytes = lowered.scratch_bytes;
-    const auto first_scratch = static_cast<int>(compilation.scratch_bytes.size());
-    for (Parameter& parameter : kernel.parameters) {
-      if (parameter.kind == Parameter::Kind::Scratch) {
-        parameter.number += first_scratch;
-      } else if (parameter.kind == Parameter::Kind::Input) {
-        const schedule::Array* array = scheduled.arrays()[parameter.number];
-        parameter = array->parameter;
-        if (parameter.kind == Parameter::Kind::Scratch) {
-          const auto [place, is_new] = scratch_numbers.emplace(array, first_scratch + scratch_bytes.size());
-          if (is_new) {
-            scratch_bytes.push_back(segmentation.homes->scratchBytes()[parameter.number]);
-          }
-          parameter.number = place->second;
-        }
-      }
-    }
-    addKernel(compilation, std::move(kernel), scratch_bytes, options.device);
+    kernel.bytes_moved = schedule::bytesMoved(graph);
+    addKernel(compilation, std::move(kernel), lowered.scratch_bytes, options.device);
+    bindBuffers(compilation, scheduled.buffers(), scratch_numbers);
   }
   return compilation;
 }
 
 Compilation compileScheduled(Fusion& fusion, const CompileOptions& options, const LaunchDimensions& given) {
-  const lower::Kernel lowered = lowerAndDump(fusion, options, {options.device, given});
+  dumpIf(options.dump_ir, fusion);
+  const lower::Kernel lowered = lower::lowerFusion(fusion, {options.device, given});
   KernelSource kernel = codegen::generate(lowered, codegen::kernelName(fusion));
   kernel.scheduler = "manual";
   for (const Tensors* tensors : {&fusion.inputs(), &fusion.outputs()}) {

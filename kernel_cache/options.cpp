@@ -111,6 +111,7 @@ Options readOptions() {
   }
   for (const char* name : {"TSFUSER_DUMP", "PYTORCH_NVFUSER_DUMP"}) {
     readList(name, {{"fusion_ir", &result.dump_fusion_ir},
+                    {"kernel_graph", &result.dump_kernel_graph},
                     {"cuda_kernel", &result.dump_cuda_kernel},
                     {"launch_param", &result.dump_launch_param},
                     {"dump_eff_bandwidth", &result.dump_bandwidth}});

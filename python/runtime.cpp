@@ -51,6 +51,7 @@ void bindRuntime(py::module_& module) {
   py::class_<LaunchRecord>(module, "LaunchRecord")
       .def_readonly("name", &LaunchRecord::name)
       .def_readonly("source", &LaunchRecord::source)
+      .def_readonly("reason", &LaunchRecord::reason)
       .def_readonly("scheduler", &LaunchRecord::scheduler)
       .def_readonly("vector_width", &LaunchRecord::vector_width)
       .def_readonly("registers", &LaunchRecord::registers)

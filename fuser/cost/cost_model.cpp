@@ -52,18 +52,22 @@ bool isRecomputable(const TensorView& tensor) {
          !isLongReduction(tensor);
 }
 
+double kernelCost(double bytes, double arithmetic) {
+  return std::max(bytes, arithmetic);
+}
+
 double exposedCost(double instructions, double points) {
   return std::max(instructions - kHiddenInstructions * points, 0.0) * kInstruction;
 }
 
-bool paysForLaunches(double saving, double launches, const Index& points) {
+bool isWorth(double saving, double price, const Index& points) {
   if (saving <= 0 || points.isConstant()) {
-    return saving > launches * kLaunch;
+    return saving > price;
   }
   // A power of two, so that builds at other sizes record the same guard.
   constexpr double kLargestExponent = 62;
-  const double break_even = launches * kLaunch / saving * static_cast<double>(points.hint());
-  const double exponent = std::clamp(std::round(std::log2(break_even)), 0.0, kLargestExponent);
+  const double break_even = price / saving * static_cast<double>(points.hint());
+  const double exponent = std::clamp(std::ceil(std::log2(break_even)), 0.0, kLargestExponent);
   return holds(points >= int64_t{1} << static_cast<int>(exponent));
 }
 

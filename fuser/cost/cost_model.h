@@ -41,11 +41,13 @@ bool isLongReduction(const TensorView& tensor);
 // are therefore never worth computing again.
 bool isRecomputable(const TensorView& tensor);
 
+// A kernel does its arithmetic while it waits for memory, so it takes as long as the slower of the two.
+double kernelCost(double bytes, double arithmetic);
 // What is left of `instructions` in all, as a cost, once a kernel of `points` points has hidden what it can.
 double exposedCost(double instructions, double points);
 
-// Whether `saving` is worth `launches` more launches. The saving is taken to grow in proportion to `points`, and the
-// answer is guarded, so that a variant for small tensors is not kept for large ones.
-bool paysForLaunches(double saving, double launches, const Index& points);
+// Whether `saving` is worth the `price` of getting it, such as that of a launch. The saving is taken to grow in
+// proportion to `points`, and the answer is guarded, so that a variant for small tensors is not kept for large ones.
+bool isWorth(double saving, double price, const Index& points);
 
 }  // namespace tsfuser::cost

@@ -3,16 +3,11 @@
 #include <algorithm>
 
 #include "fuser/index/lanes.h"
-#include "fuser/ops/primitive_table.h"
 #include "fuser/schedule/sizing.h"
+#include "fuser/schedule/tuning.h"
 
 namespace tsfuser::schedule {
 namespace {
-
-// An access with less than this share of the largest one's bytes is served by the caches.
-constexpr double kMinorShare = 1.0 / 4;
-// Scalarised neighbours that are at most this many elements apart still fill whole vectors between them.
-constexpr int64_t kMostInterleaved = 4;
 
 // `address` as a thread steps through `width` consecutive points of the merged `axes`.
 Index alongLanes(const KernelGraph& graph, const AxisOrder& axes, const Index& address, const Index& position) {
@@ -25,6 +20,7 @@ Index alongLanes(const KernelGraph& graph, const AxisOrder& axes, const Index& a
   return IndexMap(variables, {{address}})(unflattenPosition(position, extents)).coordinates[0];
 }
 
+// How much of the traffic would move as whole vectors at one width, and how much lane by lane.
 struct Trial {
   double vector_bytes = 0;
   double other_bytes = 0;
@@ -42,13 +38,13 @@ Trial tryWidth(const KernelGraph& graph, const std::vector<Access>& accesses, co
   const Index position = graph.context().variable(ceilDiv(countOf(graph, axes), width)) * width + lane;
   Trial trial;
   for (const Access& access : accesses) {
-    const Value& value = *access.value;
-    const Index address = alongLanes(graph, axes, value.index, position);
-    if (!dependsOn(address, lane) && (value.axes & axisBit(axes.back())) == 0) {
+    const KernelNode& node = *access.node;
+    const Index address = alongLanes(graph, axes, node.access()->address, position);
+    if (!dependsOn(address, lane) && (node.axes & axisBit(axes.back())) == 0) {
       continue;
     }
     const int64_t wanted = std::min(width, kMaxVectorBytes / access.element_bytes);
-    const bool is_aligned = value.array->alignment >= wanted * access.element_bytes && value.op == Op::Copy;
+    const bool is_aligned = node.buffer()->alignment >= wanted * access.element_bytes && !node.isAtomic();
     const int64_t step = access.strides[axes.back()];
     const bool is_interleaved = step > 1 && step <= kMostInterleaved && countOf(graph, axes) % width == 0 &&
                                 width * step * access.element_bytes <= kMaxVectorBytes &&
@@ -64,7 +60,7 @@ Trial tryWidth(const KernelGraph& graph, const std::vector<Access>& accesses, co
 bool seesRows(const KernelGraph& graph, const std::vector<Access>& accesses, const AxisOrder& axes) {
   const Index position = graph.context().variable(countOf(graph, axes));
   return setOf(axes) != graph.all() || std::any_of(accesses.begin(), accesses.end(), [&](const Access& access) {
-           const Index address = alongLanes(graph, axes, access.value->index, position);
+           const Index address = alongLanes(graph, axes, access.node->access()->address, position);
            return dependsOn(address, position) && dependsOn(address - position, position);
          });
 }
@@ -91,20 +87,24 @@ size_t Access::innermost() const {
   return best;
 }
 
+Access accessOf(const KernelGraph& graph, const KernelNode& node) {
+  Access access{&node, sizeOf(node.dtype), {}, static_cast<double>(sizeOf(node.dtype))};
+  const Index& address = node.access()->address;
+  const int64_t origin = hintAt(address, [](const Index&) { return 0; });
+  for (size_t k = 0; k < graph.axes().size(); ++k) {
+    const KernelGraph::Axis& axis = graph.axes()[k];
+    access.strides.push_back(
+        std::abs(hintAt(address, [&](const Index& x) { return x == axis.variable ? 1 : 0; }) - origin));
+    access.bytes *= (node.axes & axisBit(k)) == 0 ? 1 : static_cast<double>(axis.extent.hint());
+  }
+  return access;
+}
+
 std::vector<Access> accessesOf(const KernelGraph& graph) {
   std::vector<Access> accesses;
-  for (const Value* value : graph.live()) {
-    if (!value->isAccess()) {
-      continue;
-    }
-    Access& access = accesses.emplace_back(Access{value, sizeOf(value->dtype), {}, 0});
-    access.bytes = static_cast<double>(access.element_bytes);
-    const int64_t origin = hintAt(value->index, [](const Index&) { return 0; });
-    for (size_t k = 0; k < graph.axes().size(); ++k) {
-      const Axis& axis = graph.axes()[k];
-      const int64_t next = hintAt(value->index, [&](const Index& x) { return x == axis.variable ? 1 : 0; });
-      access.strides.push_back(std::abs(next - origin));
-      access.bytes *= (value->axes & axisBit(k)) == 0 ? 1 : static_cast<double>(axis.extent.hint());
+  for (const KernelNode* node : graph.live()) {
+    if (node->access() != nullptr) {
+      accesses.push_back(accessOf(graph, *node));
     }
   }
   return accesses;
@@ -117,7 +117,7 @@ const Access& dominantAccess(const std::vector<Access>& accesses) {
     votes[access.innermost()] += access.innermost() == access.strides.size() ? 0 : access.bytes;
   }
   const auto weight = [&](const Access& access) {
-    return std::tuple(votes.at(access.innermost()), __builtin_popcountll(access.value->axes), !access.isLoad());
+    return std::tuple(votes.at(access.innermost()), __builtin_popcountll(access.node->axes), !access.isLoad());
   };
   return *std::max_element(accesses.begin(), accesses.end(),
                            [&](const Access& a, const Access& b) { return weight(a) < weight(b); });
@@ -144,7 +144,7 @@ int64_t chooseVectorWidth(KernelGraph& graph, const std::vector<Access>& accesse
                            return a.bytes < b.bytes;
                          })->bytes;
   for (const Access& access : accesses) {
-    if (access.bytes >= largest * kMinorShare && (access.value->axes & axisBit(axes.back())) != 0) {
+    if (access.bytes >= largest * kMinorAccessShare && (access.node->axes & axisBit(axes.back())) != 0) {
       most = std::min(most, kMaxVectorBytes / access.element_bytes);
     }
   }
@@ -168,36 +168,33 @@ int64_t chooseVectorWidth(KernelGraph& graph, const std::vector<Access>& accesse
 int64_t loadedBytesPerPoint(const std::vector<Access>& accesses, AxisSet axes) {
   int64_t bytes = 0;
   for (const Access& access : accesses) {
-    bytes += access.isLoad() && (access.value->axes & axes) == axes ? access.element_bytes : 0;
+    bytes += access.isLoad() && (access.node->axes & axes) == axes ? access.element_bytes : 0;
   }
   return bytes;
 }
 
 int64_t instructionCount(const KernelGraph& graph, AxisSet along, AxisSet not_along) {
   int64_t count = 0;
-  for (const Value* value : graph.live()) {
-    const bool is_counted = value->axes != 0 && (value->axes & along) == along && (value->axes & not_along) == 0;
-    count += !is_counted ? 0 : value->kind == Value::Kind::Elementwise ? opCost(value->op) : 1;
+  for (const KernelNode* node : graph.live()) {
+    const bool is_counted = node->axes != 0 && (node->axes & along) == along && (node->axes & not_along) == 0;
+    count += is_counted ? node->instructions() : 0;
   }
   return count;
 }
 
 bool isSmall(const KernelGraph& graph, const DeviceProperties& device, int64_t elements_per_point) {
-  constexpr int64_t kPointsPerMultiprocessor = 4096;
-  return holds(graph.count(graph.all()) < device.multiprocessors * kPointsPerMultiprocessor / elements_per_point);
+  return holds(graph.count(graph.all()) < device.multiprocessors * kSmallPointsPerMultiprocessor / elements_per_point);
 }
 
 int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small) {
-  constexpr int64_t kMostInstructionsIfSmall = 256;
-  constexpr int64_t kMostInstructions = 4096;
-  return powerOfTwoBelow((is_small ? kMostInstructionsIfSmall : kMostInstructions) /
+  return powerOfTwoBelow((is_small ? kMostThreadInstructionsIfSmall : kMostThreadInstructions) /
                          std::max<int64_t>(instructionCount(graph), 1));
 }
 
 Index bytesMoved(const KernelGraph& graph) {
   Index bytes = 0;
-  for (const Value* value : graph.live()) {
-    bytes = bytes + (value->isAccess() ? graph.count(value->axes) * sizeOf(value->dtype) : 0);
+  for (const KernelNode* node : graph.live()) {
+    bytes = bytes + (node->access() != nullptr ? graph.count(node->axes) * sizeOf(node->dtype) : 0);
   }
   return bytes;
 }

@@ -2,7 +2,8 @@
 
 // What the schedulers ask about a kernel's loads and stores.
 
-#include "fuser/schedule/kernel_graph.h"
+#include "fuser/device_properties.h"
+#include "fuser/kernel_graph/kernel_graph.h"
 
 namespace tsfuser::schedule {
 
@@ -12,20 +13,23 @@ using AxisOrder = std::vector<size_t>;
 AxisSet setOf(const AxisOrder& axes);
 Index countOf(const KernelGraph& graph, const AxisOrder& axes);
 
+// A load or a store, with what its address says about memory.
 struct Access {
-  const Value* value = nullptr;
+  const KernelNode* node = nullptr;
   int64_t element_bytes = 0;
-  std::vector<int64_t> strides;  // their sizes, for the inputs at hand
+  std::vector<int64_t> strides;  // along each axis, without sign, for the inputs at hand
   double bytes = 0;              // all that it touches
 
-  bool isLoad() const { return value->kind == Value::Kind::Load; }
+  bool isLoad() const { return node->is<node::Load>(); }
   // The axis with the least stride other than 0, or the number of axes if there is none.
   size_t innermost() const;
 };
 
+Access accessOf(const KernelGraph& graph, const KernelNode& node);
 std::vector<Access> accessesOf(const KernelGraph& graph);
 
-// The access that moves the most bytes along all of `axes` that any does; a store wins a tie.
+// The access whose order of axes the kernel should follow: one whose innermost axis is that of the most bytes. Among
+// those it varies along the most axes, and a store wins a tie.
 const Access& dominantAccess(const std::vector<Access>& accesses);
 
 // `axes` in the order that they have in the memory of `access`.
@@ -39,7 +43,7 @@ int64_t chooseVectorWidth(KernelGraph& graph, const std::vector<Access>& accesse
 // The bytes that are loaded for each point of the space, by loads that vary along all of `axes`.
 int64_t loadedBytesPerPoint(const std::vector<Access>& accesses, AxisSet axes);
 
-// Roughly how many instructions the values take that vary along all of `along` and none of `not_along`.
+// Roughly how many instructions the nodes take that vary along all of `along` and none of `not_along`.
 int64_t instructionCount(const KernelGraph& graph, AxisSet along = 0, AxisSet not_along = 0);
 
 // Whether the kernel is over before it could reach the speed of memory. Its time is then that of one thread.

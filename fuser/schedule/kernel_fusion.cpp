@@ -4,32 +4,47 @@
 
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/primitives.h"
+#include "fuser/overloaded.h"
 
 namespace tsfuser::schedule {
 namespace {
 
-using Kind = Value::Kind;
-
-ExprKind exprKindOf(Kind kind) {
-  switch (kind) {
-    case Kind::Constant:
-      return ExprKind::Constant;
-    case Kind::Coordinate:
-      return ExprKind::Iota;
-    case Kind::Load:
-      return ExprKind::Read;
-    case Kind::Check:
-      return ExprKind::CheckIndex;
-    case Kind::Store:
-      return ExprKind::Write;
-    case Kind::Reduce:
-    case Kind::ColumnStore:
-      return ExprKind::Reduce;
-    default:
-      return ExprKind::Elementwise;
-  }
+// The definition of a tensor that computes `node`, without its operands. Its map gives `parameters` as one address.
+Expr definitionOf(const KernelNode& node, const Indices& parameters) {
+  Expr expr;
+  const auto mapTo = [&](ExprKind kind, const Index& index, const Index& predicate) {
+    expr.kind = kind;
+    expr.map = IndexMap(parameters, {{index}, predicate});
+  };
+  const auto reduceBy = [&](Op op, const Number& initial) {
+    expr.kind = ExprKind::Reduce;
+    expr.op = op;
+    expr.number = initial;
+  };
+  std::visit(
+      Overloaded{[&](const node::Constant& constant) {
+                   expr.kind = ExprKind::Constant;
+                   expr.number = constant.number;
+                 },
+                 [](const node::Scalar&) {},  // it is an input
+                 [&](const node::IndexValue& value) { mapTo(ExprKind::Iota, value.index, 1); },
+                 [&](const node::Elementwise& elementwise) {
+                   expr.op = elementwise.op;
+                   expr.approximate = elementwise.approximate;
+                 },
+                 [&](const node::Load& load) { mapTo(ExprKind::Read, load.address, load.predicate); },
+                 [&](const node::Store& store) {
+                   mapTo(ExprKind::Write, store.address, store.predicate);
+                   expr.op = store.is_atomic ? Op::Add : Op::Copy;
+                 },
+                 [&](const node::Check& check) { mapTo(ExprKind::CheckIndex, check.bound, check.predicate); },
+                 [&](const node::Reduce& reduce) { reduceBy(reduce.op, reduce.initial); },
+                 [&](const node::ColumnStore& store) { reduceBy(store.op, reductionIdentity(store.op, node.dtype)); }},
+      node.operation);
+  return expr;
 }
 
+// Whether `tensor` is work in registers, which can be done in a consumer's innermost loop.
 bool takesInnermost(const TensorView& tensor) {
   const ExprKind kind = tensor.definition()->kind;
   return kind != ExprKind::Read && kind != ExprKind::Write && tensor.memoryType() == MemoryType::Local;
@@ -40,17 +55,17 @@ bool takesInnermost(const TensorView& tensor) {
 KernelFusion::KernelFusion(const KernelGraph& graph, const std::shared_ptr<IndexContext>& context,
                            std::vector<AxisOrder> groups, Persistence persistence)
     : graph_(graph), fusion_(std::make_unique<Fusion>(context)), groups_(std::move(groups)) {
-  const Values live = graph.live();
+  const KernelNodes live = graph.live();
   const std::vector<std::set<int>> passes = choosePasses(graph, persistence);
   tensors_.resize(passes.size());
-  for (const Value* value : live) {
-    if (value->array != nullptr) {
-      inputFor(value->array);
+  for (const KernelNode* node : live) {
+    if (node->buffer() != nullptr) {
+      inputFor(node->buffer());
     }
   }
-  for (const Value* value : live) {
-    for (const int pass : passes[value->id]) {
-      tensors_[value->id][pass] = define(*value, pass);
+  for (const KernelNode* node : live) {
+    for (const int pass : passes[node->id]) {
+      tensors_[node->id][pass] = define(*node, pass);
     }
   }
   for (const Member& member : members_) {
@@ -66,21 +81,22 @@ void KernelFusion::mergeGroups(TensorView* tensor) const {
   }
 }
 
-TensorView* KernelFusion::inputFor(const Array* array) {
-  const auto found = std::find(arrays_.begin(), arrays_.end(), array);
-  if (found != arrays_.end()) {
-    return fusion_->inputs()[found - arrays_.begin()];
+TensorView* KernelFusion::inputFor(const GlobalBuffer* buffer) {
+  const auto found = std::find(buffers_.begin(), buffers_.end(), buffer);
+  if (found != buffers_.end()) {
+    return fusion_->inputs()[found - buffers_.begin()];
   }
   const FusionGuard guard(fusion_.get());
-  // Addresses are worked out already, so every array is one long row.
-  TensorView* input = array->is_scalar ? makeScalar(array->dtype)
-                                       : makeStridedTensor({kUnbounded}, {{1}, {true}, array->alignment}, array->dtype);
+  // Addresses are worked out already, so every buffer is one long row.
+  TensorView* input = buffer->is_scalar
+                          ? makeScalar(buffer->dtype)
+                          : makeStridedTensor({kUnbounded}, {{1}, {true}, buffer->alignment}, buffer->dtype);
   fusion_->addInput(input);
-  arrays_.push_back(array);
+  buffers_.push_back(buffer);
   return input;
 }
 
-AxisSet KernelFusion::closure(AxisSet axes) const {
+AxisSet KernelFusion::wholeGroups(AxisSet axes) const {
   for (const AxisOrder& group : groups_) {
     axes |= (axes & setOf(group)) == 0 ? 0 : setOf(group);
   }
@@ -101,71 +117,64 @@ Domain KernelFusion::rootOver(AxisSet axes, AxisSet reduced) const {
   return root;
 }
 
-Expr KernelFusion::exprOf(const Value& value, Tensors operands, bool has_loops) {
-  Expr expr;
-  expr.kind = exprKindOf(value.kind);
-  expr.op = value.op;
-  expr.number = value.kind == Kind::ColumnStore ? reductionIdentity(value.op, value.dtype) : value.number;
-  expr.approximate = value.approximate;
-  expr.operands = std::move(operands);
-  if (value.isAccess()) {
-    expr.operands.insert(expr.operands.begin(), inputFor(value.array));
-  }
-  if (value.isAccess() || value.kind == Kind::Coordinate || value.kind == Kind::Check) {
-    Indices parameters;
-    for (const AxisOrder& group : has_loops ? groups_ : std::vector<AxisOrder>{}) {
-      for (size_t k = 0; k < std::max<size_t>(group.size(), 1); ++k) {
-        parameters.push_back(group.empty() ? 0 : graph_.axes()[group[k]].variable);
-      }
+Expr KernelFusion::exprOf(const KernelNode& node, Tensors operands, bool has_loops) {
+  Indices parameters;
+  for (const AxisOrder& group : has_loops ? groups_ : std::vector<AxisOrder>{}) {
+    for (size_t k = 0; k < std::max<size_t>(group.size(), 1); ++k) {
+      parameters.push_back(group.empty() ? 0 : graph_.axes()[group[k]].variable);
     }
-    parameters.insert(parameters.end(), value.lookups.begin(), value.lookups.end());
-    expr.map = IndexMap(std::move(parameters), {{value.index}, value.guard});
+  }
+  parameters.insert(parameters.end(), node.lookups.begin(), node.lookups.end());
+  Expr expr = definitionOf(node, parameters);
+  expr.operands = std::move(operands);
+  if (node.access() != nullptr) {
+    expr.operands.insert(expr.operands.begin(), inputFor(node.buffer()));
   }
   return expr;
 }
 
-TensorView* KernelFusion::addMember(TensorView* tensor, const Value& value, AxisSet axes, int pass) {
-  members_.push_back({tensor, &value, axes, pass});
+TensorView* KernelFusion::addMember(TensorView* tensor, const KernelNode& node, AxisSet axes, int pass) {
+  members_.push_back({tensor, &node, axes, pass});
   passes_.emplace(tensor, pass);
   return tensor;
 }
 
-TensorView* KernelFusion::define(const Value& value, int pass) {
-  if (value.kind == Kind::Parameter) {
-    return inputFor(value.array);
+TensorView* KernelFusion::define(const KernelNode& node, int pass) {
+  if (node.is<node::Scalar>()) {
+    return inputFor(node.buffer());
   }
   Tensors operands;
-  for (const Value* operand : value.operands) {
+  for (const KernelNode* operand : node.operands) {
     operands.push_back(std::prev(tensors_[operand->id].upper_bound(pass))->second);
   }
-  const AxisSet reduced = value.kind == Kind::Reduce        ? graph_.reduced()
-                          : value.kind == Kind::ColumnStore ? graph_.kept() & ~graph_.batch
-                                                            : 0;
-  const AxisSet axes = closure(value.axes);
-  const bool has_loops = axes != 0 || value.stage > 0 || value.isStore();
+  const AxisSet reduced = node.is<node::Reduce>()        ? graph_.reduced()
+                          : node.is<node::ColumnStore>() ? graph_.kept() & ~graph_.columns.batch
+                                                         : 0;
+  const AxisSet axes = wholeGroups(node.axes);
+  const bool has_loops = axes != 0 || node.stage > 0 || node.writesMemory();
   const Domain root = has_loops ? rootOver(axes, reduced) : Domain{};
   TensorView* tensor =
-      fusion_->define(fusion_->newTensor(value.dtype, root), exprOf(value, std::move(operands), has_loops));
-  if (value.kind == Kind::Store) {
+      fusion_->define(fusion_->newTensor(node.dtype, root), exprOf(node, std::move(operands), has_loops));
+  if (node.is<node::Store>()) {
     fusion_->addOutput(tensor);
-  } else if (value.kind == Kind::Check) {
+  } else if (node.is<node::Check>()) {
     fusion_->keep(tensor);
   }
   if (has_loops) {
-    addMember(tensor, value, axes | reduced, pass);
+    addMember(tensor, node, axes | reduced, pass);
   }
-  if (value.kind != Kind::Reduce) {
+  if (!node.is<node::Reduce>()) {
     return tensor;
   }
   std::vector<bool> new_axes;
   std::transform(root.begin(), root.end(), std::back_inserter(new_axes),
                  [](const auto* x) { return x->isReduction(); });
-  return addMember(broadcast(tensor, new_axes), value, axes, pass + 1);
+  return addMember(broadcast(tensor, new_axes), node, axes, pass + 1);
 }
 
 KernelFusion::Member& KernelFusion::addCopyAfter(const Member& member) {
   const auto place = members_.begin() + (&member - members_.data()) + 1;
-  return *members_.insert(place, {member.tensor->cacheAfter(), member.value, member.axes, member.pass});
+  return *members_.insert(place, {member.tensor->cacheAfter(), member.node, member.axes, member.pass});
 }
 
 KernelFusion::Member& KernelFusion::addCopyBefore(const Member& store) {
@@ -176,7 +185,7 @@ KernelFusion::Member& KernelFusion::addCopyBefore(const Member& store) {
       fusion_->define(fusion_->newTensor(store.tensor->dtype(), rootOver(store.axes, 0)), std::move(expr));
   mergeGroups(copy);
   fusion_->replaceOperand(write, write->operands[1], copy);
-  return *members_.insert(members_.begin() + (&store - members_.data()), {copy, store.value, store.axes, store.pass});
+  return *members_.insert(members_.begin() + (&store - members_.data()), {copy, store.node, store.axes, store.pass});
 }
 
 bool KernelFusion::outlivesPass(const Member& member) const {

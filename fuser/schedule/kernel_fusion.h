@@ -2,20 +2,23 @@
 
 #include <memory>
 
+#include "fuser/ir/fusion.h"
 #include "fuser/schedule/accesses.h"
 #include "fuser/schedule/passes.h"
 
 namespace tsfuser::schedule {
 
-// A KernelGraph as a Fusion, ready for the scheduling primitives.
+// A KernelGraph as a Fusion, with a tensor for each node. The schedulers work on it with the public scheduling
+// primitives, so kernels that are scheduled by hand and automatically go through one lowering.
 //
-// Its axes come in groups, and a tensor has either all the axes of a group or broadcasts in their place. So every
-// tensor of rank above 0 takes the same transforms.
+// The scheduler puts the graph's axes into groups, such as rows and columns, and each group becomes one loop. A tensor
+// has either all the axes of a group or broadcasts in their place, so every tensor takes the same transforms.
 class KernelFusion {
  public:
+  // A tensor that computes a node, or carries its value from one kind of memory to another.
   struct Member {
     TensorView* tensor = nullptr;
-    const Value* value = nullptr;
+    const KernelNode* node = nullptr;
     AxisSet axes = 0;
     int pass = 0;  // the number of reductions before it is computed
   };
@@ -24,8 +27,8 @@ class KernelFusion {
                Persistence persistence = Persistence::Values);
 
   Fusion& fusion() const { return *fusion_; }
-  // The array behind each input of the Fusion.
-  const std::vector<const Array*>& arrays() const { return arrays_; }
+  // The buffer behind each input of the Fusion.
+  const std::vector<const GlobalBuffer*>& buffers() const { return buffers_; }
   // The tensors that have loops, each after its operands. Each group is merged into one loop.
   std::vector<Member>& members() { return members_; }
 
@@ -33,7 +36,7 @@ class KernelFusion {
   Member& addCopyAfter(const Member& member);
   // Puts a copy between `store` and the value that it stores.
   Member& addCopyBefore(const Member& store);
-  TensorView* inputFor(const Array* array);
+  TensorView* inputFor(const GlobalBuffer* buffer);
 
   // Whether a consumer of `member` is computed after a reduction that comes after it.
   bool outlivesPass(const Member& member) const;
@@ -44,24 +47,24 @@ class KernelFusion {
 
   std::string scheduler;
   int64_t vector_width = 1;
-  int64_t least_blocks = 0;
+  int64_t least_blocks = 0;  // that should fit a multiprocessor, which bounds the registers of a thread
   bool stages_short_rows = false;
 
  private:
   void mergeGroups(TensorView* tensor) const;
-  AxisSet closure(AxisSet axes) const;
+  AxisSet wholeGroups(AxisSet axes) const;
   Domain rootOver(AxisSet axes, AxisSet reduced) const;
-  TensorView* define(const Value& value, int pass);
-  TensorView* addMember(TensorView* tensor, const Value& value, AxisSet axes, int pass);
-  Expr exprOf(const Value& value, Tensors operands, bool has_loops);
+  TensorView* define(const KernelNode& node, int pass);
+  TensorView* addMember(TensorView* tensor, const KernelNode& node, AxisSet axes, int pass);
+  Expr exprOf(const KernelNode& node, Tensors operands, bool has_loops);
 
   const KernelGraph& graph_;
   std::unique_ptr<Fusion> fusion_;
   std::vector<AxisOrder> groups_;
-  std::vector<const Array*> arrays_;
+  std::vector<const GlobalBuffer*> buffers_;
   std::vector<Member> members_;
   std::unordered_map<const TensorView*, int> passes_;
-  std::vector<std::map<int, TensorView*>> tensors_;  // for each value, by pass
+  std::vector<std::map<int, TensorView*>> tensors_;  // for each node, by pass
 };
 
 }  // namespace tsfuser::schedule

@@ -3,28 +3,24 @@
 #include <algorithm>
 #include <numeric>
 
+#include "fuser/cost/cost_model.h"
 #include "fuser/schedule/sizing.h"
+#include "fuser/schedule/tuning.h"
 
 namespace tsfuser::schedule {
 namespace {
 
-constexpr int64_t kThreads = 128;
-// What a thread should have in flight, and the most vectors that it takes for that.
-constexpr int64_t kBytesInFlight = 32;
-constexpr int64_t kMostUnroll = 8;
-constexpr int64_t kWordBytes = 4;
-constexpr int64_t kLeastColumnVectors = 16;
+using namespace pointwise;  // NOLINT(google-build-using-namespace): its tuning numbers
 
 // What a tile of several rows saves for each point, as a share of the whole: loads count by their bytes, and arithmetic
 // by the bytes that memory delivers in the same time.
 double reusedShare(const KernelGraph& graph, const std::vector<Access>& accesses, AxisSet rows) {
-  constexpr double kBytesPerInstruction = 0.125;
-  double reused = kBytesPerInstruction * static_cast<double>(instructionCount(graph, 0, rows));
-  double total = kBytesPerInstruction * static_cast<double>(instructionCount(graph));
+  double reused = cost::kInstruction * static_cast<double>(instructionCount(graph, 0, rows));
+  double total = cost::kInstruction * static_cast<double>(instructionCount(graph));
   for (const Access& access : accesses) {
-    const auto bytes = static_cast<double>((access.value->axes & ~rows) == 0 ? 0 : access.element_bytes);
+    const auto bytes = static_cast<double>((access.node->axes & ~rows) == 0 ? 0 : access.element_bytes);
     total += bytes;
-    reused += (access.value->axes & rows) == 0 ? bytes : 0;
+    reused += (access.node->axes & rows) == 0 ? bytes : 0;
   }
   return reused / total;
 }
@@ -32,12 +28,8 @@ double reusedShare(const KernelGraph& graph, const std::vector<Access>& accesses
 // The axes that should be rows: some leading ones, a single one, or none.
 AxisSet chooseRowAxes(const KernelGraph& graph, const std::vector<Access>& accesses, const AxisOrder& order,
                       int64_t vector_width) {
-  constexpr double kLeastShare = 0.1;
-  constexpr double kLeastShareIfRagged = 0.5;
-  constexpr int64_t kLeastRows = 4;
-  constexpr int64_t kWideColumns = 1024;
   AxisSet best = 0;
-  double best_share = kLeastShare;
+  double best_share = kLeastTileSaving;
   AxisSet leading = 0;
   for (size_t k = 0; k + 1 < order.size(); ++k) {
     leading |= axisBit(order[k]);
@@ -51,8 +43,8 @@ AxisSet chooseRowAxes(const KernelGraph& graph, const std::vector<Access>& acces
           vector_width == 1 && columns.hint() % kLeastColumnVectors != 0 && columns.hint() < kWideColumns;
       // Leading axes leave the longest runs of memory, so they win a tie.
       const bool is_better = rows == leading ? share >= best_share : share > best_share;
-      if (is_better && (!is_ragged || share >= kLeastShareIfRagged) && is_coalesced &&
-          graph.count(rows).hint() >= kLeastRows && columns % vector_width == 0 &&
+      if (is_better && (!is_ragged || share >= kLeastRaggedTileSaving) && is_coalesced &&
+          graph.count(rows).hint() >= kLeastTileRows && columns % vector_width == 0 &&
           holds(columns >= kLeastColumnVectors * vector_width)) {
         best = rows;
         best_share = share;
@@ -64,11 +56,11 @@ AxisSet chooseRowAxes(const KernelGraph& graph, const std::vector<Access>& acces
 
 // The bytes from one point to the next, in the access that has the longest short row at each point. 0 if none has.
 int64_t shortRowBytes(const std::vector<Access>& accesses, AxisSet all, size_t innermost) {
-  constexpr int64_t kLongestRow = 64;
   int64_t bytes = 0;
   for (const Access& access : accesses) {
     const int64_t step = access.strides[innermost];
-    const bool has_rows = step > 1 && step <= kLongestRow && access.value->axes == all && access.value->lookups.empty();
+    const bool has_rows =
+        step > 1 && step <= kLongestShortRow && access.node->axes == all && access.node->lookups.empty();
     bytes = std::max(bytes, has_rows ? step * access.element_bytes : 0);
   }
   return bytes;
@@ -79,8 +71,9 @@ int64_t chooseColumnThreads(const Index& vectors, int64_t threads) {
   if (!vectors.isConstant()) {
     return holds(vectors >= kMostUnroll * threads) ? threads : std::min(threads, kWarpSize);
   }
-  while (threads > kLeastColumnVectors &&
-         divideUp(vectors.constant(), threads) * threads * 10 > vectors.constant() * 11) {
+  const int64_t count = vectors.constant();
+  const auto most_idle = static_cast<int64_t>(kMostIdleShare * static_cast<double>(count));
+  while (threads > kLeastColumnVectors && divideUp(count, threads) * threads - count > most_idle) {
     threads /= 2;
   }
   return threads;
@@ -116,7 +109,7 @@ PointwiseParams choosePointwise(KernelGraph& graph, const DeviceProperties& devi
   const int64_t most_unroll = std::clamp<int64_t>(most_points / params.vector_width, 1, kMostUnroll);
   if (rows == 0) {
     const int64_t bytes = std::max(loadedBytesPerPoint(accesses, axisBit(order.back())), main.element_bytes);
-    const bool has_enough = row_bytes * params.vector_width >= 3 * kWordBytes;
+    const bool has_enough = row_bytes * params.vector_width >= kSufficientRowBytes;
     params.unroll = has_enough ? 1 : std::min(divideUp(kBytesInFlight, bytes * params.vector_width), most_unroll);
     return params;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/ops/primitives.h"
+#include "fuser/schedule/tuning.h"
 
 namespace tsfuser::schedule {
 namespace {
@@ -56,7 +57,7 @@ bool isSumOfFloats(const TensorView& tensor) {
 void storeColumns(KernelFusion& kernel, const KernelGraph& graph, const Member& member,
                   const std::vector<AxisOrder>& groups) {
   TensorView* partial = member.tensor->rFactor({2, 3});
-  // Its logical axes are the batch, the row and last the part, and the array has the first two in the graph's order.
+  // Its logical axes are the batch, the row and last the part, and the buffer has the first two in the graph's order.
   Indices parameters;
   for (const size_t group : {0, 2}) {
     for (const size_t axis : groups[group]) {
@@ -64,10 +65,10 @@ void storeColumns(KernelFusion& kernel, const KernelGraph& graph, const Member& 
     }
     parameters.resize(std::max<size_t>(parameters.size(), 1), 0);
   }
-  const Index part = parameters.emplace_back(graph.context().variable(graph.parts));
-  const auto position = [&](AxisSet axes) { return flattenCoordinates(graph.variables(axes), graph.extents(axes)); };
+  const Index part = parameters.emplace_back(graph.context().variable(graph.columns.parts));
   const Index address =
-      (position(graph.batch) * graph.parts + part) * graph.count(graph.reduced()) + position(graph.reduced());
+      (graph.position(graph.columns.batch) * graph.columns.parts + part) * graph.count(graph.reduced()) +
+      graph.position(graph.reduced());
 
   Domain root;
   for (const IterDomain* axis : partial->axes()) {
@@ -75,7 +76,7 @@ void storeColumns(KernelFusion& kernel, const KernelGraph& graph, const Member& 
   }
   Expr expr;
   expr.kind = ExprKind::Write;
-  expr.operands = {kernel.inputFor(member.value->array), partial};
+  expr.operands = {kernel.inputFor(member.node->buffer()), partial};
   expr.map = IndexMap(parameters, {{address}});
   TensorView* store = kernel.fusion().define(kernel.fusion().newTensor(partial->dtype(), root), std::move(expr));
   kernel.fusion().addOutput(store->replayAs(partial));
@@ -86,43 +87,43 @@ void storeColumns(KernelFusion& kernel, const KernelGraph& graph, const Member& 
 
 KernelFusion applyReduction(const KernelGraph& graph, const std::shared_ptr<IndexContext>& context,
                             const ReductionParams& params) {
-  const bool has_columns = graph.parts != 0;
+  const bool has_columns = graph.columns.parts != 0;
   std::vector<AxisOrder> groups{params.kept, params.reduced};
   if (has_columns) {
     groups = {{}, {}, params.reduced};
     for (const size_t axis : params.kept) {
-      groups[(graph.batch & axisBit(axis)) != 0 ? 0 : 1].push_back(axis);
+      groups[(graph.columns.batch & axisBit(axis)) != 0 ? 0 : 1].push_back(axis);
     }
   }
   KernelFusion kernel(graph, context, groups, params.persistence);
   for (const Member& member : kernel.members()) {
     if (has_columns) {
-      scheduleWithColumns(member.tensor, params, graph.parts);
+      scheduleWithColumns(member.tensor, params, graph.columns.parts);
     } else {
       params.is_inner ? scheduleInner(member.tensor, params) : scheduleOuter(member.tensor, params);
     }
   }
 
-  constexpr int64_t kRoomyElements = 32;
-  const bool is_crowded = params.unroll * params.vector_width > kRoomyElements;
+  const bool lacks_registers = params.unroll * params.vector_width > reduction::kHeldElements;
+  // The positions, among the loops above, of the start of a row and of the start of one step along it.
   const int row = has_columns ? 4 : 2;
+  const int step = row + 3;
   kernel.inlineMembers([&](const Member& member) {
     if ((member.axes & graph.reduced()) == 0 || member.tensor->definition()->kind == ExprKind::Reduce ||
         kernel.outlivesPass(member)) {
       return row;
     }
     // What comes from memory is all asked for at once. Where registers are short, the rest goes a vector at a time.
-    const Value& value = *member.value;
-    const bool is_streamed = value.kind == Value::Kind::Load && value.axes == graph.all();
-    return is_streamed || !is_crowded ? (params.is_one_step ? row : row + 3) : -2;
+    const bool is_streamed = member.node->is<node::Load>() && member.node->axes == graph.all();
+    return is_streamed || !lacks_registers ? (params.is_one_step ? row : step) : -2;
   });
   bool revisits = false;
   for (const Member& member : kernel.members()) {
     revisits = revisits || (member.pass > 0 && (member.axes & graph.reduced()) != 0);
-    if (member.value->kind == Value::Kind::ColumnStore) {
+    if (member.node->is<node::ColumnStore>()) {
       storeColumns(kernel, graph, member, groups);
     } else if (params.has_subtotals && isSumOfFloats(*member.tensor)) {
-      member.tensor->rFactor(params.is_inner ? std::vector{-2, -1} : std::vector{-3, -2})->inlineAt(row + 3);
+      member.tensor->rFactor(params.is_inner ? std::vector{-2, -1} : std::vector{-3, -2})->inlineAt(step);
     }
   }
 

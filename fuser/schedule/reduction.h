@@ -19,15 +19,8 @@ struct ReductionParams {
   bool is_one_step = false;     // whether `unroll` vectors in each thread cover the row
   bool has_subtotals = false;   // whether each step is summed by itself, so that long sums lose fewer digits
   Persistence persistence = Persistence::Values;
-  int64_t least_blocks = 0;
+  int64_t least_blocks = 0;  // see KernelFusion::least_blocks
 };
-
-// Why one kernel should not compute `graph`, if it should not. Only a graph that uses a reduced value along the row, or
-// that has column stores, is ever refused.
-std::optional<std::string> refuseReduction(const KernelGraph& graph, const DeviceProperties& device);
-
-// Into how many parts the column stores of `graph` should cut the rows of each `batch`.
-int64_t chooseColumnParts(const KernelGraph& graph, AxisSet batch, const DeviceProperties& device);
 
 ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& device);
 KernelFusion applyReduction(const KernelGraph& graph, const std::shared_ptr<IndexContext>& context,

@@ -3,15 +3,12 @@
 #include <algorithm>
 
 #include "fuser/schedule/sizing.h"
+#include "fuser/schedule/tuning.h"
 
 namespace tsfuser::schedule {
 namespace {
 
-// With a shorter side the caches do as well, unless it is the side across and the kernel is too large for them.
-constexpr int64_t kLeastSide = 16;
-constexpr int64_t kTileSide = 64;
-constexpr int64_t kThreads = 256;
-constexpr int64_t kMostSharedBytes = 48 * 1024;
+using namespace transpose;  // NOLINT(google-build-using-namespace): its tuning numbers
 
 // The innermost axes of `access` that follow one another in its memory, as far as one of `taken`.
 AxisOrder denseRun(const KernelGraph& graph, const Access& access, AxisSet taken) {
@@ -47,8 +44,7 @@ void sizeTile(const Index& across, const Index& along, int64_t side, bool is_rag
     params.tile_across = area / powerOfTwoAbove(params.tile_along);
   }
   // Narrow tiles share sectors with their neighbours across, which must come before those have left the cache.
-  constexpr int64_t kLongestCachedBytes = 256 * 1024;
-  params.tiles_run_across = is_ragged && holds(along > kLongestCachedBytes / bytes);
+  params.tiles_run_across = is_ragged && holds(along > kLongestCachedRowBytes / bytes);
 }
 
 // [outer, across, along] becomes [tiles, threads, unroll, vector]. Threads run across if `is_crossing`, and else along.
@@ -72,7 +68,7 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
   const Access& main = dominantAccess(accesses);
   const size_t along = main.innermost();
   const auto crosses = [&](const Access& access) {
-    return access.value->axes == graph.all() && access.value->lookups.empty() && access.value->op == Op::Copy &&
+    return access.node->axes == graph.all() && access.node->lookups.empty() && !access.node->isAtomic() &&
            access.innermost() != along && access.strides[along] > 1 && access.strides[access.innermost()] == 1;
   };
   const auto other =
@@ -93,7 +89,7 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
   int64_t staged_bytes = 0;
   for (const Access& access : accesses) {
     if (crosses(access) && access.innermost() == other->innermost()) {
-      params.crossing.insert(access.value);
+      params.crossing.insert(access.node);
       widest = std::max(widest, access.element_bytes);
       staged_bytes += access.element_bytes;
     }
@@ -106,7 +102,7 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
   }
   std::vector<Access> running;
   std::copy_if(accesses.begin(), accesses.end(), std::back_inserter(running),
-               [&](const Access& access) { return params.crossing.count(access.value) == 0; });
+               [&](const Access& access) { return params.crossing.count(access.node) == 0; });
   params.vector_width = chooseVectorWidth(graph, running, params.along, kMaxVectorBytes / widest);
   // Stores that are not aligned share their first and last sectors with other blocks, so their side is made longer.
   const bool is_ragged = side == kTileSide && params.vector_width == 1 && !main.isLoad();
@@ -127,11 +123,11 @@ KernelFusion applyTranspose(const KernelGraph& graph, const std::shared_ptr<Inde
   std::unordered_set<const TensorView*> crossing;
   for (size_t k = 0; k < members.size(); ++k) {
     const KernelFusion::Member member = members[k];
-    if (params.crossing.count(member.value) == 0) {
+    if (params.crossing.count(member.node) == 0) {
       continue;
     }
     crossing.insert(member.tensor);
-    if (member.value->kind == Value::Kind::Load) {
+    if (member.node->is<node::Load>()) {
       TensorView* tile = kernel.addCopyAfter(members[k++]).tensor;
       tile->setMemoryType(MemoryType::Shared);
       crossing.insert(tile);

@@ -10,7 +10,7 @@ struct TransposeParams {
   AxisOrder outer;
   AxisOrder across;
   AxisOrder along;
-  std::unordered_set<const Value*> crossing;
+  std::unordered_set<const KernelNode*> crossing;
   int64_t tile_across = 1;
   int64_t tile_along = 1;
   int64_t vector_width = 1;

@@ -18,12 +18,12 @@ bool passesValuesOn(const Expr& expr) {
 
 }  // namespace
 
-std::unordered_set<const TensorView*> findContractedProducts(const Fusion& fusion, const Tensors& live) {
+std::unordered_set<const TensorView*> findContractedProducts(const Fusion& fusion) {
   const std::unordered_set<const TensorView*> outputs(fusion.outputs().begin(), fusion.outputs().end());
   std::unordered_set<const TensorView*> holding_products;
   const auto holdsProduct = [&](const TensorView* tensor) { return holding_products.count(tensor) != 0; };
   std::unordered_set<const TensorView*> contracted;
-  for (const TensorView* tensor : live) {
+  for (const TensorView* tensor : fusion.liveTensors()) {
     const Expr* expr = tensor->definition();
     if (expr == nullptr || !isFloating(tensor->dtype())) {
       continue;

@@ -8,8 +8,6 @@
 namespace tsfuser::segment {
 namespace {
 
-using schedule::Value;
-
 bool isBelow(const Index& a, const Index& b) {
   const std::optional<Index> most = upperBound(a);
   const std::optional<Index> least = lowerBound(b);
@@ -29,19 +27,18 @@ bool areDisjoint(const Index& a, const Index& b) {
 }
 
 // Whether every use of `load` ends in a thread that `store` is also made by, and not in all the threads of a row.
-bool staysInThread(const schedule::KernelGraph& graph, const schedule::Values& live, const Value& load,
-                   const Value& store) {
+bool staysInThread(const KernelGraph& graph, const KernelNodes& live, const KernelNode& load, const KernelNode& store) {
   if (store.axes == graph.all()) {
     return true;
   }
-  std::unordered_set<const Value*> reached{&load};
-  for (const Value* value : live) {
-    if (std::any_of(value->operands.begin(), value->operands.end(),
-                    [&](const Value* x) { return reached.count(x) != 0; })) {
-      if ((value->axes & ~store.axes) != 0 || value->kind == Value::Kind::Reduce || value->kind == Value::Kind::Check) {
+  std::unordered_set<const KernelNode*> dependents{&load};
+  for (const KernelNode* node : live) {
+    if (std::any_of(node->operands.begin(), node->operands.end(),
+                    [&](const KernelNode* x) { return dependents.count(x) != 0; })) {
+      if ((node->axes & ~store.axes) != 0 || node->is<node::Reduce>() || node->is<node::Check>()) {
         return false;
       }
-      reached.insert(value);
+      dependents.insert(node);
     }
   }
   return true;
@@ -49,17 +46,23 @@ bool staysInThread(const schedule::KernelGraph& graph, const schedule::Values& l
 
 }  // namespace
 
-bool loadsComeFirst(const schedule::KernelGraph& graph, const schedule::Array* array) {
-  const schedule::Values live = graph.live();
-  for (const Value* store : live) {
-    for (const Value* load : store->kind == Value::Kind::Store && store->array == array ? live : schedule::Values{}) {
-      if (load->kind != Value::Kind::Load || load->array != array) {
-        continue;
-      }
-      // A thread whose store is guarded off may read the element of another.
-      const bool is_own = load->index == store->index && load->guard == store->guard && load->axes == store->axes &&
-                          store->op == Op::Copy && staysInThread(graph, live, *load, *store);
-      if (!is_own && !areDisjoint(load->index, store->index)) {
+bool loadsComeFirst(const KernelGraph& graph, const GlobalBuffer* buffer) {
+  const KernelNodes live = graph.live();
+  KernelNodes loads;
+  KernelNodes stores;
+  for (const KernelNode* node : live) {
+    if (node->access() != nullptr && node->buffer() == buffer) {
+      (node->is<node::Load>() ? loads : stores).push_back(node);
+    }
+  }
+  for (const KernelNode* store : stores) {
+    for (const KernelNode* load : loads) {
+      const node::Access& read = *load->access();
+      const node::Access& written = *store->access();
+      // A thread whose store is predicated off may read the element of another.
+      const bool is_own = read.address == written.address && read.predicate == written.predicate &&
+                          load->axes == store->axes && !store->isAtomic() && staysInThread(graph, live, *load, *store);
+      if (!is_own && !areDisjoint(read.address, written.address)) {
         return false;
       }
     }

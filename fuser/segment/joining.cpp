@@ -2,238 +2,192 @@
 
 #include <algorithm>
 
-#include "fuser/ops/primitives.h"
-#include "fuser/schedule/reduction.h"
+#include "fuser/kernel_graph/graph_copier.h"
+#include "fuser/schedule/accesses.h"
+#include "fuser/schedule/row_limits.h"
+#include "fuser/segment/column_sums.h"
+#include "fuser/segment/limits.h"
 
 namespace tsfuser::segment {
 namespace {
-
-using Role = PieceAxis::Role;
-
-// Below this many points a launch costs more than the work, so unrelated results share one.
-constexpr int64_t kSmallKernel = int64_t{1} << 19;
-constexpr size_t kMostArrays = 160;
-constexpr size_t kMostValues = 4000;
-
-bool sharesArray(const Segment& segment, const Piece& piece) {
-  return std::any_of(piece.reads.begin(), piece.reads.end(),
-                     [&](const Array* x) { return segment.reads.count(x) != 0; });
-}
-
-bool hasRoom(const Segment& segment, const Piece& piece) {
-  return segment.reads.size() + piece.reads.size() + segment.pieces.size() < kMostArrays &&
-         segment.graph->live().size() < kMostValues;
-}
 
 // The hints are asked first, so that spaces which merely differ leave no guard behind.
 bool areEqual(const Index& a, const Index& b) {
   return a.hint() == b.hint() && holds(equal(a, b));
 }
 
-Indices regroup(const KernelGraph& graph, AxisSet axes, const Indices& to) {
-  return regroupCoordinates(graph.variables(axes), graph.extents(axes), to);
+// One coordinate for each axis of `space`, from those along its kept axes and those along its reduced ones.
+Indices interleave(const IterationSpace& space, const Indices& kept, const Indices& reduced) {
+  Indices coordinates;
+  auto next_kept = kept.begin();
+  auto next_reduced = reduced.begin();
+  for (const IterationSpace::Axis& axis : space.axes()) {
+    coordinates.push_back(axis.is_reduced ? *next_reduced++ : *next_kept++);
+  }
+  return coordinates;
 }
 
-std::optional<Binding> bindAlike(const KernelGraph& graph, const Piece& piece) {
-  const Indices kept = piece.extents({Role::Kept});
-  if (piece.reduces()) {
-    const Indices reduced = piece.extents({Role::Row, Role::Summed});
-    const Index length = graph.count(graph.reduced());
-    const bool has_row = piece.has(Role::Row);
-    const bool fits = has_row
-                          ? areEqual(product(reduced), length)
-                          : graph.reduced() != 0 && product(reduced).hint() <= length.hint() &&
-                                (areEqual(product(reduced), length) || holds(graph.count(graph.all()) <= kSmallKernel));
-    if (!fits || !areEqual(product(kept), graph.count(graph.kept()))) {
-      return std::nullopt;
-    }
-    return Binding{regroup(graph, graph.kept(), kept), has_row ? regroup(graph, graph.reduced(), reduced) : Indices{},
-                   1, has_row ? graph.all() : graph.kept()};
-  }
-  for (const AxisSet axes : {graph.all(), graph.kept()}) {
-    if (areEqual(product(kept), graph.count(axes))) {
-      return Binding{regroup(graph, axes, kept), {}, 1, axes};
+// Whether the rows of a kernel with reductions run along memory.
+bool hasInnerRows(const KernelGraph& graph) {
+  return (graph.reduced() & axisBit(schedule::dominantAccess(schedule::accessesOf(graph)).innermost())) != 0;
+}
+
+std::unordered_set<const GlobalBuffer*> buffersOf(const KernelGraph& graph) {
+  std::unordered_set<const GlobalBuffer*> buffers = graph.loadedBuffers();
+  for (const KernelNode* root : graph.roots()) {
+    if (root->writesMemory()) {
+      buffers.insert(root->buffer());
     }
   }
-  return std::nullopt;
-}
-
-// A smaller piece rides along in the first threads.
-std::optional<Binding> bindRider(const KernelGraph& graph, const Piece& piece) {
-  const Indices kept = piece.extents({Role::Kept});
-  const Index count = graph.count(graph.all());
-  if (piece.reduces() || product(kept).hint() > count.hint() || count.hint() > kSmallKernel) {
-    return std::nullopt;
-  }
-  holds(allOf({product(kept) <= count, count <= kSmallKernel}));
-  const Index position = flattenCoordinates(graph.variables(graph.all()), graph.extents(graph.all()));
-  return Binding{unflattenPosition(position, kept), {}, position < product(kept), graph.all()};
-}
-
-// Whether two kernels with reductions run along the same axes of memory.
-bool runAlike(const KernelGraph& a, const KernelGraph& b) {
-  const auto isInner = [](const KernelGraph& graph) {
-    const std::vector<schedule::Access> accesses = schedule::accessesOf(graph);
-    return (graph.reduced() & schedule::axisBit(schedule::dominantAccess(accesses).innermost())) != 0;
-  };
-  return isInner(a) == isInner(b);
-}
-
-// Runs `add`, and takes its roots back out unless the kernel can have them.
-bool tryAdding(Segment& segment, const Piece& piece, Homes& homes, const DeviceProperties& device,
-               const std::function<void(Evaluator&)>& add) {
-  KernelGraph& graph = *segment.graph;
-  const size_t roots = graph.roots.size();
-  Evaluator evaluator(homes, graph, piece.loaded);
-  bool is_taken = false;
-  try {
-    add(evaluator);
-    const auto isPlanned = [&](const TensorView* x) {
-      return std::count(piece.needs.begin(), piece.needs.end(), x) != 0;
-    };
-    is_taken = evaluator.misfits().empty() &&
-               std::all_of(evaluator.needs().begin(), evaluator.needs().end(), isPlanned) &&
-               (graph.reduced() == 0 || !schedule::refuseReduction(graph, device));
-  } catch (const Evaluator::Overflow&) {
-    is_taken = false;
-  }
-  if (!is_taken) {
-    graph.roots.resize(roots);
-    return false;
-  }
-  for (const Value* value : graph.live()) {
-    if (value->kind == Value::Kind::Load) {
-      segment.reads.insert(value->array);
-    }
-  }
-  return true;
-}
-
-// A reduction whose axes are some that are kept, then the reduced ones, then more that are kept.
-struct Columns {
-  Indices batch;
-  Indices rows;
-  Indices columns;
-};
-
-std::optional<Columns> asColumns(const TensorView& reduction) {
-  Columns result;
-  for (const IterDomain* axis : reduction.root()) {
-    if (axis->isReduction() && !result.columns.empty()) {
-      return std::nullopt;
-    }
-    (axis->isReduction() ? result.rows : result.rows.empty() ? result.batch : result.columns).push_back(axis->extent());
-  }
-  return result;
-}
-
-// The leading kept axes that hold `count` points.
-std::optional<AxisSet> findBatch(const KernelGraph& graph, const Index& count) {
-  AxisSet batch = 0;
-  for (size_t k = 0; k < graph.axes().size() && graph.count(batch).hint() < count.hint(); ++k) {
-    batch |= graph.kept() & schedule::axisBit(k);
-  }
-  return areEqual(graph.count(batch), count) ? std::optional(batch) : std::nullopt;
-}
-
-void addColumnStore(KernelGraph& graph, Evaluator& evaluator, const TensorView& reduction, const Array* array) {
-  const Columns shape = *asColumns(reduction);
-  Indices point = regroup(graph, graph.batch, shape.batch);
-  for (const Indices& part :
-       {regroup(graph, graph.kept() & ~graph.batch, shape.rows), regroup(graph, graph.reduced(), shape.columns)}) {
-    point.insert(point.end(), part.begin(), part.end());
-  }
-  Value store;
-  store.kind = Value::Kind::ColumnStore;
-  store.dtype = reduction.dtype();
-  store.op = reduction.definition()->op;
-  store.array = array;
-  store.axes = graph.all();
-  store.operands = {evaluator.operandAt(reduction.definition()->operands[0], point, 1)};
-  graph.roots.push_back(graph.add(std::move(store)));
-  graph.roots.insert(graph.roots.end(), evaluator.checks().begin(), evaluator.checks().end());
-}
-
-// A tensor that no expression defines, of the shape of `reduction` with its rows cut down to `parts`.
-TensorView* makePartials(Fusion& fusion, const TensorView& reduction, int64_t parts) {
-  Domain root;
-  for (const IterDomain* axis : reduction.root()) {
-    const Index size = axis->isReduction() ? std::exchange(parts, 1) : axis->size();
-    root.push_back(fusion.newAxis(axis->isBroadcast() ? IterType::Broadcast : IterType::Iteration, size));
-  }
-  return fusion.newTensor(reduction.dtype(), root);
-}
-
-TensorView* reduceLike(const TensorView& reduction, TensorView* partials) {
-  std::vector<int> axes;
-  for (size_t k = 0; k < reduction.root().size(); ++k) {
-    if (reduction.root()[k]->isReduction()) {
-      axes.push_back(static_cast<int>(k));
-    }
-  }
-  return reductionOp(reduction.definition()->op, axes, reduction.definition()->number, partials);
+  return buffers;
 }
 
 }  // namespace
 
-bool join(Segment& segment, const Piece& piece, Homes& homes, const DeviceProperties& device) {
-  KernelGraph& graph = *segment.graph;
-  if (!hasRoom(segment, piece)) {
-    return false;
-  }
-  std::optional<Binding> binding = bindAlike(graph, piece);
-  const bool is_small = graph.count(graph.all()).hint() <= kSmallKernel;
-  const bool is_related = sharesArray(segment, piece) || segment.pieces[0]->sizes == piece.sizes;
-  if (binding && !is_small && (!is_related || (piece.reduces() && !runAlike(graph, *piece.graph)))) {
-    return false;
-  }
-  binding = binding ? binding : bindRider(graph, piece);
-  return binding && tryAdding(segment, piece, homes, device,
-                              [&](Evaluator& evaluator) { addStores(piece, *binding, evaluator, homes, graph); });
+OpenKernel::OpenKernel(const LoopNest& first)
+    : graph_(first.graph.context(), first.graph.extents(first.graph.all()), first.graph.reduced()),
+      first_sizes_(first.sizes) {
+  GraphCopier(first.graph, graph_, graph_.variables(graph_.all())).copyRoots(first.storeAxes());
+  buffers_ = buffersOf(graph_);
 }
 
-std::vector<const TensorView*> joinColumns(Segment& segment, const Piece& piece, Homes& homes,
-                                           const DeviceProperties& device) {
-  KernelGraph& graph = *segment.graph;
-  const auto isLater = [](const Value* root) { return root->stage > 1; };
-  if (graph.reduced() == 0 || !piece.has(Role::Summed) || !sharesArray(segment, piece) || !hasRoom(segment, piece) ||
-      std::any_of(piece.graph->roots.begin(), piece.graph->roots.end(), isLater)) {
-    return {};
+bool OpenKernel::sharesBuffer(const LoopNest& nest) const {
+  const auto loaded = nest.graph.loadedBuffers();
+  return std::any_of(loaded.begin(), loaded.end(), [&](const GlobalBuffer* x) { return buffers_.count(x) != 0; });
+}
+
+// The nest has as many points as the kernel, or as many as the kernel has rows.
+std::optional<OpenKernel::Embedding> OpenKernel::embedAlike(const LoopNest& nest) const {
+  const KernelGraph& own = nest.graph;
+  const Indices kept = own.extents(own.kept());
+  if (!nest.reduces()) {
+    for (const AxisSet axes : {graph_.all(), graph_.kept()}) {
+      if (areEqual(product(kept), graph_.count(axes))) {
+        return Embedding{graph_.regroup(axes, kept), axes};
+      }
+    }
+    return std::nullopt;
   }
-  std::vector<const TensorView*> reductions;
-  AxisSet batch = graph.batch;
-  for (const TensorView* reduction : piece.reductions) {
-    const std::optional<Columns> shape = asColumns(*reduction);
-    const bool agrees = shape && areEqual(product(shape->columns), graph.count(graph.reduced())) &&
-                        areEqual(product(shape->batch) * product(shape->rows), graph.count(graph.kept()));
-    const std::optional<AxisSet> ours = agrees ? findBatch(graph, product(shape->batch)) : std::nullopt;
-    if (!ours || ((graph.parts != 0 || !reductions.empty()) && batch != *ours)) {
-      return {};
+  const Indices reduced = own.extents(own.reduced());
+  const Index length = graph_.count(graph_.reduced());
+  if (graph_.reduced() == 0 || product(reduced).hint() > length.hint() ||
+      !areEqual(product(kept), graph_.count(graph_.kept()))) {
+    return std::nullopt;
+  }
+  const Indices rows = graph_.regroup(graph_.kept(), kept);
+  if (areEqual(product(reduced), length)) {
+    return Embedding{interleave(own, rows, graph_.regroup(graph_.reduced(), reduced)),
+                     nest.stores_rows ? graph_.all() : graph_.kept()};
+  }
+  // In a small kernel, shorter rows take the start of the longer ones.
+  if (nest.stores_rows || !holds(graph_.count(graph_.all()) <= kSmallKernelPoints) ||
+      !holds(product(reduced) <= length)) {
+    return std::nullopt;
+  }
+  const Index position = graph_.position(graph_.reduced());
+  return Embedding{interleave(own, rows, unflattenPosition(position, reduced)), graph_.kept(),
+                   position < product(reduced)};
+}
+
+// In a small kernel, a nest with fewer points is done by the first threads.
+std::optional<OpenKernel::Embedding> OpenKernel::embedInFirstThreads(const LoopNest& nest) const {
+  const Index points = graph_.count(graph_.all());
+  if (nest.reduces() || nest.points().hint() > points.hint() || points.hint() > kSmallKernelPoints) {
+    return std::nullopt;
+  }
+  holds(allOf({nest.points() <= points, points <= kSmallKernelPoints}));
+  const Index position = graph_.position(graph_.all());
+  return Embedding{unflattenPosition(position, nest.graph.extents(nest.graph.all())), graph_.all(),
+                   position < nest.points()};
+}
+
+const KernelNode* OpenKernel::storedValue(const node::Access& load) {
+  // A load of an input sees it as it was before the call.
+  for (const KernelNode* root : load.buffer->isInput() ? KernelNodes{} : graph_.roots()) {
+    const auto* store = root->as<node::Store>();
+    if (store != nullptr && !store->is_atomic && store->buffer == load.buffer && store->address == load.address &&
+        allOf({store->predicate, load.predicate}) == load.predicate) {
+      return graph_.zeroUnless(load.predicate, root->operands[0]);
     }
-    batch = *ours;
-    if (std::count(reductions.begin(), reductions.end(), reduction) == 0) {
-      reductions.push_back(reduction);
+  }
+  return nullptr;
+}
+
+const char* OpenKernel::commit(const KernelNodes& earlier, const DeviceProperties& device) {
+  auto buffers = buffersOf(graph_);
+  const char* refusal = nullptr;
+  if (graph_.loadsOwnResult()) {
+    refusal = "it needs results of other threads";
+  } else if (buffers.size() > kMostKernelBuffers) {
+    refusal = "the kernel would have too many parameters";
+  } else if (graph_.instructions() > kMostKernelInstructions) {
+    refusal = "the kernel would have too much code";
+  } else if (graph_.reduced() != 0) {
+    refusal = schedule::refuseReduction(graph_, device);
+  }
+  if (refusal == nullptr) {
+    buffers_ = std::move(buffers);
+  } else {
+    graph_.setRoots(earlier);
+  }
+  return refusal;
+}
+
+const char* OpenKernel::join(const LoopNest& nest, const DeviceProperties& device) {
+  std::optional<Embedding> embedding = embedAlike(nest);
+  if (embedding && graph_.count(graph_.all()).hint() > kSmallKernelPoints) {
+    if (!sharesBuffer(nest) && first_sizes_ != nest.sizes) {
+      return "it has nothing in common with a large kernel";
     }
+    if (nest.reduces() && hasInnerRows(graph_) != hasInnerRows(nest.graph)) {
+      return "its rows lie otherwise in memory";
+    }
+  }
+  embedding = embedding ? embedding : embedInFirstThreads(nest);
+  if (!embedding) {
+    return nest.reduces() ? "its rows are not those of an earlier kernel" : "it has another number of elements";
+  }
+  const KernelNodes earlier = graph_.roots();
+  GraphCopier copier(nest.graph, graph_, embedding->coordinates, embedding->predicate);
+  copier.forwardLoads([&](const node::Access& load) { return storedValue(load); });
+  copier.copyRoots(embedding->store_axes);
+  return commit(earlier, device);
+}
+
+std::optional<LoopNest> OpenKernel::joinColumnSums(const LoopNest& nest, Buffers& buffers,
+                                                   const DeviceProperties& device) {
+  const std::optional<ColumnAxes> axes = graph_.reduced() == 0 ? std::nullopt : findColumnAxes(nest);
+  const KernelGraph& own = nest.graph;
+  if (!axes || !sharesBuffer(nest) || !areEqual(own.count(axes->columns), graph_.count(graph_.reduced())) ||
+      !areEqual(own.count(axes->batch | own.reduced()), graph_.count(graph_.kept()))) {
+    return std::nullopt;
+  }
+  // The kernel's batch is those of its leading kept axes that hold as many points as the nest's.
+  AxisSet batch = 0;
+  for (size_t k = 0; k < graph_.axes().size() && graph_.count(batch).hint() < own.count(axes->batch).hint(); ++k) {
+    batch |= graph_.kept() & axisBit(k);
+  }
+  const KernelGraph::ColumnParts before = graph_.columns;
+  if (!areEqual(graph_.count(batch), own.count(axes->batch)) || (before.parts != 0 && before.batch != batch)) {
+    return std::nullopt;
   }
 
-  const int64_t parts_before = graph.parts;
-  graph.batch = batch;
-  graph.parts = parts_before != 0 ? parts_before : schedule::chooseColumnParts(graph, batch, device);
-  std::vector<TensorView*> partials;
-  const bool is_taken = tryAdding(segment, piece, homes, device, [&](Evaluator& evaluator) {
-    for (const TensorView* reduction : reductions) {
-      partials.push_back(makePartials(homes.fusion(), *reduction, graph.parts));
-      addColumnStore(graph, evaluator, *reduction, homes.of(partials.back()).array);
-    }
-  });
-  if (!is_taken) {
-    graph.parts = parts_before;
-    return {};
+  Indices coordinates = graph_.regroup(batch, own.extents(axes->batch));
+  for (const Indices& more : {graph_.regroup(graph_.kept() & ~batch, own.extents(own.reduced())),
+                              graph_.regroup(graph_.reduced(), own.extents(axes->columns))}) {
+    coordinates.insert(coordinates.end(), more.begin(), more.end());
   }
-  for (size_t k = 0; k < reductions.size(); ++k) {
-    homes.replace(reductions[k], reduceLike(*reductions[k], partials[k]));
+  const int64_t parts = before.parts != 0 ? before.parts : schedule::chooseColumnParts(graph_, batch, device);
+  const KernelNodes earlier = graph_.roots();
+  graph_.columns = {batch, parts};
+  GraphCopier copier(own, graph_, coordinates);
+  copier.forwardLoads([&](const node::Access& load) { return storedValue(load); });
+  const PartialSums partial_sums = storePartialSums(nest, copier, graph_, buffers);
+  if (commit(earlier, device) != nullptr) {
+    graph_.columns = before;
+    return std::nullopt;
   }
-  return {partials.begin(), partials.end()};
+  return finishPartialSums(nest, *axes, parts, partial_sums);
 }
 
 }  // namespace tsfuser::segment

@@ -1,19 +1,19 @@
 #pragma once
 
-#include "fuser/segment/joining.h"
+#include <memory>
+
+#include "fuser/segment/buffers.h"
+#include "fuser/segment/kernel.h"
 
 namespace tsfuser::segment {
 
 struct Segmentation {
-  std::unique_ptr<Homes> homes;
-  std::vector<std::unique_ptr<KernelGraph>> kernels;  // in the order to launch them
+  std::unique_ptr<Buffers> buffers;  // that the kernels name
+  SegmentedKernels kernels;
 };
 
-// Cuts `fusion` into few kernels, each of which a scheduler takes.
-//
-// Each output is a piece, and so is each tensor that a piece cannot compute in passing: a scatter, a reduction that
-// does not suit its rows, or something that it would compute too often. A piece then joins a kernel that comes after
-// those it needs, if any will have it.
-Segmentation segmentFusion(Fusion& fusion, const CompileOptions& options);
+// Divides the work of `fusion` among few kernels, each of which a scheduler takes. The Fusion is left as it is, but for
+// the guards that its IndexContext records.
+Segmentation segmentFusion(const Fusion& fusion, const CompileOptions& options);
 
 }  // namespace tsfuser::segment

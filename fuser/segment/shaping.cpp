@@ -1,245 +1,171 @@
 #include "fuser/segment/shaping.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "fuser/index/polynomial.h"
+#include "fuser/cost/cost_model.h"
+#include "fuser/segment/axis_rewriting.h"
+#include "fuser/segment/limits.h"
+#include "fuser/segment/part_splitting.h"
 
 namespace tsfuser::segment {
 namespace {
 
-using Role = PieceAxis::Role;
-using schedule::axisBit;
+// To give each point one element of each of `parts` equal parts of `axis`.
+struct Unrolling {
+  size_t axis;
+  int64_t parts;
+};
 
-constexpr int64_t kShortAxis = 16;
-constexpr int64_t kMostUnrolled = 64;
-// The inner axis of a wide scatter stays spread over threads, or its atomics would not coalesce.
-constexpr int64_t kMostUnrolledAtomics = 4;
-constexpr int64_t kMostCatParts = 4;
-constexpr size_t kMostRefinedAxes = 24;
+using Unrollings = std::vector<Unrolling>;
 
-// For each axis of the piece's graph, its place among the piece's axes.
-std::vector<size_t> placesOfAxes(const Piece& piece) {
-  std::vector<size_t> places;
-  for (size_t k = 0; k < piece.axes.size(); ++k) {
-    if (piece.axes[k].role != Role::Unrolled) {
-      places.push_back(k);
-    }
-  }
-  return places;
-}
-
-std::optional<size_t> placeOf(const Piece& piece, const Index& variable) {
-  const std::vector<schedule::Axis>& axes = piece.graph->axes();
-  const auto found =
-      std::find_if(axes.begin(), axes.end(), [&](const auto& axis) { return axis.variable == variable; });
-  return found == axes.end() ? std::nullopt : std::optional(placesOfAxes(piece)[found - axes.begin()]);
-}
-
-void splitAxis(Piece& piece, size_t place, const Index& outer, const Index& inner) {
-  piece.graph->context().notePositive(outer);
-  piece.graph->context().notePositive(inner);
-  piece.axes[place].extent = inner;
-  piece.axes.insert(piece.axes.begin() + static_cast<std::ptrdiff_t>(place), {outer, piece.axes[place].role});
-}
-
-bool isDivision(const Index& part) {
-  return (isKind(part, IndexKind::Divide) || isKind(part, IndexKind::Remainder)) && !part.isHost() &&
-         part.node()->operands[1].isHost() && part.node()->operands[1].lowest() > 0;
-}
-
-bool refineAt(Piece& piece, const Index& division) {
-  const Index& divisor = division.node()->operands[1];
-  for (const auto& [scale, monomial] : hostMultiples(division.node()->operands[0])) {
-    const std::optional<size_t> place = placeOf(piece, monomial);
-    if (!place || scale.lowest() < 1 || divisor % scale != 0) {
-      continue;
-    }
-    const Index extent = piece.axes[*place].extent;
-    const Index inner = divisor / scale;
-    if (inner.lowest() > 1 && extent % inner == 0 && (extent / inner).lowest() > 1) {
-      splitAxis(piece, *place, extent / inner, inner);
-      return true;
-    }
-  }
-  return false;
-}
-
-// Puts each reduced axis before the target's axis that follows it in the reduction's own order.
-void addSummedAxes(Piece& piece, const Evaluator::Request& request) {
-  const std::vector<size_t> places = placesOfAxes(piece);
-  std::vector<Indices> before(piece.axes.size() + 1);
-  size_t place = piece.axes.size();
-  auto coordinate = request.coordinates.rbegin();
-  for (auto axis = request.tensor->root().rbegin(); axis != request.tensor->root().rend(); ++axis) {
-    if (!(*axis)->isReduction()) {
-      const AxisSet axes = piece.graph->axesOf(*coordinate++);
-      place = axes == 0 ? place : std::min(place, places[__builtin_ctzll(axes)]);
-    } else if ((*axis)->size().highest() > 1) {
-      piece.graph->context().notePositive((*axis)->size());
-      before[place].insert(before[place].begin(), (*axis)->size());
-    }
-  }
-  std::vector<PieceAxis> axes;
-  for (size_t k = 0; k < before.size(); ++k) {
-    for (const Index& size : before[k]) {
-      axes.push_back({size, Role::Summed});
-    }
-    if (k < piece.axes.size()) {
-      axes.push_back(piece.axes[k]);
-    }
-  }
-  piece.axes = std::move(axes);
-}
-
-void giveRole(Piece& piece, AxisSet axes, Role role) {
-  const std::vector<size_t> places = placesOfAxes(piece);
-  for (size_t k = 0; k < places.size(); ++k) {
-    piece.axes[places[k]].role = (axes & axisBit(k)) != 0 ? role : piece.axes[places[k]].role;
+void proposeWhole(const KernelGraph& graph, size_t axis, Unrollings& proposals) {
+  if (const Index& extent = graph.axes()[axis].extent; extent.isConstant()) {
+    proposals.push_back({axis, extent.constant()});
   }
 }
 
-// The places along each axis at which a condition changes.
-std::map<size_t, Indices> findBorders(const Piece& piece, const schedule::Values& live) {
-  std::map<size_t, Indices> borders;
-  const auto visit = [&](const Index& part) {
-    if (part.isHost() || (!isKind(part, IndexKind::IsNegative) && !isKind(part, IndexKind::IsZero))) {
-      return;
-    }
-    for (const auto& [scale, monomial] : hostMultiples(part.node()->operands[0])) {
-      const std::optional<size_t> place = placeOf(piece, monomial);
-      const Index rest = part.node()->operands[0] - scale * monomial;
-      if (place && rest.isHost() && (scale == 1 || scale == -1)) {
-        Indices& known = borders[*place];
-        const Index at = -rest * scale;
-        const bool is_point = isKind(part, IndexKind::IsZero);
-        for (const Index& border : is_point ? Indices{at, at + 1} : Indices{scale == 1 ? at : at + 1}) {
-          if (std::count(known.begin(), known.end(), border) == 0) {
-            known.push_back(border);
-          }
-        }
-      }
-    }
-  };
-  for (const Value* value : live) {
-    if (value->kind == Value::Kind::Coordinate || value->kind == Value::Kind::Load) {
-      forEachPart(value->kind == Value::Kind::Load ? value->guard : value->index, visit);
-    }
+// The choices along a stack, or along a cat of equal parts, fold away once a thread takes all the parts.
+void proposeForBorders(const KernelGraph& graph, size_t axis, const Indices& borders, Unrollings& proposals) {
+  const Index extent = graph.axes()[axis].extent;
+  const bool is_stack =
+      extent.highest() <= std::max(kShortAxis, kMostUnrolledParts * static_cast<int64_t>(borders.size()));
+  // Along the innermost axis the whole is better, as the thread then stores neighbours.
+  const bool is_innermost = axis + 1 == graph.axes().size();
+  if (is_stack && is_innermost) {
+    proposeWhole(graph, axis, proposals);
   }
-  return borders;
-}
-
-bool unrollAtBorders(Piece& piece, size_t place, const Indices& borders) {
-  const Index extent = piece.axes[place].extent;
-  const bool is_stack = extent.highest() <= std::max<int64_t>(kShortAxis, 4 * static_cast<int64_t>(borders.size()));
-  const bool is_innermost = place + 1 == piece.axes.size();
-  for (int64_t parts = 2; parts <= kMostCatParts && !(is_stack && is_innermost && mayUnroll(piece, extent)); ++parts) {
-    const Index unit = extent / parts;
+  for (int64_t parts = 2; parts <= kMostUnrolledParts; ++parts) {
+    const Index length = extent / parts;
     const auto isAligned = [&](const Index& border) {
-      return unit.hint() > 0 && border == unit * (border.hint() / unit.hint());
+      return length.hint() > 0 && border == length * (border.hint() / length.hint());
     };
-    if (unit * parts == extent && unit.lowest() > 1 && std::all_of(borders.begin(), borders.end(), isAligned) &&
-        mayUnroll(piece, parts)) {
-      splitAxis(piece, place, parts, unit);
-      piece.axes[place].role = Role::Unrolled;
-      return true;
+    if (length * parts == extent && length.lowest() > 1 && std::all_of(borders.begin(), borders.end(), isAligned)) {
+      proposals.push_back({axis, parts});
     }
   }
-  if (!is_stack || !mayUnroll(piece, extent)) {
+  if (is_stack && !is_innermost) {
+    proposeWhole(graph, axis, proposals);
+  }
+}
+
+// Whether an address takes the coordinate along a short axis round in a circle, as in a cross product.
+bool isRotated(const KernelGraph& graph, const KernelNodes& live, size_t axis) {
+  bool found = false;
+  for (const KernelNode* node : graph.axes()[axis].extent.highest() <= kMostUnrolledParts ? live : KernelNodes{}) {
+    forEachPart(node->is<node::Load>() ? node->access()->address : 0,
+                [&](const Index& part) { found = found || (isDivision(part) && graph.axesOf(part) == axisBit(axis)); });
+  }
+  return found;
+}
+
+// Whether the points along a short axis have so much work in common that one thread should do it for all of them.
+bool sharesWork(const KernelGraph& graph, const KernelNodes& live, size_t axis) {
+  const int64_t extent = graph.axes()[axis].extent.highest();
+  if (extent > kShortAxis) {
     return false;
   }
-  piece.axes[place].role = Role::Unrolled;
-  return true;
+  std::unordered_map<const GlobalBuffer*, int64_t> loads;
+  int64_t instructions = 0;
+  for (const KernelNode* node : live) {
+    if ((node->axes & axisBit(axis)) != 0) {
+      continue;
+    }
+    // A reduction that is used along the axis: a long one, or a short one that reads as many elements as it has.
+    if (node->is<node::Reduce>() || (node->is<node::Load>() && ++loads[node->buffer()] == extent)) {
+      return true;
+    }
+    instructions += node->axes == 0 ? 0 : node->instructions();
+  }
+  // Fewer threads are slower in a small kernel, so the saving must be as much as a launch.
+  const Index points = graph.count(graph.all());
+  const auto count = static_cast<double>(points.hint());
+  return cost::isWorth(cost::exposedCost(static_cast<double>(instructions) * count, count), cost::kLaunch, points);
 }
 
-// A short axis that is rotated, as in a cross product, or along which a short reduction is used.
-std::optional<size_t> findSharingAxis(const Piece& piece, const Evaluator& evaluator, const schedule::Values& live) {
-  const KernelGraph& graph = *piece.graph;
-  AxisSet sharing = 0;
-  for (const Value* value : live) {
-    forEachPart(value->kind == Value::Kind::Load ? value->index : 0, [&](const Index& part) {
-      const AxisSet axes = isDivision(part) ? graph.axesOf(part) : 0;
-      sharing |= __builtin_popcountll(axes) == 1 && graph.count(axes).highest() <= kMostCatParts ? axes : 0;
-    });
-  }
-  const std::vector<size_t> places = placesOfAxes(piece);
-  for (size_t k = places.size(); k-- > 0;) {
-    const PieceAxis& axis = piece.axes[places[k]];
-    const bool is_normalised =
-        std::any_of(evaluator.unrolled().begin(), evaluator.unrolled().end(), [&](const Evaluator::Request& request) {
-          return request.count == axis.extent && (graph.axesOf(request.coordinates) & axisBit(k)) == 0;
-        });
-    if (axis.role == Role::Kept && (is_normalised || (sharing & axisBit(k)) != 0) && mayUnroll(piece, axis.extent)) {
-      return places[k];
+std::optional<LoopNest> unrollFirst(const LoopNest& nest, const Unrollings& proposals, const DeviceProperties& device) {
+  for (const auto& [axis, parts] : proposals) {
+    if (std::optional<LoopNest> unrolled = unrollAxis(nest, axis, parts, device)) {
+      return unrolled;
     }
   }
   return std::nullopt;
 }
 
+// `nest` with one axis split or unrolled, if any should be. Inner axes are unrolled first.
+std::optional<LoopNest> improve(const LoopNest& nest, const DeviceProperties& device) {
+  const KernelGraph& graph = nest.graph;
+  const KernelNodes live = graph.live();
+  Indices addresses;
+  for (const KernelNode* node : live) {
+    addresses.push_back(node->access() == nullptr ? 0 : node->access()->address);
+  }
+  if (const std::optional<AxisSplit> split = findSplit(graph, addresses)) {
+    return splitAxis(nest, *split);
+  }
+
+  Unrollings proposals;
+  const Borders borders = findBorders(graph);
+  for (auto entry = borders.rbegin(); entry != borders.rend(); ++entry) {
+    proposeForBorders(graph, entry->first, entry->second, proposals);
+  }
+  for (size_t axis = graph.axes().size(); axis-- > 0;) {
+    if (!graph.axes()[axis].is_reduced && (isRotated(graph, live, axis) || sharesWork(graph, live, axis))) {
+      proposeWhole(graph, axis, proposals);
+    }
+  }
+  return unrollFirst(nest, proposals, device);
+}
+
+// Every step adds an axis or unrolls one, and both have limits.
+void shapeInto(LoopNest nest, const DeviceProperties& device, LoopNests& shaped) {
+  while (std::optional<LoopNest> better = improve(nest, device)) {
+    nest = std::move(*better);
+  }
+  LoopNests parts = splitIntoParts(nest);
+  if (parts.empty()) {
+    shaped.push_back(std::move(nest));
+  }
+  for (LoopNest& part : parts) {
+    shapeInto(std::move(part), device, shaped);
+  }
+}
+
+// A result of shape [n, 3] that reads the same buffers as one of shape [n] is unrolled, so that both have n points.
+void unrollToMatch(LoopNests& nests, const DeviceProperties& device) {
+  std::unordered_map<Index, std::unordered_set<const GlobalBuffer*>> loaded_at;  // by a number of points
+  const auto record = [&](const LoopNest& nest) { loaded_at[nest.points()].merge(nest.graph.loadedBuffers()); };
+  for (const LoopNest& nest : nests) {
+    if (!nest.reduces()) {
+      record(nest);
+    }
+  }
+  for (LoopNest& nest : nests) {
+    const KernelGraph& graph = nest.graph;
+    const auto loaded = graph.loadedBuffers();
+    Unrollings proposals;
+    for (size_t axis = nest.reduces() ? 0 : graph.axes().size(); axis-- > 0;) {
+      const auto others = loaded_at.find(graph.count(graph.all() & ~axisBit(axis)));
+      if (graph.axes()[axis].extent.highest() <= kMostUnrolledParts && others != loaded_at.end() &&
+          std::any_of(loaded.begin(), loaded.end(), [&](const auto* x) { return others->second.count(x) != 0; })) {
+        proposeWhole(graph, axis, proposals);
+      }
+    }
+    if (std::optional<LoopNest> unrolled = unrollFirst(nest, proposals, device)) {
+      nest = std::move(*unrolled);
+      record(nest);
+    }
+  }
+}
+
 }  // namespace
 
-bool mayUnroll(const Piece& piece, const Index& extent) {
-  const int64_t most = piece.isAtomic() || piece.reduces() ? kMostUnrolledAtomics : kMostUnrolled;
-  return extent.isConstant() && extent.constant() <= most / product(piece.extents({Role::Unrolled})).constant();
-}
-
-bool refineAxes(Piece& piece, const Evaluator& evaluator) {
-  Indices indices;
-  for (const Evaluator::Request& request : evaluator.misfits()) {
-    indices.insert(indices.end(), request.coordinates.begin(), request.coordinates.end());
+LoopNests shapeNests(LoopNests nests, const DeviceProperties& device) {
+  LoopNests shaped;
+  for (LoopNest& nest : nests) {
+    shapeInto(std::move(nest), device, shaped);
   }
-  for (const Value* value : piece.graph->live()) {
-    indices.push_back(value->isAccess() ? value->index : 0);
-  }
-  bool is_refined = false;
-  for (const Index& index : piece.axes.size() < kMostRefinedAxes ? indices : Indices{}) {
-    forEachPart(index,
-                [&](const Index& part) { is_refined = is_refined || (isDivision(part) && refineAt(piece, part)); });
-  }
-  return is_refined;
-}
-
-bool chooseRows(Piece& piece, const Evaluator& evaluator) {
-  const KernelGraph& graph = *piece.graph;
-  const Evaluator::Request* best = nullptr;
-  std::pair<bool, int64_t> best_rank;
-  for (const Evaluator::Request& request : evaluator.misfits()) {
-    const AxisSet used = graph.axesOf(request.coordinates);
-    const Index rest = graph.count(graph.all() & ~used);
-    const bool is_normalisation = rest != 1 && holds(equal(rest, request.count));
-    const bool is_rest_short = rest.isConstant() && rest.constant() <= (piece.isAtomic() ? 1 : kShortAxis);
-    const std::pair rank(is_normalisation, request.count.hint());
-    if (request.isWorthRows(graph.count(used)) && (is_normalisation || is_rest_short) &&
-        (best == nullptr || rank > best_rank)) {
-      best = &request;
-      best_rank = rank;
-    }
-  }
-  if (best == nullptr) {
-    return false;
-  }
-  const AxisSet rest = graph.all() & ~graph.axesOf(best->coordinates);
-  if (rest == 0) {
-    addSummedAxes(piece, *best);
-  } else {
-    giveRole(piece, rest, best_rank.first ? Role::Row : Role::Unrolled);
-  }
-  return true;
-}
-
-bool unrollAxes(Piece& piece, const Evaluator& evaluator) {
-  const schedule::Values live = piece.graph->live();
-  const std::map<size_t, Indices> borders = findBorders(piece, live);
-  for (auto axis = borders.rbegin(); axis != borders.rend(); ++axis) {
-    if (piece.axes[axis->first].role == Role::Kept && unrollAtBorders(piece, axis->first, axis->second)) {
-      return true;
-    }
-  }
-  const std::optional<size_t> sharing = findSharingAxis(piece, evaluator, live);
-  if (sharing) {
-    piece.axes[*sharing].role = Role::Unrolled;
-  }
-  return sharing.has_value();
+  unrollToMatch(shaped, device);
+  return shaped;
 }
 
 }  // namespace tsfuser::segment

@@ -113,7 +113,8 @@ LaunchRecord Plan::describeLaunch(size_t k) const {
           launches[k].shape,
           kernel.code->registers(),
           kernel.code->localBytes(),
-          words[kernel.bytes_moved]};
+          words[kernel.bytes_moved],
+          kernel.reason};
 }
 
 std::shared_ptr<const Plan> makePlan(const std::shared_ptr<const Variant>& shared, c10::ArrayRef<c10::IValue> arguments,

@@ -105,6 +105,7 @@ Variant::Kernel describeKernel(KernelSource source, const Variant& variant, Tape
   kernel.name = std::move(source.name);
   kernel.source = std::move(source.source);
   kernel.scheduler = std::move(source.scheduler);
+  kernel.reason = std::move(source.reason);
   kernel.vector_width = source.vector_width;
   for (const Parameter& parameter : source.parameters) {
     const int number = kernel.parameter_count++;
@@ -198,8 +199,8 @@ std::shared_ptr<const Variant> compileVariant(Recipe& recipe, size_t argument_co
   Compilation compilation;
   if (!recipe.fusion.liveTensors().empty()) {
     TSFUSER_ASSERT(recipe.device != nullptr, "a Fusion with outputs names no device");
-    compilation = recipe.compile(
-        recipe.fusion, {recipe.device->properties(), settings.fma, wantsDeterminism(), settings.dump_fusion_ir});
+    compilation = recipe.compile(recipe.fusion, {recipe.device->properties(), settings.fma, wantsDeterminism(),
+                                                 settings.dump_fusion_ir, settings.dump_kernel_graph});
   }
 
   TapeWriter tape(variant->tape);

@@ -28,6 +28,7 @@ struct Variant {
     std::string name;
     std::string source;
     std::string scheduler;
+    std::string reason;
     int64_t vector_width = 1;
     int parameter_count = 0;
     std::vector<Patch> patches;

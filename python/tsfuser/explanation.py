@@ -33,6 +33,7 @@ class Kernel:
     registers: int  # for each thread; 0 in the emulator
     local_bytes: int  # spills, for each thread
     bytes_moved: int
+    reason: str = ""  # why its work is not part of an earlier kernel of its group
 
 
 @dataclass(frozen=True)
@@ -89,13 +90,16 @@ class Explanation:
             ops = [op.removeprefix("aten::") for op in group.ops]
             groups.add(number, group.location, len(group.kernels), " ".join(ops[:12]) + " ..." * (len(ops) > 12))
         kernels = Table("Kernels", ("name", "scheduler", "grid", "block", "vector", "registers", "moved"))
+        apart = Table("Kernels that could not join an earlier one", ("name", "reason"))
         for k in self.kernels:
             sizes = dimensions(k.grid), dimensions(k.block), k.vector_width, k.registers or "-"
             kernels.add(k.name, k.scheduler, *sizes, size_text(k.bytes_moved))
+        for name, reason in dict.fromkeys((k.name, k.reason) for k in self.kernels if k.reason):
+            apart.add(name, reason)
         unfused = Table("Unfused", ("op", "times", "line", "source", "reason"))
         for op in dict.fromkeys(self.unfused):
             unfused.add(op.op, self.unfused.count(op), op.location, op.source[:60], op.reason)
-        return [table for table in (groups, kernels, unfused) if table.rows]
+        return [table for table in (groups, kernels, apart, unfused) if table.rows]
 
     def __repr__(self) -> str:
         return "\n\n".join([self._summary(), *(table.text() for table in self._tables())])
@@ -122,6 +126,7 @@ def kernel_of(launch: _C.LaunchRecord) -> Kernel:
         launch.registers,
         launch.local_bytes,
         launch.bytes_moved,
+        launch.reason,
     )
 
 

@@ -9,6 +9,7 @@ class LaunchRecord:
     name: str
     source: str
     scheduler: str
+    reason: str
     vector_width: int
     registers: int
     local_bytes: int

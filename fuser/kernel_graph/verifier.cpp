@@ -1,0 +1,57 @@
+#include "fuser/kernel_graph/verifier.h"
+
+#include "fuser/error.h"
+#include "fuser/kernel_graph/printer.h"
+
+namespace tsfuser {
+namespace {
+
+// What is wrong with `node`, or null.
+const char* findFault(const KernelGraph& graph, const KernelNode& node) {
+  if (node.buffer() != nullptr && node.buffer()->dtype != node.dtype) {
+    return "a buffer is accessed with another type than its own";
+  }
+  if (node.writesMemory() && node.buffer()->is_scalar) {
+    return "an input that is passed by value is written";
+  }
+  if (node.is<node::Store>() && node.axes != graph.all() && node.axes != graph.kept()) {
+    return "a store is made neither at each point nor once for each row";
+  }
+  if ((node.is<node::Reduce>() || node.is<node::ColumnStore>()) && graph.reduced() == 0) {
+    return "a reduction has no axis to run along";
+  }
+  if (node.is<node::ColumnStore>() && graph.columns.parts == 0) {
+    return "a column store has no parts";
+  }
+  if (node.isOp(Op::Where) && (node.operands[1]->dtype != node.dtype || node.operands[2]->dtype != node.dtype)) {
+    return "the branches of a choice differ in type";
+  }
+  return nullptr;
+}
+
+const char* findFault(const KernelGraph& graph) {
+  if (!graph.writesMemory()) {
+    return "nothing is stored";
+  }
+  if ((graph.columns.batch & ~graph.kept()) != 0) {
+    return "the batch of the column stores has a reduced axis";
+  }
+  if (graph.loadsOwnResult()) {
+    return "a buffer is loaded by the kernel that fills it";
+  }
+  for (const KernelNode* node : graph.live()) {
+    if (const char* fault = findFault(graph, *node)) {
+      return fault;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void verify(const KernelGraph& graph) {
+  const char* fault = findFault(graph);
+  TSFUSER_ASSERT(fault == nullptr, "{}, in the {}", fault, toString(graph));
+}
+
+}  // namespace tsfuser

@@ -1,0 +1,116 @@
+#pragma once
+
+// The numbers that the schedulers are tuned with, and why. They were measured on an H100 with bench/sweep.py and
+// bench/compare.py. None of them decides a result, only how fast it comes.
+
+#include <cstdint>
+
+namespace tsfuser::schedule {
+
+// ---- The memory system
+
+// A cache line, which a warp should cover whole.
+constexpr int64_t kLineBytes = 128;
+// The narrowest load or store that wastes no instruction.
+constexpr int64_t kWordBytes = 4;
+// An access with less than this share of the largest one's bytes is served by the caches, and sets no vector width.
+constexpr double kMinorAccessShare = 1.0 / 4;
+// Neighbours that are at most this many elements apart still fill whole vectors between them.
+constexpr int64_t kMostInterleaved = 4;
+
+// ---- The length of a thread's code
+
+// With fewer points than this for each multiprocessor, a kernel ends before it reaches the speed of memory. Its time
+// is then that of one thread, so threads should be many and short.
+constexpr int64_t kSmallPointsPerMultiprocessor = 4096;
+constexpr int64_t kMostThreadInstructionsIfSmall = 256;
+// Unrolling stops here, as the CUDA compiler would take minutes. A reduction may go to twice as many.
+constexpr int64_t kMostThreadInstructions = 4096;
+
+namespace pointwise {
+
+constexpr int64_t kThreads = 128;
+// With 2,048 threads on a multiprocessor, this many bytes of loads in each hide the latency of memory. A thread takes
+// at most kMostUnroll vectors to get there.
+constexpr int64_t kBytesInFlight = 32;
+constexpr int64_t kMostUnroll = 8;
+// A thread that stores a short row of this many bytes has enough in flight with that one row.
+constexpr int64_t kSufficientRowBytes = 12;
+// A stride of up to this many elements is a short row, such as a quaternion, that one thread moves whole.
+constexpr int64_t kLongestShortRow = 64;
+
+// A tile of several rows must save this share of the loads and arithmetic to be worth its extra indexing. One that cuts
+// through sectors stores more slowly, and must save more, unless its rows are wide.
+constexpr double kLeastTileSaving = 0.1;
+constexpr double kLeastRaggedTileSaving = 0.5;
+constexpr int64_t kWideColumns = 1024;
+// A tile has at least this many rows to share among, and as many vectors in a row as half a warp has threads.
+constexpr int64_t kLeastTileRows = 4;
+constexpr int64_t kLeastColumnVectors = 16;
+// The most threads that the last tile of a row may leave idle, as a share of those that work.
+constexpr double kMostIdleShare = 0.1;
+
+}  // namespace pointwise
+
+namespace transpose {
+
+constexpr int64_t kThreads = 256;
+// With a shorter side the caches do as well, unless it is the side across and the kernel is too large for them.
+constexpr int64_t kLeastSide = 16;
+constexpr int64_t kTileSide = 64;
+// Several blocks must fit a multiprocessor. Every GPU has this much for a block, with room for the tiles' padding.
+constexpr int64_t kMostSharedBytes = int64_t{48} * 1024;
+// Narrow tiles share sectors with their neighbours across. Past this length of row, those would have left the cache.
+constexpr int64_t kLongestCachedRowBytes = int64_t{256} * 1024;
+
+}  // namespace transpose
+
+namespace reduction {
+
+// The usual block, and the largest that holds a row: with more threads each would have too few registers.
+constexpr int64_t kBlock = 256;
+constexpr int64_t kLargestBlock = 512;
+constexpr int64_t kMostVectorWidth = 8;
+// A reduction runs fewer threads than a pointwise kernel, so each has more loads in flight, in at most so many steps.
+constexpr int64_t kBytesInFlight = 64;
+constexpr int64_t kMostUnroll = 16;
+// The most short rows that one thread takes, to have enough in flight.
+constexpr int64_t kMostRowsPerThread = 8;
+// Where no vector is aligned, the elements that a thread takes from a short row.
+constexpr int64_t kUnalignedElementsPerThread = 6;
+
+// Elements of a row that a thread holds across a reduction: for preference, and at most.
+constexpr int64_t kHeldElements = 32;
+constexpr int64_t kMostHeldElements = 64;
+// In a cluster, up to this many still let the registers hold two blocks, so that one loads while the other waits.
+constexpr int64_t kMostElementsInTwoBlocks = 104;
+// With running sums for each column, a thread has room for one or two vectors.
+constexpr int64_t kColumnElements = 8;
+
+// The registers that a thread needs beside the elements that it holds.
+constexpr int64_t kWorkingRegisters = 24;
+// Above this many, so few blocks fit that holding the narrower loads, and computing from them again, is faster.
+constexpr int64_t kComfortableRegisters = 72;
+// What each thread of the largest block can have of a multiprocessor's 65,536. Any more would spill.
+constexpr int64_t kMostRegisters = 128;
+// Half of those may be the totals of reductions.
+constexpr int64_t kMostAccumulatorBytes = kMostRegisters / 2 * 4;
+// Each total passes through shared memory: once for each thread of a block, and once for each block of a cluster and
+// each lane of a warp.
+constexpr int64_t kSharedCopiesOfTotal = kLargestBlock + 256;
+
+// Row lengths that change fall into classes by powers of two, each a variant. These are the shortest classes.
+constexpr int64_t kVeryShortRow = 8;
+constexpr int64_t kShortRow = 32;
+// Up to this length, a row whose length changes is not worth another variant for its alignment.
+constexpr int64_t kLongestUnvectorizedRow = 128;
+// An outer reduction over at most this many rows takes them in one step.
+constexpr int64_t kLongestOuterStep = 64;
+// The threads across the rows of a small outer reduction, which leaves most of a block to share the long axis.
+constexpr int64_t kFewAcross = 8;
+// Reading rows again is quick in a kernel with no more points than this, however few blocks it has.
+constexpr int64_t kFewPoints = int64_t{1} << 17;
+
+}  // namespace reduction
+
+}  // namespace tsfuser::schedule

@@ -1,0 +1,48 @@
+#pragma once
+
+// The segmenter's hard limits. What is stored for the sake of speed is the cost model's choice (fuser/cost); these
+// numbers bound the size of the generated code, so that compile time and memory are linear in the program.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tsfuser::segment {
+
+// The CUDA compiler's time grows faster than a kernel's length. A loop nest takes on no more work once it has this many
+// instructions, with each view counted as one. Unrolling and joining may bring a kernel to twice as many.
+constexpr int64_t kMostNestInstructions = 6144;
+constexpr int64_t kMostKernelInstructions = 2 * kMostNestInstructions;
+// A buffer takes up to three parameters, with its size and its offset, and some GPUs allow a kernel only 512.
+constexpr size_t kMostKernelBuffers = 160;
+
+// How often the code of one tensor may be repeated: at how many coordinates in one loop nest, in how many loop nests,
+// and in how many kernels that run one after another.
+constexpr size_t kMostDemandsInNest = 256;
+constexpr size_t kMostNestsComputing = 64;
+constexpr size_t kMostLevelsComputing = 6;
+// How many times over one loop nest may compute the same elements at shifted coordinates: a 3 x 3 stencil's worth.
+constexpr size_t kMostOverlap = 9;
+// A tensor that is this few expressions away from memory is repeated freely, as loading it would take nearly as long.
+constexpr int64_t kTrivialExpressions = 8;
+
+// The CUDA compiler's time grows exponentially with the divisions that an address nests.
+constexpr int kMostNestedDivisions = 10;
+// Splitting axes stops at this many, which leaves room for a reduction's among the 63 that a kernel can have.
+constexpr size_t kMostSplitAxes = 24;
+
+// An axis of at most this many points is short: one thread can take all of it.
+constexpr int64_t kShortAxis = 16;
+// The most points that unrolling gives one thread, whose values must fit its registers.
+constexpr int64_t kMostUnrolled = 64;
+// The same in a scatter, whose inner axis must stay spread over threads for its atomics to coalesce, and in a
+// reduction, where each point has totals of its own.
+constexpr int64_t kMostUnrolledIfShared = 4;
+// A thread takes one element of each part of a cat if the parts are equal, and at most this many.
+constexpr int64_t kMostUnrolledParts = 4;
+
+// Below this many points a kernel takes less time than its launch, so unrelated loop nests share one.
+constexpr int64_t kSmallKernelPoints = int64_t{1} << 19;
+// A loop nest tries to join this many kernels that read what it reads, and as many others.
+constexpr size_t kMostJoinCandidates = 16;
+
+}  // namespace tsfuser::segment

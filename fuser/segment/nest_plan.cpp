@@ -1,0 +1,284 @@
+#include "fuser/segment/nest_plan.h"
+
+#include <algorithm>
+
+#include "fuser/cost/cost_model.h"
+#include "fuser/error.h"
+#include "fuser/index/bounds.h"
+#include "fuser/ir/extents.h"
+#include "fuser/segment/work_estimates.h"
+
+namespace tsfuser::segment {
+namespace {
+
+Indices withoutOnes(Indices sizes) {
+  sizes.erase(std::remove_if(sizes.begin(), sizes.end(), [](const Index& size) { return size.highest() <= 1; }),
+              sizes.end());
+  return sizes;
+}
+
+// The coordinates in the operand of `reduction`, from those of its result and those along its reduced axes.
+Indices interleave(const TensorView& reduction, const Indices& kept, const Indices& reduced) {
+  Indices coordinates;
+  auto next_kept = kept.begin();
+  auto next_reduced = reduced.begin();
+  for (const IterDomain* axis : reduction.root()) {
+    coordinates.push_back(axis->isReduction() ? *next_reduced++ : *next_kept++);
+  }
+  return coordinates;
+}
+
+}  // namespace
+
+size_t NestPlan::Hash::operator()(const Demand* demand) const {
+  size_t hash = std::hash<const TensorView*>()(demand->tensor) + demand->predicate.hash();
+  for (const Index& coordinate : demand->coordinates) {
+    hash = hash * 1000003 + coordinate.hash();
+  }
+  return hash;
+}
+
+bool NestPlan::Equal::operator()(const Demand* a, const Demand* b) const {
+  return a->tensor == b->tensor && a->predicate == b->predicate && a->coordinates == b->coordinates;
+}
+
+NestPlan::NestPlan(const TensorView* values, const Indices& sizes, const TensorMemory& memory, const Expr* scatter,
+                   const TensorSet& contracted)
+    : IterationSpace(values->fusion()->indices(), withoutOnes(sizes), 0), sizes_(sizes), contracted_(contracted) {
+  Demand point;
+  auto axis = axes_.begin();
+  for (const Index& size : sizes) {
+    point.coordinates.push_back(size.highest() <= 1 ? 0 : axis++->variable);
+  }
+  const Mapped mapped = scatter == nullptr ? Mapped{point.coordinates} : applyMap(*scatter, 2, point, target_.lookups);
+  target_.store = {{memory.buffer, dot(mapped.coordinates, memory.strides), mapped.guard},
+                   scatter != nullptr && scatter->op == Op::Add};
+  target_.value = demandAligned(values, point);
+}
+
+Demands NestPlan::takeNewDemands() {
+  Demands fresh;
+  for (; taken_demands_ < demands_.size(); ++taken_demands_) {
+    fresh.push_back(&demands_[taken_demands_]);
+  }
+  return fresh;
+}
+
+Demand* NestPlan::demand(const TensorView* tensor, Indices coordinates, Index predicate, bool feeds_reduction) {
+  const Indices extents = extentsOf(*tensor);
+  coordinates.resize(extents.size());
+  bool is_inside = true;
+  for (size_t k = 0; k < extents.size(); ++k) {
+    coordinates[k] = extents[k] == 1 ? 0 : coordinates[k];
+    is_inside = is_inside && (predicate == 1 || isSurelyWithin(coordinates[k], extents[k]));
+  }
+  // An element that is safe to read anyway is shared by all the branches of a choice.
+  Demand wanted{tensor, std::move(coordinates), is_inside ? 1 : predicate};
+  auto found = distinct_.find(&wanted);
+  if (found == distinct_.end()) {
+    found = distinct_.insert(&demands_.emplace_back(std::move(wanted))).first;
+  }
+  (*found)->feeds_reduction = (*found)->feeds_reduction || feeds_reduction;
+  return *found;
+}
+
+Demand* NestPlan::demandAligned(const TensorView* operand, const Demand& consumer) {
+  return demand(operand, consumer.coordinates, consumer.predicate, consumer.feeds_reduction);
+}
+
+Mapped NestPlan::applyMap(const Expr& expr, size_t first_lookup, const Demand& point, Demands& lookups) {
+  Indices arguments = point.coordinates;
+  for (size_t k = first_lookup; k < expr.operands.size(); ++k) {
+    const Demand* index = lookups.emplace_back(demandAligned(expr.operands[k], point));
+    const Index& parameter = expr.map.parameters()[arguments.size()];
+    if (!parameter.isConstant() && lookup_variables_.count(index) == 0) {
+      lookup_variables_[index] = addLookupVariable(parameter.node()->operands[0], axesOf(index->coordinates));
+    }
+    arguments.push_back(parameter.isConstant() ? 0 : lookup_variables_.at(index));
+  }
+  return expr.map(arguments);
+}
+
+void NestPlan::compute(Demand& demand) {
+  const Expr& expr = *demand.tensor->definition();
+  demand.is_computed = true;
+  if (expr.kind != ExprKind::Constant) {
+    const double own = cost::isLongReduction(*demand.tensor) ? 1 : cost::instructionsPerElement(expr);
+    instructions_ += std::max<int64_t>(static_cast<int64_t>(own), 1);
+  }
+  switch (expr.kind) {
+    case ExprKind::Constant:
+      return;
+    case ExprKind::Iota:
+      demand.index = expr.map(demand.coordinates).coordinates[0];
+      return;
+    case ExprKind::Elementwise:
+      return computeElementwise(demand);
+    case ExprKind::Broadcast: {
+      Indices coordinates;
+      for (size_t k = 0; k < expr.new_axes.size(); ++k) {
+        if (!expr.new_axes[k]) {
+          coordinates.push_back(demand.coordinates[k]);
+        }
+      }
+      demand.operands = {this->demand(expr.operands[0], coordinates, demand.predicate, demand.feeds_reduction)};
+      return;
+    }
+    case ExprKind::Reduce:
+      return computeReduction(demand);
+    case ExprKind::Read:
+      return computeRead(demand);
+    case ExprKind::CheckIndex:
+      demand.operands = {demandAligned(expr.operands[0], demand)};
+      return;
+    case ExprKind::Accumulate:
+    case ExprKind::Write:
+      break;
+  }
+  throw InternalError(fmt::format("tsfuser internal error: {} has no value to compute", demand.tensor->name()));
+}
+
+void NestPlan::computeElementwise(Demand& demand) {
+  const Expr& expr = *demand.tensor->definition();
+  Tensors operands = expr.operands;
+  if (choosesByPosition(expr)) {
+    const Index condition = positionCondition(demand);
+    if (condition.isConstant()) {
+      operands = {operands[condition == 0 ? 2 : 1]};
+    }
+  }
+  // A contracted product has no other use, so this is the sum that it goes into.
+  for (size_t k = 0; k < expr.operands.size(); ++k) {
+    if (isContracted(expr.operands[k])) {
+      operands = expr.operands[k]->definition()->operands;
+      operands.push_back(expr.operands[1 - k]);
+    }
+  }
+  for (const TensorView* operand : operands) {
+    demand.operands.push_back(demandAligned(operand, demand));
+  }
+}
+
+void NestPlan::computeRead(Demand& demand) {
+  const Expr& expr = *demand.tensor->definition();
+  const TensorView* source = expr.operands[0];
+  const Mapped mapped = applyMap(expr, 1, demand, demand.operands);
+  const Index predicate = allOf({demand.predicate, mapped.guard});
+  demand.index = predicate == 0 || isEmpty(source->sizes()) ? 0 : mapped.guard;
+  if (demand.index != 0) {
+    demand.operands.push_back(this->demand(source, mapped.coordinates, predicate, demand.feeds_reduction));
+  }
+}
+
+void NestPlan::computeReduction(Demand& demand) {
+  const TensorView& reduction = *demand.tensor;
+  const Indices sizes = reducedSizes(reduction);
+  const Index length = product(sizes);
+  const auto addOperand = [&](const Indices& reduced, const Index& predicate, bool feeds_reduction) {
+    const Indices coordinates = interleave(reduction, demand.coordinates, reduced);
+    demand.operands.push_back(
+        this->demand(reduction.definition()->operands[0], coordinates, predicate, feeds_reduction));
+  };
+  if (isEmpty(sizes)) {
+    return;
+  }
+  if (!cost::isLongReduction(reduction)) {
+    for (int64_t k = 0; k < length.constant(); ++k) {
+      addOperand(unflattenPosition(k, sizes), demand.predicate, demand.feeds_reduction);
+    }
+    return;
+  }
+
+  accumulator_bytes_ += sizeOf(reduction.dtype());
+  for (const Index& size : sizes) {
+    context().notePositive(size);
+  }
+  if (reduced() == 0 || !holds(length <= count(reduced()))) {
+    lengthenRows(demand);
+  }
+  if (holds(equal(length, count(reduced())))) {
+    addOperand(regroup(reduced(), sizes), demand.predicate, true);
+  } else {
+    demand.index = position(reduced()) < length;
+    addOperand(unflattenPosition(position(reduced()), sizes), allOf({demand.predicate, demand.index}), true);
+  }
+}
+
+void NestPlan::lengthenRows(const Demand& demand) {
+  TSFUSER_ASSERT(!stores_rows_, "{} is longer than the rows of its kernel", demand.tensor->name());
+  Demands along_rows;
+  for (Demand& each : demands_) {
+    if (((axesOf(each.coordinates) | axesOf(each.predicate)) & reduced()) != 0) {
+      along_rows.push_back(&each);
+    }
+  }
+  const Indices old_variables = variables(reduced());
+  const Indices old_extents = extents(reduced());
+  axes_.erase(std::remove_if(axes_.begin(), axes_.end(), [](const Axis& axis) { return axis.is_reduced; }),
+              axes_.end());
+
+  // The axes keep the order that they have in the operand, which is likely to be that of memory.
+  size_t next = axes_.size();
+  auto coordinate = demand.coordinates.rbegin();
+  for (auto axis = demand.tensor->root().rbegin(); axis != demand.tensor->root().rend(); ++axis) {
+    if (!(*axis)->isReduction()) {
+      const AxisSet used = axesOf(*coordinate++);
+      next = used == 0 ? next : std::min<size_t>(next, __builtin_ctzll(used));
+    } else if ((*axis)->size().highest() > 1) {
+      insertAxis(next, (*axis)->size(), true);
+    }
+  }
+  if (old_variables.empty()) {
+    return;
+  }
+
+  // The reductions that were there run along the start of the new rows.
+  const Index is_inside = position(reduced()) < product(old_extents);
+  for (Demand* each : along_rows) {
+    each->predicate = allOf({each->predicate, is_inside});
+  }
+  for (Demand& each : demands_) {
+    if (cost::isLongReduction(*each.tensor) && !each.operands.empty()) {
+      each.index = allOf({each.index, is_inside});
+    }
+  }
+  replaceVariables(old_variables, unflattenPosition(position(reduced()), old_extents));
+}
+
+void NestPlan::split(const AxisSplit& split) {
+  const Axis old = axes_[split.axis];
+  axes_.erase(axes_.begin() + static_cast<std::ptrdiff_t>(split.axis));
+  insertAxis(split.axis, split.inner, old.is_reduced);
+  insertAxis(split.axis, split.outer, old.is_reduced);
+  replaceVariables({old.variable}, {position(axisBit(split.axis) | axisBit(split.axis + 1))});
+}
+
+void NestPlan::reduceAlong(AxisSet axes) {
+  for (size_t k = 0; k < axes_.size(); ++k) {
+    axes_[k].is_reduced = (axes & axisBit(k)) != 0;
+  }
+  stores_rows_ = true;
+}
+
+void NestPlan::replaceVariables(const Indices& variables, const Indices& values) {
+  const auto rewrite = [&](Index& index) { index = IndexMap(variables, {{index}})(values).coordinates[0]; };
+  distinct_.clear();
+  for (Demand& each : demands_) {
+    std::for_each(each.coordinates.begin(), each.coordinates.end(), rewrite);
+    rewrite(each.predicate);
+    rewrite(each.index);
+    distinct_.insert(&each);
+  }
+  for (auto& [variable, coordinates] : lookup_coordinates_) {
+    std::for_each(coordinates.begin(), coordinates.end(), rewrite);
+  }
+  rewrite(target_.store.address);
+  rewrite(target_.store.predicate);
+}
+
+Index positionCondition(const Demand& demand) {
+  const TensorView& condition = *demand.tensor->definition()->operands[0];
+  return condition.definition()->map(condition.rank() == 0 ? Indices{} : demand.coordinates).coordinates[0];
+}
+
+}  // namespace tsfuser::segment

@@ -1,0 +1,163 @@
+#include "fuser/segment/recomputation.h"
+
+#include <algorithm>
+#include <set>
+
+#include "fuser/cost/cost_model.h"
+#include "fuser/ir/extents.h"
+#include "fuser/segment/limits.h"
+
+namespace tsfuser::segment {
+namespace {
+
+// How many elements the nest computes for `reader`'s demands. With `counts_broadcasts` it counts an element again each
+// time that a thread computes it for points along axes which it does not vary along.
+double countEvaluations(const Reader& reader, bool counts_broadcasts) {
+  const NestPlan& nest = *reader.nest;
+  double evaluations = 0;
+  double total_share = 0;
+  double largest_share = 0;
+  for (const Demand* demand : reader.demands) {
+    const AxisSet used = nest.axesOf(demand->coordinates);
+    // What is the same along a whole row is computed once for it.
+    const AxisSet unused = ((used & nest.reduced()) == 0 ? nest.kept() : nest.all()) & ~used;
+    const double repeats = counts_broadcasts ? hintedProduct(nest.extents(unused)) / cost::kBroadcastReuse : 1;
+    const double share = shareOfPoints(nest, demand->predicate);
+    evaluations += hintedProduct(nest.extents(used)) * std::max(repeats, 1.0) * share;
+    total_share += share;
+    largest_share = std::max(largest_share, share);
+  }
+  // Demands under predicates that exclude each other belong to the parts of a cat. Shaping gives a thread one element
+  // of each part, and they then share their work.
+  return evaluations * largest_share / std::min(total_share, 1.0);
+}
+
+// Whether the demands cover the same elements many times at shifted coordinates, as those of a deep stencil do.
+bool overlapsTooMuch(const TensorView& tensor, const Reader& reader) {
+  if (reader.demands.size() <= kMostOverlap) {
+    return false;
+  }
+  // Demands with different constant coordinates, such as those along a short axis, are for different elements.
+  std::map<std::vector<int64_t>, size_t> alike;
+  size_t most = 0;
+  for (const Demand* demand : reader.demands) {
+    std::vector<int64_t> constants;
+    for (const Index& coordinate : demand->coordinates) {
+      constants.push_back(coordinate.isConstant() ? coordinate.constant() : -1);
+    }
+    most = std::max(most, ++alike[constants]);
+  }
+  return most > kMostOverlap && countEvaluations(reader, false) > kMostOverlap * cost::elementCount(tensor);
+}
+
+int nestedDivisions(const Index& index) {
+  if (index.isHost() || isKind(index, IndexKind::Variable)) {
+    return 0;
+  }
+  std::unordered_map<Index, int> depths;
+  forEachPart(index, [&](const Index& part) {
+    int depth = 0;
+    for (const Index& operand : isKind(part, IndexKind::Variable) ? Indices{} : part.node()->operands) {
+      depth = std::max(depth, depths[operand]);
+    }
+    const bool divides = isKind(part, IndexKind::Divide) || isKind(part, IndexKind::Remainder);
+    depths[part] = part.isHost() ? 0 : depth + (divides ? 1 : 0);
+  });
+  return depths[index];
+}
+
+bool hasDeepCoordinates(const Reader& reader) {
+  return std::any_of(reader.demands.begin(), reader.demands.end(), [](const Demand* demand) {
+    return std::any_of(demand->coordinates.begin(), demand->coordinates.end(),
+                       [](const Index& coordinate) { return nestedDivisions(coordinate) >= kMostNestedDivisions; });
+  });
+}
+
+// Whether the nest would have to choose among all the parts of the cat `tensor` at each point. It need not where the
+// parts lie along a kept axis, which shaping can split.
+bool choosesAtEachPoint(const TensorView& tensor, const Reader& reader) {
+  return choosesByPosition(*tensor.definition()) &&
+         std::any_of(reader.demands.begin(), reader.demands.end(), [&](const Demand* demand) {
+           const Index condition = positionCondition(*demand);
+           Borders borders;
+           addBorders(*reader.nest, condition, borders);
+           return !condition.isHost() && borders.empty();
+         });
+}
+
+// Whether `points` depends on a size that `elements` does not.
+bool canOutgrow(const Index& points, const Index& elements) {
+  bool found = false;
+  forEachPart(points, [&](const Index& part) {
+    found = found || (isKind(part, IndexKind::Symbol) && !dependsOn(elements, part));
+  });
+  return found;
+}
+
+}  // namespace
+
+const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work, const Readers& readers,
+                              int64_t most_accumulator_bytes) {
+  std::set<int> levels;
+  for (const Reader& reader : readers) {
+    levels.insert(reader.level);
+    if (hasDeepCoordinates(reader)) {
+      return "it is read through too many reshapes of transposes for one address";
+    }
+    if (work.isTrivial()) {
+      continue;
+    }
+    // A nest stops early enough for the few reductions of the normalisation that it is in the middle of.
+    if (reader.nest->instructions() >= kMostNestInstructions ||
+        reader.nest->accumulatorBytes() * 4 > most_accumulator_bytes * 3) {
+      return "its reader has as much code as one kernel takes";
+    }
+    if (reader.demands.size() > kMostDemandsInNest ||
+        (cost::instructionsPerElement(*tensor.definition()) > 0 && overlapsTooMuch(tensor, reader))) {
+      return "its reader needs it at too many coordinates";
+    }
+  }
+  const bool is_spread = readers.size() > kMostNestsComputing || levels.size() > kMostLevelsComputing;
+  return is_spread && !work.isTrivial() ? "too many kernels need it" : nullptr;
+}
+
+bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const Readers& readers, bool is_returned) {
+  struct Level {
+    double evaluations = 0;
+    double points = 0;
+  };
+  const double elements = cost::elementCount(tensor);
+  std::map<int, Level> levels;
+  if (is_returned) {
+    levels[0] = {elements, elements};
+  }
+  double choices = 0;
+  Index most_points = 0;
+  for (const Reader& reader : readers) {
+    const Index points = reader.nest->count(reader.nest->all());
+    const double evaluations = countEvaluations(reader, work.reduction == nullptr);
+    Level& level = levels[reader.level];
+    level = {std::max(level.evaluations, evaluations), std::max(level.points, static_cast<double>(points.hint()))};
+    most_points = points.hint() > most_points.hint() ? points : most_points;
+    choices = std::max(choices, choosesAtEachPoint(tensor, reader) ? evaluations * work.choosing : 0);
+  }
+  Level total;
+  for (const auto& [number, level] : levels) {
+    total = {total.evaluations + level.evaluations, total.points + level.points};
+  }
+
+  // Within a kernel the caches serve repeated loads, but each further kernel reads the tensor's sources again.
+  const auto kernels = static_cast<double>(levels.size());
+  const double rereading = std::clamp(total.evaluations / elements - 1, 0.0, kernels - 1) * work.bytes;
+  const double recomputing =
+      cost::exposedCost(total.evaluations * work.instructions + choices, total.points) + rereading;
+  const double storing =
+      elements * work.instructions * cost::kInstruction + cost::byteCount(tensor) * (kernels + (is_returned ? 0 : 1));
+  // The edges of a gather can multiply while its source stays as it is. Otherwise both costs grow with the sizes.
+  if (canOutgrow(most_points, product(extentsOf(tensor)))) {
+    return cost::isWorth(recomputing, storing + cost::kLaunch, most_points);
+  }
+  return cost::isWorth(recomputing - storing, cost::kLaunch, most_points);
+}
+
+}  // namespace tsfuser::segment

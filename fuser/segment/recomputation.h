@@ -1,0 +1,27 @@
+#pragma once
+
+// Whether a tensor is better stored than computed again by each loop nest that needs it.
+
+#include "fuser/segment/nest_plan.h"
+#include "fuser/segment/work_estimates.h"
+
+namespace tsfuser::segment {
+
+// The demands of one loop nest on one tensor.
+struct Reader {
+  NestPlan* nest = nullptr;
+  // The most kernels that must run after the nest. Nests of one level can share a kernel, and then their work.
+  int level = 0;
+  Demands demands;
+};
+
+using Readers = std::vector<Reader>;
+
+// Why computing the tensor in all its readers would make too much code (see limits.h), or null.
+const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work, const Readers& readers,
+                              int64_t most_accumulator_bytes);
+
+// Whether the cost model prefers storing the tensor. One that `is_returned` is written in any case.
+bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const Readers& readers, bool is_returned);
+
+}  // namespace tsfuser::segment

@@ -1,0 +1,76 @@
+#include "fuser/segment/rows.h"
+
+#include "fuser/cost/cost_model.h"
+#include "fuser/ir/extents.h"
+#include "fuser/schedule/row_limits.h"
+#include "fuser/segment/limits.h"
+
+namespace tsfuser::segment {
+namespace {
+
+void splitAxes(NestPlan& nest, const Demands& demands) {
+  for (const Demand* demand : demands) {
+    while (const std::optional<AxisSplit> split = findSplit(nest, demand->coordinates)) {
+      nest.split(*split);
+    }
+  }
+}
+
+schedule::RowShape shapeOfRows(const TensorView& reduction, const Index& rows, const Index& length,
+                               const WorkEstimates& estimates) {
+  const WorkEstimate& operand = estimates.at(reduction.definition()->operands[0]);
+  bool is_inner = true;
+  double least_stride = std::numeric_limits<double>::infinity();
+  for (size_t k = 0; k < operand.strides.size(); ++k) {
+    if (operand.strides[k] != 0 && operand.strides[k] <= least_stride && reduction.root()[k]->size() != 1) {
+      least_stride = operand.strides[k];
+      is_inner = reduction.root()[k]->isReduction();
+    }
+  }
+  return {rows, length, is_inner, operand.element_bytes,
+          schedule::mostElementsForCode(static_cast<int64_t>(operand.instructions))};
+}
+
+}  // namespace
+
+RowFit fitRows(NestPlan& nest, const Demands& demands, const WorkEstimates& estimates, const DeviceProperties& device) {
+  splitAxes(nest, demands);
+  const TensorView& tensor = *demands[0]->tensor;
+  const TensorView& reduction = *estimates.at(&tensor).reduction;
+  const Index length = product(reducedSizes(reduction));
+  const auto bytes = nest.accumulatorBytes() + static_cast<int64_t>(demands.size()) * sizeOf(reduction.dtype());
+  if (bytes > schedule::mostAccumulatorBytes(device)) {
+    return {"its reader has as many reductions as shared memory has room for"};
+  }
+
+  AxisSet rows = nest.reduced();
+  bool stores_rows = nest.storesRows();
+  bool revisits = false;
+  for (const Demand* demand : demands) {
+    const AxisSet used = nest.axesOf(demand->coordinates);
+    AxisSet unused = nest.all() & ~used & ~rows;
+    if (rows == 0 && unused != 0 && holds(equal(nest.count(unused), length))) {
+      rows = std::exchange(unused, 0);
+      stores_rows = true;
+    }
+    // One thread can take all the points along short axes, and then shares the reduction among them.
+    const int64_t most_unused = nest.target().store.is_atomic ? 1 : kShortAxis;
+    if (((used | nest.axesOf(demand->predicate)) & rows) != 0 || !nest.count(unused).isConstant() ||
+        nest.count(unused).constant() > most_unused || (stores_rows && !holds(length <= nest.count(rows)))) {
+      return {"it is a reduction along other axes than the rows of its reader"};
+    }
+    if (hintedProduct(nest.extents(used)) > 2 * cost::elementCount(tensor)) {
+      return {"it is a reduction whose results are each read many times"};
+    }
+    revisits = revisits || stores_rows || demand->feeds_reduction;
+  }
+  if (revisits) {
+    const Index longest = stores_rows ? nest.count(rows) : maxOf(length, nest.count(rows));
+    if (!schedule::canRevisitRows(shapeOfRows(reduction, nest.count(nest.all() & ~rows), longest, estimates), device)) {
+      return {"it is a reduction over rows that are too long to hold, and too few to fill the device"};
+    }
+  }
+  return {nullptr, rows == nest.reduced() ? 0 : rows};
+}
+
+}  // namespace tsfuser::segment

@@ -1,0 +1,57 @@
+#include "fuser/segment/write_staging.h"
+
+#include <algorithm>
+
+#include "fuser/schedule/accesses.h"
+#include "fuser/segment/hazards.h"
+#include "fuser/segment/placement.h"
+
+namespace tsfuser::segment {
+namespace {
+
+// Has `graph` store the value of `store` in a new buffer, and returns the nest that copies it to the store's target.
+LoopNest stage(KernelGraph& graph, const KernelNode& store, Buffers& buffers) {
+  // The buffer has the target's order of axes, so that neither kernel transposes.
+  Indices extents;
+  Indices variables;
+  for (const size_t axis : schedule::orderAxes(store.axes, schedule::accessOf(graph, store))) {
+    extents.push_back(graph.axes()[axis].extent);
+    variables.push_back(graph.axes()[axis].variable);
+  }
+  const node::Store& target = *store.as<node::Store>();
+  const GlobalBuffer* staged = buffers.addScratch(store.dtype, product(extents));
+  graph.store({{staged, flattenCoordinates(variables, extents), target.predicate}, false}, store.operands[0],
+              store.axes);
+
+  LoopNest nest{{graph.context(), extents, 0}, target.buffer, target.is_atomic, false, extents};
+  KernelGraph& copy = nest.graph;
+  const Mapped element = IndexMap(variables, {{target.address}, target.predicate})(copy.variables(copy.all()));
+  copy.store({{target.buffer, element.coordinates[0], element.guard}, target.is_atomic},
+             copy.load({staged, copy.position(copy.all()), element.guard}), copy.all());
+  return nest;
+}
+
+}  // namespace
+
+SegmentedKernels stageUnsafeWrites(SegmentedKernels kernels, Buffers& buffers, const DeviceProperties& device) {
+  LoopNests copies;
+  std::unordered_set<const GlobalBuffer*> loaded_later;
+  for (auto kernel = kernels.rbegin(); kernel != kernels.rend(); ++kernel) {
+    KernelGraph& graph = kernel->graph;
+    std::unordered_set<const GlobalBuffer*> judged;
+    for (const KernelNode* root : KernelNodes(graph.roots())) {
+      const GlobalBuffer* buffer = root->buffer();
+      if (root->is<node::Store>() && buffer->isInput() && judged.insert(buffer).second &&
+          (loaded_later.count(buffer) != 0 || !loadsComeFirst(graph, buffer))) {
+        graph.rewriteStores(buffer, [&](const KernelNode& store) { copies.push_back(stage(graph, store, buffers)); });
+      }
+    }
+    loaded_later.merge(graph.loadedBuffers());
+  }
+  for (SegmentedKernel& copy : placeInKernels(copies, buffers, {}, device)) {
+    kernels.push_back({std::move(copy.graph), "it writes an input that other threads had to read first"});
+  }
+  return kernels;
+}
+
+}  // namespace tsfuser::segment

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "fuser/device_properties.h"
+#include "fuser/segment/buffers.h"
+#include "fuser/segment/kernel.h"
+
+namespace tsfuser::segment {
+
+// Delays each write to an input that a load of that input might come after. Its kernel stores the values in scratch
+// memory instead, and kernels after all the others copy them to the input.
+SegmentedKernels stageUnsafeWrites(SegmentedKernels kernels, Buffers& buffers, const DeviceProperties& device);
+
+}  // namespace tsfuser::segment
