@@ -63,7 +63,7 @@ void appendIf(Block& block, const Index& predicate, Block body) {
   if (predicate == 1) {
     append(block, std::move(body));
   } else if (predicate != 0 && !body.empty()) {
-    block.emplace_back(If{predicate, std::move(body)});
+    block.emplace_back(If{predicate, std::move(body), {}});
   }
 }
 

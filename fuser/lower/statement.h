@@ -55,7 +55,7 @@ struct Loop {
 struct If {
   Index predicate;
   Block body;
-  Block otherwise = {};
+  Block otherwise;
 };
 
 // Declares a buffer in registers.
