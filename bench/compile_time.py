@@ -35,7 +35,7 @@ PROGRAMS = {
     # Every value is used twice.
     "diamonds": Program(lambda k: f"x = x * {0.5 / (k + 1)} + x.abs() * 0.25", 250, lambda _: [1024]),
     # Each column is written in place, from the one before it.
-    "columns": Program(lambda k: f"x[:, {k + 1}].add_(x[:, {k}] * 0.5)", 200, lambda steps: [5, steps + 1]),
+    "scan": Program(lambda k: f"x[:, {k + 1}].add_(x[:, {k}] * 0.5)", 200, lambda steps: [5, steps + 1]),
     # Each step reads the last at three places.
     "stencil": Program(lambda _: "x[1:-1] = 0.25 * (x[2:] + x[:-2]) + 0.5 * x[1:-1]", 111, lambda _: [64]),
     # Each step takes the digits of an index apart again.
