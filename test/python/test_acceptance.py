@@ -18,3 +18,8 @@ def test_every_regression_case_holds(options):
 )
 def test_every_workload_holds(options):
     assert "workloads hold" in run_python(ROOT / "bench/verify.py", "--device", DEVICE, *options).stdout
+
+
+def test_the_programs_of_speed_cliffs_give_eagers_results():
+    """In the emulator, where their times are not judged."""
+    assert " 0 are wrong" in run_python(ROOT / "bench/cliffs.py", "--device", "cpu").stdout

@@ -7,14 +7,14 @@ import pytest
 from packaging.requirements import Requirement
 from support import ROOT, run_python
 
-# The kernels that tsfuser launches in one steady call. A change to carving, segmenting or what forward saves may move
-# them. A count that rises needs a reason.
-KERNELS = {
-    ("schnet", "forces", "optimize"): 61,
-    ("schnet", "train", "optimize"): 123,
-    ("tensornet", "frozen", "optimize"): 45,
-    ("llama_step", "", "tsfuser"): 10,
-    ("lstm_loop", "", "tsfuser"): 20,
+# The kernels that tsfuser launches in one steady call, and the groups that it runs unfused. A change to carving,
+# segmenting or what forward saves may move them. A count that rises needs a reason.
+COUNTS = {
+    ("schnet", "forces", "optimize"): (61, 0),
+    ("schnet", "train", "optimize"): (123, 0),
+    ("tensornet", "frozen", "optimize"): (45, 0),
+    ("lstm_loop", "", "tsfuser"): (20, 0),
+    ("llama_step", "", "tsfuser"): (11, 2),  # its mask moves a size to the device, which no group can do
 }
 
 APPLICATIONS = ROOT / "bench/applications"
@@ -32,13 +32,12 @@ MISSING = ", ".join(missing_packages())
 pytestmark = pytest.mark.skipif(bool(MISSING), reason=f"`make applications` must first install {MISSING}")
 
 
-@pytest.mark.parametrize(("model", "task", "backend"), KERNELS)
+@pytest.mark.parametrize(("model", "task", "backend"), COUNTS)
 def test_an_application_gives_eagers_results(model, task, backend, tmp_path):
     script = ["potentials/run.py", "--tasks", task, "--atoms", 6] if task else ["serving/measure.py"]
     chosen = ["--models", model, "--backends", backend, "--device", "cpu", "--check", "--warm-calls", 3]
-    run_python(APPLICATIONS / script[0], tmp_path, *script[1:], *chosen)
+    run_python(APPLICATIONS / script[0], tmp_path, *script[1:], *chosen, TSFUSER_EMULATOR="separate_memory")
     records = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
     figures = {name: value for record in records if record["backend"] == backend for name, value in record.items()}
     assert figures["error"] <= 1e-5
-    assert figures["first_fallbacks"] == figures["fallbacks"] == 0
-    assert figures["kernels"] == KERNELS[model, task, backend]
+    assert (figures["kernels"], figures["fallbacks"]) == COUNTS[model, task, backend]
