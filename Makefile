@@ -11,6 +11,8 @@ BENCH_ARGS ?=
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
 CONFIGURE = env cmake -S . -G Ninja -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" --log-level=NOTICE $(CMAKE_ARGS)
 COMPILE = env cmake --build
+# Each worker holds a CUDA context, so their number is limited. Tests that share a slow fixture are marked as a group.
+PYTEST_WORKERS = --numprocesses=$(JOBS) --maxprocesses=12 --dist=loadgroup
 CTEST = env ctest --output-on-failure --parallel $(JOBS) --test-dir
 
 .NOTPARALLEL:
@@ -28,7 +30,7 @@ test: test-python test-cpp
 
 test-python: library
 	@$(PYTHON) cmake/make_venv.py test
-	.venv/bin/python -m pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 .venv/bin/python -m pytest $(PYTEST_WORKERS) $(PYTEST_ARGS)
 
 test-cpp: library
 	$(CONFIGURE) -B $(BUILD) -DTSFUSER_BUILD_TESTS=ON

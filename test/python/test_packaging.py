@@ -19,7 +19,10 @@ import tsfuser
 BUILD = Path(tsfuser._C.__file__).parents[2]
 MORSE = ROOT / "examples/forces/morse.py"
 
-pytestmark = pytest.mark.skipif(not (BUILD / "CMakeCache.txt").exists(), reason="tsfuser is not in a build folder")
+pytestmark = [
+    pytest.mark.skipif(not (BUILD / "CMakeCache.txt").exists(), reason="tsfuser is not in a build folder"),
+    pytest.mark.xdist_group("packaging"),  # so that the hosts and the wheel are built once
+]
 
 
 def setting(name):
