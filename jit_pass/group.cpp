@@ -72,7 +72,7 @@ struct Source {
 
   void build(Definition& definition) {
     try {
-      const std::vector<Value> results = buildGraph(*graph, definition);
+      const std::vector<SymbolicValue> results = buildGraph(*graph, definition);
       if (recordsGradients(definition.arguments())) {
         warnOfPartialGradients(definition, results);
       }

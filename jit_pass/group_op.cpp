@@ -6,10 +6,10 @@
 #include <mutex>
 
 #include "fuser/error.h"
-#include "jit_pass/carve/graph_walk.h"
 #include "jit_pass/group.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/saved/program_text.h"
+#include "jit_pass/script/graph_walk.h"
 #include "jit_pass/switches.h"
 #include "jit_pass/tensor_copier.h"
 #include "kernel_cache/program.h"

@@ -13,9 +13,9 @@
 #include <torch/csrc/jit/passes/shape_analysis.h>
 
 #include "jit_pass/carve/carve.h"
-#include "jit_pass/carve/graph_walk.h"
 #include "jit_pass/group_op.h"
 #include "jit_pass/module_clone.h"
+#include "jit_pass/script/graph_walk.h"
 
 namespace tsfuser {
 namespace {

@@ -4,9 +4,9 @@
 #include <set>
 #include <sstream>
 
-#include "jit_pass/carve/graph_walk.h"
-#include "jit_pass/fusible.h"
 #include "jit_pass/group_op.h"
+#include "jit_pass/script/fusible.h"
+#include "jit_pass/script/graph_walk.h"
 
 namespace tsfuser {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <c10/core/InferenceMode.h>
 
-#include "kernel_cache/program/signature.h"
+#include "kernel_cache/arguments/signature.h"
 
 namespace tsfuser {
 

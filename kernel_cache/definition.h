@@ -28,7 +28,7 @@ struct Memory {
   int id = -1;
 };
 
-struct Recipe;
+struct BuildRecord;
 class SizePolicy;
 
 // What a Program's build function fills in: a Fusion over the arguments at hand, and what a call returns.
@@ -38,7 +38,7 @@ class SizePolicy;
 // gradients). Anything else that the build depends on must be asked through `holds`, `specialize` or `pin`.
 class Definition {
  public:
-  Definition(c10::ArrayRef<c10::IValue> arguments, const SizePolicy& policy, Recipe& recipe);
+  Definition(c10::ArrayRef<c10::IValue> arguments, const SizePolicy& policy, BuildRecord& record);
   ~Definition();
 
   Fusion& fusion();
@@ -96,7 +96,7 @@ class Definition {
 
   // The rest is for callers that bring a Fusion of their own: FusionExecutor and autograd.
 
-  Recipe& recipe();
+  BuildRecord& record();
   // The sizes and the layout that `tensor` gives argument `k`. Given `sizes`, the argument is required to have those.
   std::pair<Indices, Layout> describe(size_t k, const std::optional<Indices>& sizes = std::nullopt);
   // Makes tensor argument `k` an input, with what `describe` gave or a weaker layout.

@@ -137,7 +137,7 @@ void returnWritten(Definition& definition, TensorView* write) {
   const auto target = std::find(inputs.begin(), inputs.end(), write->definition()->operands[0]);
   TSFUSER_CHECK(target != inputs.end() && (*target)->memoryType() == MemoryType::Global,
                 "{} is written to an input that is not in device memory", write->name());
-  const int k = definition.recipe().inputs[target - inputs.begin()].number;
+  const int k = definition.record().inputs[target - inputs.begin()].number;
   definition.storeInArgument(k, write);
   definition.bumpVersion(k, 1);
   definition.returnTensor(definition.argumentMemory(k));
@@ -167,10 +167,10 @@ void define(const Fusion& fusion, const ExecutorOptions& options, Definition& de
   for (const TensorView* declared : fusion.inputs()) {
     inputs.push_back(drawn.count(declared) != 0 ? drawn[declared] : bindInput(definition, k++, *declared));
   }
-  definition.useDevice(definition.recipe().place.value_or(defaultDevice(options)));
-  TSFUSER_CHECK(options.device == nullptr || options.device == definition.recipe().device,
-                "the inputs are on {}, but the executor's device takes tensors on {}", definition.recipe().place->str(),
-                options.device->torchDevice().str());
+  definition.useDevice(definition.record().torch_device.value_or(defaultDevice(options)));
+  TSFUSER_CHECK(options.device == nullptr || options.device == definition.record().device,
+                "the inputs are on {}, but the executor's device takes tensors on {}",
+                definition.record().torch_device->str(), options.device->torchDevice().str());
 
   const Tensors outputs = cloneInto(fusion, definition.fusion(), inputs);
   checkAssumptions(fusion, inputs);
@@ -198,7 +198,7 @@ void define(const Fusion& fusion, const ExecutorOptions& options, Definition& de
     options.extend(definition, inputs);
   }
   if (options.scheduling == Scheduling::AsWritten) {
-    definition.recipe().compile = [given = LaunchDimensions(options.launch.begin(), options.launch.end())](
+    definition.record().compile = [given = LaunchDimensions(options.launch.begin(), options.launch.end())](
                                       Fusion& scheduled, const CompileOptions& compile_options) {
       return compileScheduled(scheduled, compile_options, given);
     };

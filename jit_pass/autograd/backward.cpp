@@ -11,18 +11,18 @@
 #include "fuser/ops/primitives.h"
 #include "jit_pass/autograd/aten_evaluator.h"
 #include "jit_pass/builder/strides.h"
+#include "kernel_cache/arguments/modes.h"
+#include "kernel_cache/arguments/signature.h"
 #include "kernel_cache/options.h"
-#include "kernel_cache/program/modes.h"
-#include "kernel_cache/program/signature.h"
 #include "kernel_cache/stats.h"
 
 namespace tsfuser {
 namespace {
 
-Tensors allocatedTensors(const Recipe& recipe, const std::vector<int>& numbers) {
+Tensors allocatedTensors(const BuildRecord& record, const std::vector<int>& numbers) {
   Tensors tensors;
   for (const int number : numbers) {
-    tensors.push_back(recipe.allocations[number].tensor);
+    tensors.push_back(record.allocations[number].tensor);
   }
   return tensors;
 }
@@ -57,11 +57,11 @@ c10::impl::LocalDispatchKeySet withoutTransforms() {
 }  // namespace
 
 Backward::Backward(Definition& forward, const std::vector<int>& outputs, const Tensors& sources)
-    : derivative_(forward.fusion(), allocatedTensors(forward.recipe(), outputs), sources),
-      device_(*forward.recipe().place),
-      program_([this](Definition& backward) { define(backward); }, forward.recipe().options) {
+    : derivative_(forward.fusion(), allocatedTensors(forward.record(), outputs), sources),
+      device_(*forward.record().torch_device),
+      program_([this](Definition& backward) { define(backward); }, forward.record().options) {
   const Derivative::Needs& needs = derivative_.needs();
-  Recipe& recipe = forward.recipe();
+  BuildRecord& record = forward.record();
   TSFUSER_SUPPORT(!needs.accumulates || !wantsDeterminism(), "backward needs atomics, which are not deterministic");
   std::unordered_map<const TensorView*, int> input_numbers;
   for (const TensorView* input : forward.fusion().inputs()) {
@@ -69,7 +69,7 @@ Backward::Backward(Definition& forward, const std::vector<int>& outputs, const T
   }
 
   for (const TensorView* source : needs.sources) {
-    const int argument = recipe.inputs[input_numbers.at(source)].number;
+    const int argument = record.inputs[input_numbers.at(source)].number;
     wiring_.edges.push_back(argument);
     sources_.push_back({source->dtype(), {}});
     for (const AxisPattern& axis : patternOf(forward.arguments()[argument].toTensor())) {
@@ -78,9 +78,9 @@ Backward::Backward(Definition& forward, const std::vector<int>& outputs, const T
   }
   for (const TensorView* input : needs.inputs) {
     const int number = input_numbers.at(input);
-    const InputSource& source = recipe.inputs[number];
+    const InputSource& source = record.inputs[number];
     if (source.kind == InputSource::Kind::Tensor) {
-      TSFUSER_SUPPORT(std::count(recipe.written.begin(), recipe.written.end(), source.number) == 0,
+      TSFUSER_SUPPORT(std::count(record.written.begin(), record.written.end(), source.number) == 0,
                       "argument {} is written, but backward needs it as it was", source.number);
       inputs_.push_back({false, wiring_.arguments.size(), input->dtype()});
       wiring_.arguments.push_back(source.number);
@@ -94,13 +94,13 @@ Backward::Backward(Definition& forward, const std::vector<int>& outputs, const T
   for (TensorView* result : needs.results) {
     std::vector<int> order(result->rank());
     std::iota(order.begin(), order.end(), 0);
-    wiring_.results.push_back(static_cast<int>(recipe.allocations.size()));
+    wiring_.results.push_back(static_cast<int>(record.allocations.size()));
     forward.materialize(result, stridesInOrder(result->sizes(), order));
     if (wiring_.results.size() <= wiring_.seeded_results) {
       wiring_.seeded.push_back(wiring_.results.back());
     }
   }
-  recipe.observed = needs.symbols;
+  record.observed = needs.symbols;
   for (const Index& symbol : needs.symbols) {
     lowest_.push_back(symbol.lowest());
   }

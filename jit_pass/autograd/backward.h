@@ -2,7 +2,7 @@
 
 #include "fuser/autodiff/derivative.h"
 #include "jit_pass/autograd/differentiable_program.h"
-#include "kernel_cache/program/recipe.h"
+#include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
 

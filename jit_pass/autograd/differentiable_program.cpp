@@ -6,26 +6,26 @@
 #include "jit_pass/autograd/backward.h"
 #include "jit_pass/autograd/node.h"
 #include "jit_pass/needs_gradients.h"
-#include "kernel_cache/program/signature.h"
+#include "kernel_cache/arguments/signature.h"
 
 namespace tsfuser {
 namespace {
 
 // Refuses what one node over fresh outputs cannot stand for.
 void checkArguments(Definition& definition) {
-  const Recipe& recipe = definition.recipe();
+  const BuildRecord& record = definition.record();
   const c10::ArrayRef<c10::IValue> arguments = definition.arguments();
   for (size_t k = 0; k < arguments.size(); ++k) {
     TSFUSER_SUPPORT(!needsGradients(arguments[k]) || !definition.isHostTensor(k),
                     "argument {} is a CPU scalar that needs gradients", k);
   }
-  for (const int k : recipe.written) {
+  for (const int k : record.written) {
     TSFUSER_SUPPORT(!needsGradients(arguments[k]), "argument {} needs gradients, and is written in place", k);
   }
-  for (const Recipe::Result& result : recipe.results) {
+  for (const BuildRecord::Result& result : record.results) {
     // The gradient of as_strided is spread over all the elements that share an address.
     if (const auto k = static_cast<size_t>(result.number);
-        result.kind == Recipe::Result::Kind::View && !result.detached && k < arguments.size()) {
+        result.kind == BuildRecord::Result::Kind::View && !result.detached && k < arguments.size()) {
       TSFUSER_SUPPORT(!needsGradients(arguments[k]) || !mayOverlapItself(arguments[k].toTensor()),
                       "a view is returned of argument {}, which is expanded and needs gradients", k);
     }
@@ -34,16 +34,16 @@ void checkArguments(Definition& definition) {
 
 void addBackward(Definition& definition) {
   checkArguments(definition);
-  Recipe& recipe = definition.recipe();
+  BuildRecord& record = definition.record();
   Tensors sources;
-  for (size_t k = 0; k < recipe.inputs.size(); ++k) {
-    const InputSource& input = recipe.inputs[k];
+  for (size_t k = 0; k < record.inputs.size(); ++k) {
+    const InputSource& input = record.inputs[k];
     if (input.kind == InputSource::Kind::Tensor && needsGradients(definition.arguments()[input.number])) {
       sources.push_back(definition.fusion().inputs()[k]);
     }
   }
   Tensors roots = definition.fusion().outputs();
-  for (const Recipe::Allocation& allocation : recipe.allocations) {
+  for (const BuildRecord::Allocation& allocation : record.allocations) {
     roots.push_back(allocation.tensor);
   }
   const TensorSet needing = needingGradients(roots, sources);
@@ -53,13 +53,13 @@ void addBackward(Definition& definition) {
                     "values that need gradients are written to an argument");
   }
   std::vector<int> outputs;
-  for (size_t k = 0; k < recipe.allocations.size(); ++k) {
-    if (needing.count(recipe.allocations[k].tensor) != 0) {
+  for (size_t k = 0; k < record.allocations.size(); ++k) {
+    if (needing.count(record.allocations[k].tensor) != 0) {
       outputs.push_back(static_cast<int>(k));
     }
   }
   if (!outputs.empty()) {
-    recipe.observer = [backward = std::make_shared<Backward>(definition, outputs, sources)](const Launched& call) {
+    record.observer = [backward = std::make_shared<Backward>(definition, outputs, sources)](const Launched& call) {
       recordNode(backward, call);
     };
   }

@@ -8,7 +8,7 @@
 
 #include "jit_pass/autograd/backward.h"
 #include "jit_pass/autograd/batched_seeds.h"
-#include "kernel_cache/program/signature.h"
+#include "kernel_cache/arguments/signature.h"
 
 namespace tsfuser {
 namespace {

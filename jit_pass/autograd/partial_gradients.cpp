@@ -8,7 +8,7 @@
 
 #include "fuser/autodiff/gradients.h"
 #include "jit_pass/builder/storage.h"
-#include "kernel_cache/program/recipe.h"
+#include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
 namespace {
@@ -76,7 +76,7 @@ class Warning final : public autograd::FunctionPreHook {
 
 }  // namespace
 
-void warnOfPartialGradients(Definition& definition, const std::vector<Value>& results) {
+void warnOfPartialGradients(Definition& definition, const std::vector<SymbolicValue>& results) {
   Operands tensors;
   std::vector<size_t> places;
   for (size_t k = 0; k < results.size(); ++k) {
@@ -95,7 +95,7 @@ void warnOfPartialGradients(Definition& definition, const std::vector<Value>& re
     return;
   }
   const auto is_given = std::make_shared<std::atomic<bool>>(false);
-  definition.recipe().result_observer = [used, is_given](c10::ArrayRef<c10::IValue> values) {
+  definition.record().result_observer = [used, is_given](c10::ArrayRef<c10::IValue> values) {
     for (const size_t k : used) {
       const at::Tensor& result = values[k].toTensor();
       if (const auto& node = result.grad_fn()) {

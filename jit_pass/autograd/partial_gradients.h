@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "jit_pass/builder/value.h"
+#include "jit_pass/builder/symbolic_value.h"
 
 namespace tsfuser {
 
 // A group is one autograd node, so where it computes one of its `results` from another, autograd does not see that use.
 // Makes a backward pass warn, once for this build, if it captures, retains or hooks the gradient of such a result.
-void warnOfPartialGradients(Definition& definition, const std::vector<Value>& results);
+void warnOfPartialGradients(Definition& definition, const std::vector<SymbolicValue>& results);
 
 }  // namespace tsfuser

@@ -34,7 +34,7 @@ c10::OperatorName castOperator(const c10::OperatorName& name) {
   return found == callees.end() ? name : found->second;
 }
 
-bool isEligible(const Value& argument) {
+bool isEligible(const SymbolicValue& argument) {
   if (!argument.isTensor() || !argument.usesDevice()) {
     return false;
   }
@@ -43,13 +43,15 @@ bool isEligible(const Value& argument) {
 }
 
 // Of the ops that fuse, a few run in the autocast type or in their widest argument's, and the rest in float32.
-c10::ScalarType castType(const std::string& name, c10::DeviceType device, const std::vector<Value>& arguments) {
+c10::ScalarType castType(const std::string& name, c10::DeviceType device, const std::vector<SymbolicValue>& arguments) {
   static const std::unordered_set<std::string> lowered = {"aten::prelu", "aten::linalg_vecdot"};
   static const std::unordered_set<std::string> widened = {"aten::addcdiv",   "aten::addcmul",    "aten::atan2",
                                                           "aten::cross",     "aten::dot",        "aten::vdot",
                                                           "aten::index_put", "aten::scatter_add"};
   const c10::ScalarType low = at::autocast::get_autocast_dtype(device);
-  const auto is_wide = [&](const Value& argument) { return isEligible(argument) && argument.operand().dtype() != low; };
+  const auto is_wide = [&](const SymbolicValue& argument) {
+    return isEligible(argument) && argument.operand().dtype() != low;
+  };
   const bool stays_low = widened.count(name) != 0 && std::none_of(arguments.begin(), arguments.end(), is_wide);
   return lowered.count(name) != 0 || stays_low ? low : c10::kFloat;
 }
@@ -64,7 +66,7 @@ bool isAutocastOn(c10::DeviceType device) {
   return !c10::impl::tls_is_dispatch_key_excluded(autocastKey(device));
 }
 
-void applyAutocast(const torch::jit::Node& node, c10::DeviceType device, std::vector<Value>& arguments) {
+void applyAutocast(const torch::jit::Node& node, c10::DeviceType device, std::vector<SymbolicValue>& arguments) {
   const c10::FunctionSchema* schema = node.maybeSchema();
   if (!isAutocastOn(device) || schema == nullptr) {
     return;
@@ -75,7 +77,7 @@ void applyAutocast(const torch::jit::Node& node, c10::DeviceType device, std::ve
     return;
   }
   const c10::ScalarType dtype = castType(name.name, device, arguments);
-  for (Value& argument : arguments) {
+  for (SymbolicValue& argument : arguments) {
     if (isEligible(argument) && argument.operand().dtype() != dtype) {
       const Operand tensor = argument.operand();
       argument = Operand::fresh(tensor.as(dtype), dtype, likeStrides(tensor));

@@ -20,16 +20,16 @@ namespace jit = torch::jit;
 constexpr int64_t kMostFixedTrips = 64;
 constexpr int64_t kMostChangingTrips = 8;  // each count is a build of its own
 
-bool holdsTensor(const Value& value) {
+bool holdsTensor(const SymbolicValue& value) {
   if (value.isTensor() || !value.isList() || value.hostItem()) {
     return value.isTensor();
   }
-  const std::vector<Value> elements = value.elements();
+  const std::vector<SymbolicValue> elements = value.elements();
   return std::any_of(elements.begin(), elements.end(), holdsTensor);
 }
 
-bool isAllOnHost(const std::vector<Value>& arguments) {
-  return std::none_of(arguments.begin(), arguments.end(), std::mem_fn(&Value::usesDevice)) &&
+bool isAllOnHost(const std::vector<SymbolicValue>& arguments) {
+  return std::none_of(arguments.begin(), arguments.end(), std::mem_fn(&SymbolicValue::usesDevice)) &&
          std::any_of(arguments.begin(), arguments.end(), holdsTensor);
 }
 
@@ -37,7 +37,7 @@ class Builder {
  public:
   explicit Builder(Definition& definition) : definition_(definition) {}
 
-  std::vector<Value> build(const jit::Graph& graph) {
+  std::vector<SymbolicValue> build(const jit::Graph& graph) {
     for (size_t k = 0; k < graph.inputs().size(); ++k) {
       bind(graph.inputs()[k], argument(k));
     }
@@ -51,35 +51,35 @@ class Builder {
     for (const Operand& tensor : tensor_arguments_) {
       storeBack(tensor);
     }
-    std::vector<Value> results = valuesOf(graph.outputs());
-    for (const Value& result : results) {
+    std::vector<SymbolicValue> results = valuesOf(graph.outputs());
+    for (const SymbolicValue& result : results) {
       giveBack(result);
     }
     return results;
   }
 
  private:
-  void bind(const jit::Value* name, Value value) { values_.insert_or_assign(name, std::move(value)); }
+  void bind(const jit::Value* name, SymbolicValue value) { values_.insert_or_assign(name, std::move(value)); }
 
-  void bindAll(c10::ArrayRef<const jit::Value*> names, const std::vector<Value>& values) {
+  void bindAll(c10::ArrayRef<const jit::Value*> names, const std::vector<SymbolicValue>& values) {
     TSFUSER_ASSERT(names.size() == values.size(), "{} values for {} results", values.size(), names.size());
     for (size_t k = 0; k < names.size(); ++k) {
       bind(names[k], values[k]);
     }
   }
 
-  std::vector<Value> valuesOf(c10::ArrayRef<const jit::Value*> names) const {
-    std::vector<Value> values;
+  std::vector<SymbolicValue> valuesOf(c10::ArrayRef<const jit::Value*> names) const {
+    std::vector<SymbolicValue> values;
     for (const jit::Value* name : names) {
       values.push_back(values_.at(name));
     }
     return values;
   }
 
-  Value argument(size_t k) {
+  SymbolicValue argument(size_t k) {
     const c10::IValue& given = definition_.arguments()[k];
     if (!given.isTensor() || !given.toTensor().defined() || definition_.isHostTensor(k)) {
-      return Value::onHost(definition_, definition_.hostArgument(k), given.isNone());
+      return SymbolicValue::onHost(definition_, definition_.hostArgument(k), given.isNone());
     }
     tensor_arguments_.push_back(Operand::argument(definition_, k));
     device_ = given.toTensor().device();
@@ -88,9 +88,9 @@ class Builder {
 
   void buildNode(const jit::Node& node) {
     if (node.kind() == jit::prim::Constant) {
-      bind(node.output(), Value::literal(definition_, jit::toIValue(node.output()).value()));
+      bind(node.output(), SymbolicValue::literal(definition_, jit::toIValue(node.output()).value()));
     } else if (node.kind() == jit::prim::Uninitialized) {
-      bind(node.output(), Value::literal(definition_, {}));
+      bind(node.output(), SymbolicValue::literal(definition_, {}));
     } else if (node.kind() == jit::prim::If) {
       buildBranch(node);
     } else if (node.kind() == jit::prim::Loop) {
@@ -109,14 +109,14 @@ class Builder {
   // A short loop over numbers, such as the sizes of a tensor, is unrolled.
   void buildLoop(const jit::Node& node) {
     const jit::Block& body = *node.blocks()[0];
-    const Value trips = values_.at(node.input(0));
+    const SymbolicValue trips = values_.at(node.input(0));
     const int64_t most = trips.isLiteral() ? kMostFixedTrips : kMostChangingTrips;
     TSFUSER_SUPPORT(trips.operand().meets([most](const c10::Scalar& count) { return count.toLong() <= most; }),
                     "the loop has more than {} trips", most);
     // The condition, and then the values that are carried.
-    std::vector<Value> state = valuesOf(node.inputs().slice(1));
+    std::vector<SymbolicValue> state = valuesOf(node.inputs().slice(1));
     for (int64_t trip = 0; trip < trips.pin().toInt() && state[0].pin().toBool(); ++trip) {
-      state[0] = Value::integer(definition_, trip);
+      state[0] = SymbolicValue::integer(definition_, trip);
       bindAll(body.inputs(), state);
       state = buildBlock(body);
     }
@@ -124,7 +124,7 @@ class Builder {
     bindAll(node.outputs(), state);
   }
 
-  std::vector<Value> buildBlock(const jit::Block& block) {
+  std::vector<SymbolicValue> buildBlock(const jit::Block& block) {
     for (const jit::Node* node : block.nodes()) {
       TSFUSER_CHECK(node->kind() != jit::prim::RaiseException, "the program raises an exception");
     }
@@ -137,7 +137,7 @@ class Builder {
   void buildCall(const jit::Node& node) {
     const OpEntry* entry = findOp(node);
     TSFUSER_SUPPORT(entry != nullptr, "the op is not in the table");
-    std::vector<Value> arguments = valuesOf(node.inputs());
+    std::vector<SymbolicValue> arguments = valuesOf(node.inputs());
     const bool runs_on_host = entry->kind != OpKind::Host && isAllOnHost(arguments);
     if (device_ && !runs_on_host) {
       applyAutocast(node, device_->type(), arguments);
@@ -151,7 +151,7 @@ class Builder {
     } else {
       entry->row->build(call);
     }
-    bindAll(node.outputs(), entry->derived ? std::vector<Value>{finishInPlace(call)} : call.results());
+    bindAll(node.outputs(), entry->derived ? std::vector<SymbolicValue>{finishInPlace(call)} : call.results());
   }
 
   static TensorView* stored(TensorView* value, const Operand& tensor) {
@@ -179,7 +179,7 @@ class Builder {
     return place->second;
   }
 
-  void giveBack(const Value& value) {
+  void giveBack(const SymbolicValue& value) {
     if (!value.usesDevice()) {
       definition_.returnHost(value.host());
       return;
@@ -195,16 +195,16 @@ class Builder {
 
   Definition& definition_;
   std::optional<c10::Device> device_;
-  std::unordered_map<const jit::Value*, Value> values_;
+  std::unordered_map<const jit::Value*, SymbolicValue> values_;
   Operands tensor_arguments_;
   std::unordered_map<const Storage*, Memory> memories_;
 };
 
 }  // namespace
 
-std::vector<Value> buildGraph(const jit::Graph& graph, Definition& definition) {
-  const FusionGuard guard(&definition.fusion());
-  std::vector<Value> results = Builder(definition).build(graph);
+std::vector<SymbolicValue> buildGraph(const jit::Graph& graph, Definition& definition) {
+  const FusionGuard scope(&definition.fusion());
+  std::vector<SymbolicValue> results = Builder(definition).build(graph);
   Fusion& fusion = definition.fusion();
   resolveRoundings(fusion);
   // A row that left out a check of sizes must not get to read past an operand.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fuser/error.h"
-#include "jit_pass/builder/value.h"
+#include "jit_pass/builder/symbolic_value.h"
 
 namespace torch::jit {
 struct Graph;
@@ -23,6 +23,6 @@ class UnsupportedNode : public Unsupported {
 
 // Fills in `definition` with what `graph` does to the definition's arguments, and gives the graph's results. Throws
 // wherever eager would raise.
-std::vector<Value> buildGraph(const torch::jit::Graph& graph, Definition& definition);
+std::vector<SymbolicValue> buildGraph(const torch::jit::Graph& graph, Definition& definition);
 
 }  // namespace tsfuser

@@ -4,12 +4,12 @@
 
 #include "jit_pass/builder/host_ops.h"
 #include "jit_pass/needs_gradients.h"
-#include "kernel_cache/program/recipe.h"
+#include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
 
 Call::Call(Definition& definition, std::optional<c10::Device>& device, const torch::jit::Node& node,
-           std::vector<Value> arguments, bool in_place)
+           std::vector<SymbolicValue> arguments, bool in_place)
     : definition_(&definition), device_(&device), node_(&node), arguments_(std::move(arguments)), in_place_(in_place) {}
 
 bool Call::tracksGradients() const {
@@ -28,7 +28,7 @@ std::optional<Operand> Call::optionalTensor(size_t k) const {
 
 Operands Call::tensors(size_t k) const {
   Operands tensors;
-  for (const Value& element : argument(k).elements()) {
+  for (const SymbolicValue& element : argument(k).elements()) {
     TSFUSER_SUPPORT(element.usesDevice(), "argument {} holds a tensor that is not on the device", k);
     tensors.push_back(element.operand());
   }
@@ -36,7 +36,7 @@ Operands Call::tensors(size_t k) const {
 }
 
 Operand Call::number(const c10::Scalar& value) const {
-  return Value::literal(*definition_, value).operand();
+  return SymbolicValue::literal(*definition_, value).operand();
 }
 
 Indices Call::indices(size_t k) const {
@@ -44,7 +44,7 @@ Indices Call::indices(size_t k) const {
     return {index(k)};
   }
   Indices values;
-  for (const Value& element : argument(k).elements()) {
+  for (const SymbolicValue& element : argument(k).elements()) {
     values.push_back(element.index());
   }
   return values;
@@ -83,7 +83,7 @@ void Call::checkPlacement(size_t k, c10::Device otherwise) const {
 
 void Call::useDevice(c10::Device device) const {
   definition_->useDevice(device);
-  *device_ = definition_->recipe().place;
+  *device_ = definition_->record().torch_device;
 }
 
 void Call::giveElementwise(TensorView* value, c10::ScalarType dtype, const Operands& operands) {
@@ -100,7 +100,7 @@ void Call::giveLike(TensorView* value, c10::ScalarType dtype, const Operand& lik
 }
 
 void Call::giveTensors(const Operands& tensors) {
-  give(Value::list(*definition_, {tensors.begin(), tensors.end()}, c10::TensorType::get()));
+  give(SymbolicValue::list(*definition_, {tensors.begin(), tensors.end()}, c10::TensorType::get()));
 }
 
 void Call::giveUndefined() {
@@ -108,19 +108,19 @@ void Call::giveUndefined() {
 }
 
 void Call::giveLiteral(c10::IValue value) {
-  give(Value::literal(*definition_, std::move(value)));
+  give(SymbolicValue::literal(*definition_, std::move(value)));
 }
 
 void Call::giveInteger(const Index& value) {
-  give(Value::integer(*definition_, value));
+  give(SymbolicValue::integer(*definition_, value));
 }
 
 void Call::giveIntegers(const Indices& values) {
-  std::vector<Value> elements;
+  std::vector<SymbolicValue> elements;
   for (const Index& value : values) {
-    elements.push_back(Value::integer(*definition_, value));
+    elements.push_back(SymbolicValue::integer(*definition_, value));
   }
-  give(Value::list(*definition_, std::move(elements), c10::IntType::get()));
+  give(SymbolicValue::list(*definition_, std::move(elements), c10::IntType::get()));
 }
 
 void Call::runOnHost() {

@@ -6,7 +6,7 @@
 #include "fuser/ops/primitives.h"
 #include "jit_pass/builder/promotion.h"
 #include "jit_pass/builder/strides.h"
-#include "jit_pass/builder/value.h"
+#include "jit_pass/builder/symbolic_value.h"
 
 namespace torch::jit {
 struct Node;
@@ -19,7 +19,7 @@ class Call {
  public:
   // `device` is the kernels' device, once one is known.
   Call(Definition& definition, std::optional<c10::Device>& device, const torch::jit::Node& node,
-       std::vector<Value> arguments, bool in_place);
+       std::vector<SymbolicValue> arguments, bool in_place);
 
   Definition& definition() const { return *definition_; }
   const torch::jit::Node& node() const { return *node_; }
@@ -29,8 +29,8 @@ class Call {
   bool tracksGradients() const;
 
   size_t size() const { return arguments_.size(); }
-  const std::vector<Value>& arguments() const { return arguments_; }
-  const Value& argument(size_t k) const { return arguments_.at(k); }
+  const std::vector<SymbolicValue>& arguments() const { return arguments_; }
+  const SymbolicValue& argument(size_t k) const { return arguments_.at(k); }
   // None, or an undefined tensor.
   bool isNone(size_t k) const { return argument(k).isNone(); }
 
@@ -68,7 +68,7 @@ class Call {
   void useDevice(c10::Device device) const;
 
   // Each of these adds the node's next result.
-  void give(Value result) { results_.push_back(std::move(result)); }
+  void give(SymbolicValue result) { results_.push_back(std::move(result)); }
   // A fresh tensor with the broadcast shape of `operands`, to which `value` is expanded, and eager's strides for them.
   void giveElementwise(TensorView* value, c10::ScalarType dtype, const Operands& operands);
   // A fresh tensor with the shape of `value`.
@@ -85,15 +85,15 @@ class Call {
   // Has the host run the node's own operator at each call, and gives its result.
   void runOnHost();
 
-  const std::vector<Value>& results() const { return results_; }
+  const std::vector<SymbolicValue>& results() const { return results_; }
 
  private:
   Definition* definition_;
   std::optional<c10::Device>* device_;
   const torch::jit::Node* node_;
-  std::vector<Value> arguments_;
+  std::vector<SymbolicValue> arguments_;
   bool in_place_;
-  std::vector<Value> results_;
+  std::vector<SymbolicValue> results_;
 };
 
 }  // namespace tsfuser

@@ -72,7 +72,8 @@ const std::unordered_map<std::string_view, WholeOp>& wholeOps() {
   return ops;
 }
 
-const WholeOp* findWholeOp(const torch::jit::Node& node, const std::vector<Value>& arguments, const HostItem& result) {
+const WholeOp* findWholeOp(const torch::jit::Node& node, const std::vector<SymbolicValue>& arguments,
+                           const HostItem& result) {
   const c10::IValue& now = result.peek();
   if (!result.isWhole() || (now.isTensor() && now.toTensor().scalar_type() != c10::kLong)) {
     return nullptr;
@@ -104,17 +105,18 @@ bool isAtHand(const std::shared_ptr<HostItem>& item) {
 
 }  // namespace
 
-Value runHostOp(Definition& definition, const torch::jit::Node& node, const std::vector<Value>& arguments) {
+SymbolicValue runHostOp(Definition& definition, const torch::jit::Node& node,
+                        const std::vector<SymbolicValue>& arguments) {
   TSFUSER_SUPPORT(node.outputs().size() == 1, "the host runs only ops with one result");
   std::vector<HostValue> operands;
   operands.reserve(arguments.size());
-  for (const Value& argument : arguments) {
+  for (const SymbolicValue& argument : arguments) {
     operands.push_back(argument.host());
   }
-  const bool is_literal = std::all_of(arguments.begin(), arguments.end(), std::mem_fn(&Value::isLiteral));
+  const bool is_literal = std::all_of(arguments.begin(), arguments.end(), std::mem_fn(&SymbolicValue::isLiteral));
   const auto run = [operation = std::make_shared<torch::jit::Operation>(node.getOperation())](
                        std::vector<c10::IValue>& stack) { (*operation)(stack); };
-  Value result = Value::onHost(definition, definition.hostCall(run, operands), is_literal);
+  SymbolicValue result = SymbolicValue::onHost(definition, definition.hostCall(run, operands), is_literal);
 
   HostItem& item = *result.hostItem();
   const WholeOp* op = is_literal ? nullptr : findWholeOp(node, arguments, item);
@@ -140,7 +142,8 @@ Value runHostOp(Definition& definition, const torch::jit::Node& node, const std:
   } else if (result.isTensor()) {
     item.setIndex(derive());
   } else {
-    return item.peek().isBool() ? Value::condition(definition, derive()) : Value::integer(definition, derive());
+    return item.peek().isBool() ? SymbolicValue::condition(definition, derive())
+                                : SymbolicValue::integer(definition, derive());
   }
   return result;
 }

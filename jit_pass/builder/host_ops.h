@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jit_pass/builder/value.h"
+#include "jit_pass/builder/symbolic_value.h"
 
 namespace torch::jit {
 struct Node;
@@ -10,6 +10,7 @@ namespace tsfuser {
 
 // The one result of `node`'s own operator, which the host runs at each call that needs it. Where the op is arithmetic
 // on whole numbers, the result is an Index too, so that a size that is worked out from sizes stays symbolic.
-Value runHostOp(Definition& definition, const torch::jit::Node& node, const std::vector<Value>& arguments);
+SymbolicValue runHostOp(Definition& definition, const torch::jit::Node& node,
+                        const std::vector<SymbolicValue>& arguments);
 
 }  // namespace tsfuser

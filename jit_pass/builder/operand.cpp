@@ -9,7 +9,7 @@
 #include "fuser/ops/rounding.h"
 #include "jit_pass/builder/host_item.h"
 #include "jit_pass/builder/storage.h"
-#include "kernel_cache/program/recipe.h"
+#include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
 
@@ -61,7 +61,7 @@ Indices stridesOf(Definition& definition, size_t k) {
     if (sizes[axis] == 1) {
       const IntegerSource source{IntegerSource::Kind::Stride, static_cast<int>(k), axis};
       strides[axis] = definition.fusion().indices().symbol(source.read(definition.arguments()), 0);
-      definition.recipe().bindings.push_back({source, strides[axis]});
+      definition.record().argument_integers.push_back({source, strides[axis]});
     }
   }
   return strides;

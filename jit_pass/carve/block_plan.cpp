@@ -1,8 +1,8 @@
 #include "jit_pass/carve/block_plan.h"
 
-#include "jit_pass/carve/graph_walk.h"
 #include "jit_pass/carve/outline.h"
 #include "jit_pass/carve/partition.h"
+#include "jit_pass/script/graph_walk.h"
 #include "jit_pass/switches.h"
 
 namespace tsfuser {

@@ -1,9 +1,9 @@
 #include "jit_pass/carve/candidates.h"
 
 #include "jit_pass/carve/gradient_targets.h"
-#include "jit_pass/carve/graph_walk.h"
 #include "jit_pass/carve/unseen_writes.h"
 #include "jit_pass/pass_log.h"
+#include "jit_pass/script/graph_walk.h"
 #include "jit_pass/switches.h"
 
 namespace tsfuser {

@@ -3,7 +3,7 @@
 #include "jit_pass/carve/carve.h"
 #include "jit_pass/carve/effects.h"
 #include "jit_pass/carve/placement.h"
-#include "jit_pass/fusible.h"
+#include "jit_pass/script/fusible.h"
 
 namespace tsfuser {
 

@@ -1,7 +1,7 @@
 #include "jit_pass/carve/gradient_targets.h"
 
 #include "jit_pass/carve/effects.h"
-#include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/script/graph_walk.h"
 
 namespace tsfuser {
 namespace {

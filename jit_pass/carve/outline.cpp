@@ -3,11 +3,11 @@
 #include <unordered_set>
 
 #include "jit_pass/carve/effects.h"
-#include "jit_pass/carve/graph_walk.h"
-#include "jit_pass/fusible.h"
 #include "jit_pass/group_op.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/saved/program_text.h"
+#include "jit_pass/script/fusible.h"
+#include "jit_pass/script/graph_walk.h"
 
 namespace tsfuser {
 namespace {

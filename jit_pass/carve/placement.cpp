@@ -2,8 +2,8 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
-#include "jit_pass/carve/graph_walk.h"
-#include "jit_pass/fusible.h"
+#include "jit_pass/script/fusible.h"
+#include "jit_pass/script/graph_walk.h"
 #include "kernel_cache/options.h"
 
 namespace tsfuser {

@@ -1,7 +1,7 @@
 #include "jit_pass/carve/rewrites.h"
 
 #include "jit_pass/carve/candidates.h"
-#include "jit_pass/carve/graph_walk.h"
+#include "jit_pass/script/graph_walk.h"
 #include "jit_pass/switches.h"
 
 namespace tsfuser {

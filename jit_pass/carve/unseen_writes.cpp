@@ -4,8 +4,8 @@
 
 #include "fuser/disjoint_sets.h"
 #include "jit_pass/carve/effects.h"
-#include "jit_pass/carve/graph_walk.h"
-#include "jit_pass/fusible.h"
+#include "jit_pass/script/fusible.h"
+#include "jit_pass/script/graph_walk.h"
 
 namespace tsfuser {
 namespace {

@@ -63,7 +63,7 @@ void eyeOp(Call& call) {
   call.giveContiguous(value, call.dtypeOr(options_at, defaultDtype()));
 }
 
-TensorView* wholeRange(const std::vector<Value>& bounds) {
+TensorView* wholeRange(const std::vector<SymbolicValue>& bounds) {
   const Index start = bounds[0].index();
   const Index step = bounds[2].index();
   TSFUSER_CHECK(!holds(equal(step, 0)), "the step of a range cannot be 0");
@@ -73,7 +73,7 @@ TensorView* wholeRange(const std::vector<Value>& bounds) {
   return iota({settleSize(ceilDiv(span, sign * step))}, [&](const Indices& at) { return start + at[0] * step; });
 }
 
-TensorView* realRange(const Call& call, const std::vector<Value>& bounds, c10::ScalarType dtype) {
+TensorView* realRange(const Call& call, const std::vector<SymbolicValue>& bounds, c10::ScalarType dtype) {
   TSFUSER_SUPPORT(c10::isFloatingType(dtype), "a range of floats has an integer type");
   const auto measure = [](std::vector<c10::IValue>& stack) {
     const auto bound = [&](size_t k) { return stack[stack.size() - 3 + k].toScalar().toDouble(); };
@@ -83,9 +83,9 @@ TensorView* realRange(const Call& call, const std::vector<Value>& bounds, c10::S
     stack.emplace_back(count);
   };
   Definition& definition = call.definition();
-  const bool is_literal = std::all_of(bounds.begin(), bounds.end(), std::mem_fn(&Value::isLiteral));
+  const bool is_literal = std::all_of(bounds.begin(), bounds.end(), std::mem_fn(&SymbolicValue::isLiteral));
   const HostValue count = definition.hostCall(measure, {bounds[0].host(), bounds[1].host(), bounds[2].host()});
-  const Index size = settleSize(Value::onHost(definition, count, is_literal).index());
+  const Index size = settleSize(SymbolicValue::onHost(definition, count, is_literal).index());
   const Term place = iota(
       {size}, [](const Indices& at) { return at[0]; }, computeTypeOf(dtype));
   return place * bounds[2].operand().as(dtype) + bounds[0].operand().as(dtype);
@@ -94,10 +94,12 @@ TensorView* realRange(const Call& call, const std::vector<Value>& bounds, c10::S
 void arangeOp(Call& call) {
   const size_t count = call.size() - 4;
   call.checkPlacement(count + 1, c10::kCPU);
-  const std::vector<Value> bounds = {count > 1 ? call.argument(0) : call.number(0), call.argument(count > 1 ? 1 : 0),
-                                     count > 2 ? call.argument(2) : call.number(1)};
-  const bool is_whole = std::none_of(bounds.begin(), bounds.end(),
-                                     [](const Value& bound) { return c10::isFloatingType(bound.operand().dtype()); });
+  const std::vector<SymbolicValue> bounds = {count > 1 ? call.argument(0) : call.number(0),
+                                             call.argument(count > 1 ? 1 : 0),
+                                             count > 2 ? call.argument(2) : call.number(1)};
+  const bool is_whole = std::none_of(bounds.begin(), bounds.end(), [](const SymbolicValue& bound) {
+    return c10::isFloatingType(bound.operand().dtype());
+  });
   const c10::ScalarType dtype = call.dtypeOr(count, is_whole ? c10::kLong : defaultDtype());
   TSFUSER_CHECK(dtype != c10::kBool, "there is no range of bools");
   call.giveContiguous(roundTo(is_whole ? wholeRange(bounds) : realRange(call, bounds, dtype), dtype), dtype);
@@ -118,14 +120,14 @@ void scalarTensorOp(Call& call) {
   call.giveContiguous(call.operand(0).checkedAs(dtype), dtype);
 }
 
-TensorView* tensorOf(const Value& data, std::optional<c10::ScalarType>& dtype) {
+TensorView* tensorOf(const SymbolicValue& data, std::optional<c10::ScalarType>& dtype) {
   if (!data.isList()) {
     TSFUSER_CHECK(!data.isTensor(), "the list holds a tensor");
     dtype = dtype.value_or(naturalDtype(data.operand()));
     return data.operand().roundedAs(*dtype);
   }
   Tensors rows;
-  for (const Value& element : data.elements()) {
+  for (const SymbolicValue& element : data.elements()) {
     rows.push_back(unsqueeze(tensorOf(element, dtype), 0));
     TSFUSER_SUPPORT(rows.size() * product(rows[0]->sizes()).constant() <= kLongestList, "the list is long");
   }

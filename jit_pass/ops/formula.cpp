@@ -46,7 +46,7 @@ void addRows(OpRows& rows, Schemas schemas, const Build& build, OpKind kind,
     Fusion& fusion = call.definition().fusion();
     const size_t first = fusion.exprCount();
     build(call);
-    const Value& result = call.results().at(0);
+    const SymbolicValue& result = call.results().at(0);
     if (!result.isNone() && is16Bit(result.operand().dtype())) {
       fusion.approximateSince(first);
     }

@@ -36,7 +36,7 @@ void addNumberOverloads(OpRows& rows, const std::string& name) {
   }
 }
 
-bool isReallyNone(const Value& value) {
+bool isReallyNone(const SymbolicValue& value) {
   return value.hostItem() && value.hostItem()->peek().isNone();
 }
 

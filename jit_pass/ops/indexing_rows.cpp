@@ -118,7 +118,7 @@ void scatterAddOp(Call& call) {
 
 AxisIndices axisIndicesAt(const Call& call, size_t k) {
   AxisIndices indices;
-  for (const Value& element : call.argument(k).elements()) {
+  for (const SymbolicValue& element : call.argument(k).elements()) {
     indices.push_back(element.isNone() ? std::nullopt : std::optional(element.operand()));
   }
   TSFUSER_CHECK(indices.size() <= call.tensor(0).sizes().size(), "there are more indices than axes");

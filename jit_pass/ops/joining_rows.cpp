@@ -10,20 +10,20 @@ namespace {
 
 constexpr int64_t kHighestDifference = 8;
 
-Operand joined(const Operands& pieces, int64_t dim) {
-  TSFUSER_CHECK(!pieces.empty(), "there is nothing to join");
-  const c10::ScalarType dtype = resultType(pieces);
+Operand joined(const Operands& parts, int64_t dim) {
+  TSFUSER_CHECK(!parts.empty(), "there is nothing to join");
+  const c10::ScalarType dtype = resultType(parts);
   // A 1-D tensor of no elements may stand beside tensors of any shape.
-  const auto is_placeholder = [](const Operand& piece) { return piece.sizes() == Indices{0}; };
-  const bool has_shape = !std::all_of(pieces.begin(), pieces.end(), is_placeholder);
-  c10::MemoryFormat format = suggestedFormat(pieces[0]);
+  const auto is_placeholder = [](const Operand& part) { return part.sizes() == Indices{0}; };
+  const bool has_shape = !std::all_of(parts.begin(), parts.end(), is_placeholder);
+  c10::MemoryFormat format = suggestedFormat(parts[0]);
   Tensors values;
-  for (const Operand& piece : pieces) {
-    if (format != c10::MemoryFormat::Contiguous && suggestedFormat(piece) != format) {
+  for (const Operand& part : parts) {
+    if (format != c10::MemoryFormat::Contiguous && suggestedFormat(part) != format) {
       format = c10::MemoryFormat::Contiguous;
     }
-    if (!has_shape || !is_placeholder(piece)) {
-      values.push_back(piece.as(dtype));
+    if (!has_shape || !is_placeholder(part)) {
+      values.push_back(part.as(dtype));
     }
   }
   TensorView* value = cat(values, wrapAxis(dim, values[0]->rank()));
@@ -35,45 +35,45 @@ void catOp(Call& call) {
 }
 
 void stackOp(Call& call) {
-  const Operands pieces = call.tensors(0);
-  TSFUSER_CHECK(!pieces.empty(), "there is nothing to stack");
-  const int rank = pieces[0].rank();
+  const Operands parts = call.tensors(0);
+  TSFUSER_CHECK(!parts.empty(), "there is nothing to stack");
+  const int rank = parts[0].rank();
   const int axis = wrapAxis(call.integer(1), rank + 1);
   Operands raised;
-  for (const Operand& piece : pieces) {
-    TSFUSER_CHECK(sameSizes(piece.sizes(), pieces[0].sizes()), "the tensors of a stack need one shape");
-    raised.push_back(unsqueezed(piece, axis));
+  for (const Operand& part : parts) {
+    TSFUSER_CHECK(sameSizes(part.sizes(), parts[0].sizes()), "the tensors of a stack need one shape");
+    raised.push_back(unsqueezed(part, axis));
   }
   Operand result = joined(raised, axis);
   if (axis < rank) {
-    // Eager joins the pieces along the axis that they have, and splits that.
-    const Indices strides = viewedAs(joined(pieces, axis), result.sizes()).strides();
+    // Eager joins the parts along the axis that they have, and splits that.
+    const Indices strides = viewedAs(joined(parts, axis), result.sizes()).strides();
     result = Operand::fresh(result.value(), result.dtype(), strides);
   }
   call.give(result);
 }
 
 // With leading axes up to `rank`.
-Operands atLeast(Operands pieces, int rank) {
-  for (Operand& piece : pieces) {
-    while (piece.rank() < rank) {
-      piece = unsqueezed(piece, 0);
+Operands atLeast(Operands parts, int rank) {
+  for (Operand& part : parts) {
+    while (part.rank() < rank) {
+      part = unsqueezed(part, 0);
     }
   }
-  return pieces;
+  return parts;
 }
 
 void hstackOp(Call& call) {
-  const Operands pieces = atLeast(call.tensors(0), 1);
-  call.give(joined(pieces, !pieces.empty() && pieces[0].rank() == 1 ? 0 : 1));
+  const Operands parts = atLeast(call.tensors(0), 1);
+  call.give(joined(parts, !parts.empty() && parts[0].rank() == 1 ? 0 : 1));
 }
 
 void columnStackOp(Call& call) {
-  Operands pieces = call.tensors(0);
-  for (Operand& piece : pieces) {
-    piece = piece.rank() <= 1 ? reshaped(piece, {piece.numel(), 1}) : piece;
+  Operands parts = call.tensors(0);
+  for (Operand& part : parts) {
+    part = part.rank() <= 1 ? reshaped(part, {part.numel(), 1}) : part;
   }
-  call.give(joined(pieces, 1));
+  call.give(joined(parts, 1));
 }
 
 void outerOp(Call& call) {
@@ -87,14 +87,14 @@ void outerOp(Call& call) {
 void diffOp(Call& call) {
   Operand x = call.tensor(0);
   const int axis = wrapAxis(call.integer(2), x.rank());
-  Operands pieces;
+  Operands parts;
   for (const size_t k : {3, 0, 4}) {
     if (!call.isNone(k)) {
-      pieces.push_back(call.tensor(k));
-      TSFUSER_CHECK(pieces.back().rank() == x.rank(), "argument {} has another rank than the input", k);
+      parts.push_back(call.tensor(k));
+      TSFUSER_CHECK(parts.back().rank() == x.rank(), "argument {} has another rank than the input", k);
     }
   }
-  x = pieces.size() > 1 ? joined(pieces, axis) : x;
+  x = parts.size() > 1 ? joined(parts, axis) : x;
   TSFUSER_SUPPORT(x.size(axis) != 0, "the axis is empty");
   for (int64_t k = 0; k < call.integer(1) && x.size(axis) != 0; ++k) {
     const Operands ends = {narrowed(x, axis, 1, x.size(axis) - 1), narrowed(x, axis, 0, x.size(axis) - 1)};

@@ -8,19 +8,19 @@
 namespace tsfuser {
 namespace {
 
-using Values = std::vector<Value>;
+using Values = std::vector<SymbolicValue>;
 
 constexpr int64_t kLongestList = 4096;
 
 void giveList(Call& call, Values elements) {
   const c10::TypePtr element_type = call.node().output()->type()->containedType(0);
-  call.give(Value::list(call.definition(), std::move(elements), element_type));
+  call.give(SymbolicValue::list(call.definition(), std::move(elements), element_type));
 }
 
 void unpackOp(Call& call) {
   const Values elements = call.argument(0).elements();
   TSFUSER_CHECK(elements.size() == call.node().outputs().size(), "the list has {} elements", elements.size());
-  for (const Value& element : elements) {
+  for (const SymbolicValue& element : elements) {
     call.give(element);
   }
 }
@@ -112,9 +112,9 @@ void addListRows(OpRows& rows) {
       {"aten::mul.left_t", OpKind::Host, repeatOp},
       {"aten::mul.right_", OpKind::Host, repeatOp},
       {"aten::eq.int_list", OpKind::Host,
-       [](Call& call) { call.give(Value::condition(call.definition(), areEqual(call))); }},
+       [](Call& call) { call.give(SymbolicValue::condition(call.definition(), areEqual(call))); }},
       {"aten::ne.int_list", OpKind::Host,
-       [](Call& call) { call.give(Value::condition(call.definition(), negation(areEqual(call)))); }},
+       [](Call& call) { call.give(SymbolicValue::condition(call.definition(), negation(areEqual(call)))); }},
       {"aten::_size_if_not_equal", OpKind::Host, sizeIfNotEqualOp},
       {"prim::BroadcastSizes", OpKind::Host, broadcastSizesOp},
   };

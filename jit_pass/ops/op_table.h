@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "jit_pass/fusible.h"
+#include "jit_pass/script/fusible.h"
 
 namespace c10 {
 struct IValue;

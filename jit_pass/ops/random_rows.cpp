@@ -62,7 +62,7 @@ Operand probability(const Call& call, size_t k) {
 
 // Eager's result needs gradients if a tensor argument does, though they are zero.
 Term withZeroGradients(const Call& call, Term value) {
-  for (const Value& argument : call.arguments()) {
+  for (const SymbolicValue& argument : call.arguments()) {
     if (argument.usesDevice()) {
       value = withZeroGradient(call, value, argument.operand());
     }

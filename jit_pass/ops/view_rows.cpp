@@ -9,8 +9,8 @@
 namespace tsfuser {
 namespace {
 
-// More pieces than this are better left to a loop in the interpreter.
-constexpr int64_t kMostPieces = 4096;
+// More parts than this are better left to a loop in the interpreter.
+constexpr int64_t kMostParts = 4096;
 
 std::vector<int> axesAt(const Call& call, size_t k, int rank) {
   std::vector<int> axes;
@@ -138,10 +138,10 @@ Operand unfoldOp(const Call& call) {
   return x.viewed(std::move(view), strides, x.offset());
 }
 
-// `count` is the number of pieces, which the build fixes.
-int64_t pieceCount(const Index& count) {
+// `count` is the number of parts, which the build fixes.
+int64_t partCount(const Index& count) {
   const int64_t fixed = specialize(count);
-  TSFUSER_SUPPORT(fixed <= kMostPieces, "there are more than {} pieces", kMostPieces);
+  TSFUSER_SUPPORT(fixed <= kMostParts, "there are more than {} parts", kMostParts);
   return fixed;
 }
 
@@ -150,20 +150,20 @@ Operands splitInto(const Operand& x, int axis, const Indices& lengths) {
   for (const Index& length : lengths) {
     total = total + settleSize(length);
   }
-  TSFUSER_CHECK(holds(equal(total, x.size(axis))), "the pieces do not add up to the axis");
-  Operands pieces;
+  TSFUSER_CHECK(holds(equal(total, x.size(axis))), "the parts do not add up to the axis");
+  Operands parts;
   Index start = 0;
   for (const Index& length : lengths) {
-    pieces.push_back(narrowed(x, axis, start, length));
-    start = start + pieces.back().size(axis);
+    parts.push_back(narrowed(x, axis, start, length));
+    start = start + parts.back().size(axis);
   }
-  return pieces;
+  return parts;
 }
 
 Operands splitEvery(const Operand& x, int axis, const Index& length) {
   const Index& size = x.size(axis);
-  TSFUSER_CHECK(holds(length > 0) || (size == 0 && holds(equal(length, 0))), "the pieces need a positive length");
-  const int64_t count = holds(length >= size) ? 1 : pieceCount(ceilDiv(size, length));
+  TSFUSER_CHECK(holds(length > 0) || (size == 0 && holds(equal(length, 0))), "the parts need a positive length");
+  const int64_t count = holds(length >= size) ? 1 : partCount(ceilDiv(size, length));
   Indices lengths(count, length);
   lengths.back() = size - length * (count - 1);
   return splitInto(x, axis, lengths);
@@ -174,7 +174,7 @@ Operands chunksOf(const Operand& x, int64_t chunks, int64_t dim) {
   const Index& size = x.sizes()[axis];
   TSFUSER_CHECK(chunks > 0, "there cannot be {} chunks", chunks);
   if (holds(equal(size % chunks, 0))) {
-    return splitInto(x, axis, Indices(pieceCount(chunks), size / chunks));
+    return splitInto(x, axis, Indices(partCount(chunks), size / chunks));
   }
   return splitEvery(x, axis, ceilDiv(size, chunks));
 }
@@ -197,29 +197,29 @@ Operands tensorSplitOp(const Call& call) {
   if (call.argument(1).isList()) {
     ends = call.indices(1);
   } else {
-    const int64_t count = pieceCount(call.index(1));
+    const int64_t count = partCount(call.index(1));
     TSFUSER_CHECK(count > 0, "there cannot be {} sections", count);
     for (int64_t k = 1; k < count; ++k) {
       ends.push_back(size / count * k + minOf(size % count, k));
     }
   }
   ends.push_back(size);
-  Operands pieces;
+  Operands parts;
   for (size_t k = 0; k < ends.size(); ++k) {
     const auto [start, length] = sliceBounds(size, k == 0 ? 0 : ends[k - 1], ends[k], 1);
-    pieces.push_back(narrowed(x, axis, start, length));
+    parts.push_back(narrowed(x, axis, start, length));
   }
-  return pieces;
+  return parts;
 }
 
 Operands unbindOp(const Call& call) {
   const Operand x = call.tensor(0);
   const int axis = wrapAxis(call.integer(1), x.rank());
-  Operands pieces;
-  for (int64_t k = 0, count = pieceCount(x.sizes()[axis]); k < count; ++k) {
-    pieces.push_back(selected(x, axis, k));
+  Operands parts;
+  for (int64_t k = 0, count = partCount(x.sizes()[axis]); k < count; ++k) {
+    parts.push_back(selected(x, axis, k));
   }
-  return pieces;
+  return parts;
 }
 
 Operands broadcastOp(const Call& call) {
@@ -233,10 +233,10 @@ Operands broadcastOp(const Call& call) {
 
 void constantChunkOp(Call& call) {
   const torch::jit::Node& node = call.node();
-  const Operands pieces = chunksOf(call.tensor(0), node.i(c10::attr::chunks), node.i(c10::attr::dim));
-  TSFUSER_CHECK(pieces.size() == node.outputs().size(), "there are only {} chunks", pieces.size());
-  for (const Operand& piece : pieces) {
-    call.give(piece);
+  const Operands parts = chunksOf(call.tensor(0), node.i(c10::attr::chunks), node.i(c10::attr::dim));
+  TSFUSER_CHECK(parts.size() == node.outputs().size(), "there are only {} chunks", parts.size());
+  for (const Operand& part : parts) {
+    call.give(part);
   }
 }
 

@@ -7,8 +7,8 @@
 #include <cmath>
 
 #include "fuser/error.h"
-#include "jit_pass/carve/graph_walk.h"
 #include "jit_pass/saved/sha1.h"
+#include "jit_pass/script/graph_walk.h"
 #include "kernel_cache/c_locale.h"
 
 namespace tsfuser {

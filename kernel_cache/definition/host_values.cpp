@@ -15,15 +15,15 @@ namespace tsfuser {
 
 HostValue Definition::State::addHostStep(HostStep step) {
   TSFUSER_SUPPORT(isHostReadable(step.value), "the host works only on 0-dim CPU tensors");
-  recipe.host.push_back(std::move(step));
-  return {static_cast<int>(recipe.host.size()) - 1};
+  record.host.push_back(std::move(step));
+  return {static_cast<int>(record.host.size()) - 1};
 }
 
 TensorView* Definition::State::addParameter(const InputSource& source) {
-  const FusionGuard guard(&recipe.fusion);
+  const FusionGuard scope(&record.fusion);
   TensorView* parameter = makeScalar(source.dtype);
-  recipe.fusion.addInput(parameter);
-  recipe.inputs.push_back(source);
+  record.fusion.addInput(parameter);
+  record.inputs.push_back(source);
   return parameter;
 }
 
@@ -58,18 +58,18 @@ HostValue Definition::hostInteger(const Index& value) {
 }
 
 HostValue Definition::hostCall(HostFunction function, const std::vector<HostValue>& operands) {
-  Recipe& recipe = state_->recipe;
+  BuildRecord& record = state_->record;
   std::vector<c10::IValue> stack;
   bool is_constant = !operands.empty();
   for (const HostValue operand : operands) {
     stack.push_back(peek(operand));
-    is_constant = is_constant && recipe.host[operand.slot].kind == HostStep::Kind::Constant;
+    is_constant = is_constant && record.host[operand.slot].kind == HostStep::Kind::Constant;
   }
   const bool names_device = std::any_of(stack.begin(), stack.end(), std::mem_fn(&c10::IValue::isDevice));
   try {
     function(stack);
   } catch (const std::exception&) {
-    recipe.host_call_threw = true;
+    record.host_call_threw = true;
     throw;
   }
   TSFUSER_ASSERT(stack.size() == 1, "a host function left {} results", stack.size());
@@ -89,11 +89,11 @@ HostValue Definition::hostCall(HostFunction function, const std::vector<HostValu
 }
 
 const c10::IValue& Definition::peek(HostValue value) const {
-  return state_->recipe.host.at(value.slot).value;
+  return state_->record.host.at(value.slot).value;
 }
 
 const c10::IValue& Definition::pin(HostValue value) {
-  HostStep& step = state_->recipe.host.at(value.slot);
+  HostStep& step = state_->record.host.at(value.slot);
   if (step.kind == HostStep::Kind::Integer) {
     specialize(step.integer);
   } else {
@@ -103,7 +103,7 @@ const c10::IValue& Definition::pin(HostValue value) {
 }
 
 Index Definition::integer(HostValue value) {
-  const HostStep& step = state_->recipe.host.at(value.slot);
+  const HostStep& step = state_->record.host.at(value.slot);
   if (step.kind == HostStep::Kind::Integer) {
     return step.integer;
   }
@@ -114,7 +114,7 @@ Index Definition::integer(HostValue value) {
 }
 
 Indices Definition::integers(HostValue list) {
-  const HostStep& step = state_->recipe.host.at(list.slot);
+  const HostStep& step = state_->record.host.at(list.slot);
   const bool is_argument = step.kind == HostStep::Kind::Argument && step.value.isIntList();
   Indices values;
   for (const c10::IValue& element : (is_argument ? step.value : pin(list)).toListRef()) {
@@ -128,9 +128,9 @@ TensorView* Definition::scalar(HostValue value, DataType dtype) {
   TSFUSER_ASSERT(!is16BitFloat(dtype), "a scalar is not a 16-bit float");
   TensorView*& scalar = state_->scalars[{value.slot, dtype}];
   if (scalar == nullptr) {
-    const HostStep& step = state_->recipe.host.at(value.slot);
+    const HostStep& step = state_->record.host.at(value.slot);
     const Number number = toNumber(step.value);
-    const FusionGuard guard(&fusion());
+    const FusionGuard scope(&fusion());
     scalar = step.kind == HostStep::Kind::Constant
                  ? constant(number, dtype)
                  : state_->addParameter({InputSource::Kind::Scalar, value.slot, dtype});
@@ -150,8 +150,8 @@ std::pair<TensorView*, TensorView*> Definition::drawRandom() {
     state_->random_key = resolved(InputSource::Kind::Seed, InputSource::Kind::SeedAddress);
     state_->random_offset = resolved(InputSource::Kind::Offset, InputSource::Kind::OffsetAddress);
   }
-  const FusionGuard guard(&fusion());
-  const int64_t skipped = kOffsetPerDraw * state_->recipe.random_draws++;
+  const FusionGuard scope(&fusion());
+  const int64_t skipped = kOffsetPerDraw * state_->record.random_draws++;
   TensorView* offset = state_->random_offset;
   return {state_->random_key,
           skipped == 0 ? offset : elementwise(Op::Add, {offset, constant(skipped, DataType::Int64)}, DataType::Int64)};

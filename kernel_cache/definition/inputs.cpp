@@ -4,8 +4,8 @@
 
 #include "fuser/error.h"
 #include "fuser/ir/layout.h"
+#include "kernel_cache/arguments/signature.h"
 #include "kernel_cache/definition/state.h"
-#include "kernel_cache/program/signature.h"
 
 namespace tsfuser {
 
@@ -21,21 +21,21 @@ Index Definition::State::bind(const IntegerSource& source) {
   }
   Index& index = place->second;
   if (!size_class) {
-    index = isHugeInteger(value) ? Index(value) : recipe.fusion.indices().symbol(value);
+    index = isHugeInteger(value) ? Index(value) : record.fusion.indices().symbol(value);
   } else if (size_class->is_symbolic) {
     const auto [symbol, is_first] = class_symbols.try_emplace(size_class->number);
     if (is_first) {
-      symbol->second = recipe.fusion.indices().symbol(value, 2);
+      symbol->second = record.fusion.indices().symbol(value, 2);
       // The signature keeps sizes above 1, but not ints.
       if (source.kind != IntegerSource::Kind::Size) {
-        const Index any = recipe.fusion.indices().symbol(value);
-        recipe.bindings.push_back({source, any});
+        const Index any = record.fusion.indices().symbol(value);
+        record.argument_integers.push_back({source, any});
         holds(any >= 2);
       }
     }
     index = symbol->second;
   }
-  recipe.bindings.push_back({source, index});
+  record.argument_integers.push_back({source, index});
   return index;
 }
 
@@ -65,7 +65,7 @@ std::pair<Indices, Layout> Definition::describe(size_t k, const std::optional<In
     if (given) {
       TSFUSER_CHECK(tensor.size(axis) == sizes.back().hint(), "axis {} of argument {} has size {}, not {}", axis, k,
                     tensor.size(axis), sizes.back().hint());
-      state_->recipe.bindings.push_back({source, sizes.back()});
+      state_->record.argument_integers.push_back({source, sizes.back()});
     }
   }
 
@@ -81,7 +81,7 @@ std::pair<Indices, Layout> Definition::describe(size_t k, const std::optional<In
     is_broadcast[axis] = false;
     strides[axis] = entry->is_dense ? dense_stride : fusion().indices().symbol(tensor.stride(axis), 1);
     if (!entry->is_dense) {
-      state_->recipe.bindings.push_back({{IntegerSource::Kind::Stride, argument, axis}, strides[axis]});
+      state_->record.argument_integers.push_back({{IntegerSource::Kind::Stride, argument, axis}, strides[axis]});
     }
     dense_stride = entry->kind == AxisPattern::Kind::Empty ? strides[axis] : strides[axis] * sizes[axis];
   }
@@ -91,17 +91,17 @@ std::pair<Indices, Layout> Definition::describe(size_t k, const std::optional<In
 }
 
 TensorView* Definition::addTensor(size_t k, const Indices& sizes, Layout layout) {
-  const FusionGuard guard(&fusion());
+  const FusionGuard scope(&fusion());
   const DataType dtype = toDataType(state_->arguments[k].toTensor().scalar_type());
   TensorView* input = makeStridedTensor(sizes, std::move(layout), dtype);
   fusion().addInput(input);
-  state_->recipe.inputs.push_back({InputSource::Kind::Tensor, static_cast<int>(k), dtype});
+  state_->record.inputs.push_back({InputSource::Kind::Tensor, static_cast<int>(k), dtype});
   return state_->tensors.at(k) = input;
 }
 
 Index Definition::symbol(size_t k, int64_t lowest) {
   const Index symbol = fusion().indices().symbol(state_->arguments.at(k).toInt(), lowest);
-  state_->recipe.bindings.push_back({{IntegerSource::Kind::Integer, static_cast<int>(k), 0}, symbol});
+  state_->record.argument_integers.push_back({{IntegerSource::Kind::Integer, static_cast<int>(k), 0}, symbol});
   return symbol;
 }
 

@@ -28,18 +28,18 @@ Memory Definition::materialize(TensorView* value, const Indices& strides) {
 }
 
 Memory Definition::allocate(TensorView* output, const Indices& strides) {
-  Recipe& recipe = state_->recipe;
-  TSFUSER_ASSERT(recipe.device != nullptr, "a tensor is made before any device is named");
+  BuildRecord& record = state_->record;
+  TSFUSER_ASSERT(record.device != nullptr, "a tensor is made before any device is named");
   const Indices sizes = output->sizes();
   TSFUSER_ASSERT(strides.size() == sizes.size(), "{} strides for rank {}", strides.size(), sizes.size());
-  const Memory memory{static_cast<int>(state_->arguments.size() + recipe.allocations.size())};
-  recipe.allocations.push_back({output, strides});
+  const Memory memory{static_cast<int>(state_->arguments.size() + record.allocations.size())};
+  record.allocations.push_back({output, strides});
   if (std::count(sizes.begin(), sizes.end(), Index(0)) == 0) {
     std::vector<bool> is_broadcast;
     std::transform(sizes.begin(), sizes.end(), std::back_inserter(is_broadcast), [](const Index& n) { return n == 1; });
     output->setLayout(layoutOf(sizes, strides, is_broadcast));
     fusion().addOutput(output);
-    recipe.outputs.push_back(memory);
+    record.outputs.push_back(memory);
   }
   return memory;
 }
@@ -50,33 +50,33 @@ void Definition::writeArgument(size_t k, TensorView* values, IndexMap map) {
 
 void Definition::storeInArgument(size_t k, TensorView* output) {
   state_->checkWritable(k);
-  Recipe& recipe = state_->recipe;
-  if (std::count(recipe.written.begin(), recipe.written.end(), k) == 0) {
-    recipe.written.push_back(static_cast<int>(k));
+  BuildRecord& record = state_->record;
+  if (std::count(record.written.begin(), record.written.end(), k) == 0) {
+    record.written.push_back(static_cast<int>(k));
   }
   const Indices sizes = output->sizes();
   if (std::count(sizes.begin(), sizes.end(), Index(0)) == 0) {
     fusion().addOutput(output);
-    recipe.outputs.push_back(argumentMemory(k));
+    record.outputs.push_back(argumentMemory(k));
   }
 }
 
 void Definition::bumpVersion(size_t k, int count) {
   state_->checkWritable(k);
-  state_->recipe.version_bumps.emplace_back(static_cast<int>(k), count);
+  state_->record.version_bumps.emplace_back(static_cast<int>(k), count);
 }
 
 void Definition::returnTensor(Memory memory) {
-  state_->recipe.results.push_back({Recipe::Result::Kind::Tensor, memory.id});
+  state_->record.results.push_back({BuildRecord::Result::Kind::Tensor, memory.id});
 }
 
 void Definition::returnView(Memory memory, const Indices& sizes, const Indices& strides, const Index& offset,
                             bool detached) {
-  state_->recipe.results.push_back({Recipe::Result::Kind::View, memory.id, sizes, strides, offset, detached});
+  state_->record.results.push_back({BuildRecord::Result::Kind::View, memory.id, sizes, strides, offset, detached});
 }
 
 void Definition::returnHost(HostValue value) {
-  state_->recipe.results.push_back({Recipe::Result::Kind::Host, value.slot});
+  state_->record.results.push_back({BuildRecord::Result::Kind::Host, value.slot});
 }
 
 }  // namespace tsfuser

@@ -6,16 +6,16 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "kernel_cache/program/size_policy.h"
+#include "kernel_cache/arguments/size_policy.h"
 
 namespace tsfuser {
 
 struct Definition::State {
-  State(c10::ArrayRef<c10::IValue> values, const SizePolicy& sizes, Recipe& into)
+  State(c10::ArrayRef<c10::IValue> values, const SizePolicy& sizes, BuildRecord& into)
       : given(values),
         arguments(values),
         policy(sizes),
-        recipe(into),
+        record(into),
         tensors(values.size()),
         host_arguments(values.size()) {}
 
@@ -31,7 +31,7 @@ struct Definition::State {
   c10::ArrayRef<c10::IValue> arguments;
   std::vector<c10::IValue> stand_ins;
   const SizePolicy& policy;
-  Recipe& recipe;
+  BuildRecord& record;
   bool cpu_scalars_are_on_host = true;
 
   Tensors tensors;

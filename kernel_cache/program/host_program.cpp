@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "fuser/error.h"
+#include "kernel_cache/arguments/signature.h"
 #include "kernel_cache/host_tensor.h"
-#include "kernel_cache/program/signature.h"
 
 namespace tsfuser {
 namespace {

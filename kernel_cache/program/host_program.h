@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fuser/index/tape.h"
-#include "kernel_cache/program/recipe.h"
+#include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "fuser/error.h"
-#include "kernel_cache/program/signature.h"
+#include "kernel_cache/arguments/signature.h"
 
 namespace tsfuser {
 namespace {
@@ -124,7 +124,7 @@ std::shared_ptr<const Plan> makePlan(const std::shared_ptr<const Variant>& share
     return nullptr;
   }
   c10::SmallVector<int64_t, 256> slots(variant.tape.initialSlots().begin(), variant.tape.initialSlots().end());
-  for (const auto& [source, slot] : variant.bindings) {
+  for (const auto& [source, slot] : variant.argument_integers) {
     slots[slot] = source.read(arguments);
   }
   std::vector<c10::IValue> host_values;

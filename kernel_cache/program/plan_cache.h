@@ -4,8 +4,8 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "kernel_cache/arguments/signature.h"
 #include "kernel_cache/program/plan.h"
-#include "kernel_cache/program/signature.h"
 
 namespace tsfuser {
 

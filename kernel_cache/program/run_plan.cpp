@@ -127,7 +127,7 @@ void appendResults(const Plan& plan, const HostProgram::Frame& frame, const int6
   const Variant& variant = *plan.variant;
   const size_t argument_count = frame.arguments.size();
   for (const Variant::Result& result : variant.results) {
-    if (result.kind == Recipe::Result::Kind::Host) {
+    if (result.kind == BuildRecord::Result::Kind::Host) {
       const c10::IValue& value = variant.host.get(result.value, frame);
       const bool is_kept = result.value.kind == HostProgram::Reference::Kind::Constant ||
                            result.value.kind == HostProgram::Reference::Kind::PerPlan;
@@ -137,7 +137,7 @@ void appendResults(const Plan& plan, const HostProgram::Frame& frame, const int6
     const auto memory = static_cast<size_t>(result.memory);
     const at::Tensor& base =
         memory < argument_count ? frame.arguments[memory].toTensor() : allocations[memory - argument_count];
-    if (result.kind == Recipe::Result::Kind::View) {
+    if (result.kind == BuildRecord::Result::Kind::View) {
       const size_t rank = result.sizes.size();
       results.emplace_back(
           takeView(base, {layouts, rank}, {layouts + rank, rank}, plan.words[result.offset], result.detached));

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "fuser/error.h"
+#include "kernel_cache/arguments/modes.h"
 #include "kernel_cache/options.h"
-#include "kernel_cache/program/modes.h"
 
 namespace tsfuser {
 namespace {
@@ -21,21 +21,21 @@ Variant::Slots slotsOf(const Indices& values, TapeWriter& tape) {
 }
 
 // These come first on the tape, so that a variant that does not fit is left early.
-void addGuards(const Recipe& recipe, Variant& variant, TapeWriter& tape) {
-  for (const Recipe::Binding& binding : recipe.bindings) {
-    variant.bindings.emplace_back(binding.source, tape.input(binding.value));
+void addGuards(const BuildRecord& record, Variant& variant, TapeWriter& tape) {
+  for (const BuildRecord::ArgumentInteger& binding : record.argument_integers) {
+    variant.argument_integers.emplace_back(binding.source, tape.input(binding.value));
   }
-  for (const Index& guard : recipe.fusion.indices().guards()) {
+  for (const Index& guard : record.fusion.indices().guards()) {
     tape.require(guard);
   }
 }
 
 // Comes last, when the tape has shown which ints it uses.
-void addDecidingIntegers(const Recipe& recipe, Variant& variant, TapeWriter& tape) {
+void addDecidingIntegers(const BuildRecord& record, Variant& variant, TapeWriter& tape) {
   using Kind = IntegerSource::Kind;
-  for (size_t k = 0; k < recipe.bindings.size(); ++k) {
-    const auto& [source, value] = recipe.bindings[k];
-    if (source.kind == Kind::Size || source.kind == Kind::Stride || !tape.isUsed(variant.bindings[k].second)) {
+  for (size_t k = 0; k < record.argument_integers.size(); ++k) {
+    const auto& [source, value] = record.argument_integers[k];
+    if (source.kind == Kind::Size || source.kind == Kind::Stride || !tape.isUsed(variant.argument_integers[k].second)) {
       continue;
     }
     if (source.kind == Kind::Integer) {
@@ -48,28 +48,28 @@ void addDecidingIntegers(const Recipe& recipe, Variant& variant, TapeWriter& tap
   }
 }
 
-void addInputs(const Recipe& recipe, Variant& variant, TapeWriter& tape) {
+void addInputs(const BuildRecord& record, Variant& variant, TapeWriter& tape) {
   std::vector<int> needed;
-  for (const InputSource& input : recipe.inputs) {
+  for (const InputSource& input : record.inputs) {
     if (input.kind == InputSource::Kind::Scalar) {
       needed.push_back(input.number);
     }
   }
-  for (const Recipe::Result& result : recipe.results) {
-    if (result.kind == Recipe::Result::Kind::Host) {
+  for (const BuildRecord::Result& result : record.results) {
+    if (result.kind == BuildRecord::Result::Kind::Host) {
       needed.push_back(result.number);
     }
   }
-  variant.host = HostProgram(recipe.host, needed, tape);
+  variant.host = HostProgram(record.host, needed, tape);
 
-  variant.written = recipe.written;
-  variant.tensor_arguments = recipe.written;
-  for (const InputSource& source : recipe.inputs) {
+  variant.written = record.written;
+  variant.tensor_arguments = record.written;
+  for (const InputSource& source : record.inputs) {
     Variant::Input input{source, {}, false};
     if (source.kind == InputSource::Kind::Scalar) {
       input.value = variant.host.reference(source.number);
     } else if (source.kind == InputSource::Kind::Tensor) {
-      input.is_written = std::count(recipe.written.begin(), recipe.written.end(), source.number) != 0;
+      input.is_written = std::count(record.written.begin(), record.written.end(), source.number) != 0;
       if (!input.is_written) {
         variant.tensor_arguments.push_back(source.number);
       }
@@ -78,20 +78,20 @@ void addInputs(const Recipe& recipe, Variant& variant, TapeWriter& tape) {
   }
 }
 
-void addResults(const Recipe& recipe, size_t argument_count, Variant& variant, TapeWriter& tape) {
-  variant.outputs = recipe.outputs;
-  for (const Recipe::Allocation& allocation : recipe.allocations) {
+void addResults(const BuildRecord& record, size_t argument_count, Variant& variant, TapeWriter& tape) {
+  variant.outputs = record.outputs;
+  for (const BuildRecord::Allocation& allocation : record.allocations) {
     variant.allocations.push_back({toScalarType(allocation.tensor->dtype()), slotsOf(allocation.tensor->sizes(), tape),
                                    slotsOf(allocation.strides, tape)});
   }
-  for (const Recipe::Result& from : recipe.results) {
-    const bool is_host = from.kind == Recipe::Result::Kind::Host;
+  for (const BuildRecord::Result& from : record.results) {
+    const bool is_host = from.kind == BuildRecord::Result::Kind::Host;
     variant.results.push_back({from.kind, is_host ? -1 : from.number, false,
                                is_host ? variant.host.reference(from.number) : HostProgram::Reference(),
                                slotsOf(from.sizes, tape), slotsOf(from.strides, tape), tape.slot(from.offset),
                                from.detached});
   }
-  std::vector<bool> is_used_later(recipe.allocations.size());
+  std::vector<bool> is_used_later(record.allocations.size());
   for (auto result = variant.results.rbegin(); result != variant.results.rend(); ++result) {
     if (const int allocation = result->memory - static_cast<int>(argument_count); allocation >= 0) {
       result->is_last_use = !is_used_later[allocation];
@@ -193,20 +193,20 @@ int64_t IntegerSource::read(c10::ArrayRef<c10::IValue> arguments) const {
   }
 }
 
-std::shared_ptr<const Variant> compileVariant(Recipe& recipe, size_t argument_count) {
+std::shared_ptr<const Variant> compileVariant(BuildRecord& record, size_t argument_count) {
   const Options& settings = options();
   auto variant = std::make_shared<Variant>();
   Compilation compilation;
-  if (!recipe.fusion.liveTensors().empty()) {
-    TSFUSER_ASSERT(recipe.device != nullptr, "a Fusion with outputs names no device");
-    compilation = recipe.compile(recipe.fusion, {recipe.device->properties(), settings.fma, wantsDeterminism(),
+  if (!record.fusion.liveTensors().empty()) {
+    TSFUSER_ASSERT(record.device != nullptr, "a Fusion with outputs names no device");
+    compilation = record.compile(record.fusion, {record.device->properties(), settings.fma, wantsDeterminism(),
                                                  settings.dump_fusion_ir, settings.dump_kernel_graph});
   }
 
   TapeWriter tape(variant->tape);
-  addGuards(recipe, *variant, tape);
-  addInputs(recipe, *variant, tape);
-  addResults(recipe, argument_count, *variant, tape);
+  addGuards(record, *variant, tape);
+  addInputs(record, *variant, tape);
+  addResults(record, argument_count, *variant, tape);
   variant->scratch_bytes = slotsOf(compilation.scratch_bytes, tape);
   for (KernelSource& source : compilation.kernels) {
     if (settings.dump_cuda_kernel) {
@@ -216,28 +216,28 @@ std::shared_ptr<const Variant> compileVariant(Recipe& recipe, size_t argument_co
     variant->kernels.push_back(describeKernel(std::move(source), *variant, tape));
   }
   findScratchLifetimes(*variant);
-  variant->device = recipe.device;
-  variant->version_bumps = recipe.version_bumps;
-  variant->random_draws = recipe.random_draws;
-  variant->observer = recipe.observer;
-  variant->result_observer = recipe.result_observer;
-  variant->observed = slotsOf(recipe.observed, tape);
+  variant->device = record.device;
+  variant->version_bumps = record.version_bumps;
+  variant->random_draws = record.random_draws;
+  variant->observer = record.observer;
+  variant->result_observer = record.result_observer;
+  variant->observed = slotsOf(record.observed, tape);
   variant->dumps_launches = settings.dump_launch_param;
   variant->dumps_bandwidth = settings.dump_bandwidth;
-  addDecidingIntegers(recipe, *variant, tape);
+  addDecidingIntegers(record, *variant, tape);
   if (!variant->kernels.empty()) {
-    compileSideBySide(variant->kernels, *recipe.device);
+    compileSideBySide(variant->kernels, *record.device);
   }
   return variant;
 }
 
-std::shared_ptr<const Variant> refusingVariant(const Recipe& recipe, std::string reason) {
+std::shared_ptr<const Variant> refusingVariant(const BuildRecord& record, std::string reason) {
   auto variant = std::make_shared<Variant>();
   variant->refusal = std::move(reason);
   TapeWriter tape(variant->tape);
-  addGuards(recipe, *variant, tape);
-  variant->host = HostProgram(recipe.host, {}, tape);
-  addDecidingIntegers(recipe, *variant, tape);
+  addGuards(record, *variant, tape);
+  variant->host = HostProgram(record.host, {}, tape);
+  addDecidingIntegers(record, *variant, tape);
   return variant;
 }
 

@@ -51,7 +51,7 @@ struct Variant {
     Slots strides;
   };
   struct Result {
-    Recipe::Result::Kind kind = Recipe::Result::Kind::Tensor;
+    BuildRecord::Result::Kind kind = BuildRecord::Result::Kind::Tensor;
     int memory = 0;
     bool is_last_use = false;  // of an allocation
     HostProgram::Reference value;
@@ -65,7 +65,7 @@ struct Variant {
   std::optional<std::string> refusal;
 
   Tape tape;
-  std::vector<std::pair<IntegerSource, Slot>> bindings;
+  std::vector<std::pair<IntegerSource, Slot>> argument_integers;
   std::vector<int> deciding_integers;  // the int arguments that the tape uses
   HostProgram host;
 
@@ -91,9 +91,9 @@ struct Variant {
   int ticketsWord() const { return firstScratchWord() + static_cast<int>(scratch_bytes.size()); }
 };
 
-// Compiles the recipe's Fusion, and then its kernels side by side.
-std::shared_ptr<const Variant> compileVariant(Recipe& recipe, size_t argument_count);
-// A variant that refuses the calls that meet the guards which `recipe` has recorded so far.
-std::shared_ptr<const Variant> refusingVariant(const Recipe& recipe, std::string reason);
+// Compiles the record's Fusion, and then its kernels side by side.
+std::shared_ptr<const Variant> compileVariant(BuildRecord& record, size_t argument_count);
+// A variant that refuses the calls that meet the guards which `record` has recorded so far.
+std::shared_ptr<const Variant> refusingVariant(const BuildRecord& record, std::string reason);
 
 }  // namespace tsfuser

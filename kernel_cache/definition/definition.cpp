@@ -14,19 +14,19 @@
 namespace tsfuser {
 
 Device* Definition::State::deviceOf(c10::Device place) const {
-  Device* given = recipe.options.device;
+  Device* given = record.options.device;
   return given != nullptr && given->torchDevice() == place ? given : deviceFor(place);
 }
 
-Definition::Definition(c10::ArrayRef<c10::IValue> arguments, const SizePolicy& policy, Recipe& recipe)
-    : state_(std::make_unique<State>(arguments, policy, recipe)) {
+Definition::Definition(c10::ArrayRef<c10::IValue> arguments, const SizePolicy& policy, BuildRecord& record)
+    : state_(std::make_unique<State>(arguments, policy, record)) {
   state_->cpu_scalars_are_on_host = state_->deviceOf(c10::kCPU) == nullptr || options().emulator.host_scalars ||
                                     std::any_of(arguments.begin(), arguments.end(), [](const auto& value) {
                                       return isDefinedTensor(value) && !value.toTensor().is_cpu();
                                     });
-  for (size_t k = 0; k < arguments.size() && !recipe.place; ++k) {
+  for (size_t k = 0; k < arguments.size() && !record.torch_device; ++k) {
     if (isDefinedTensor(arguments[k]) && !isHostTensor(k)) {
-      recipe.place = arguments[k].toTensor().device();
+      record.torch_device = arguments[k].toTensor().device();
     }
   }
   if (options().emulator.separate_memory) {
@@ -41,11 +41,11 @@ Definition::Definition(c10::ArrayRef<c10::IValue> arguments, const SizePolicy& p
 Definition::~Definition() = default;
 
 Fusion& Definition::fusion() {
-  return state_->recipe.fusion;
+  return state_->record.fusion;
 }
 
-Recipe& Definition::recipe() {
-  return state_->recipe;
+BuildRecord& Definition::record() {
+  return state_->record;
 }
 
 c10::ArrayRef<c10::IValue> Definition::arguments() const {
@@ -61,12 +61,13 @@ void Definition::useDevice(c10::Device device) {
     };
     device = pin(hostCall(current, {})).toDevice();
   }
-  Recipe& recipe = state_->recipe;
-  recipe.place = recipe.place.value_or(device);
-  TSFUSER_SUPPORT(device == *recipe.place, "there are tensors on both {} and {}", recipe.place->str(), device.str());
-  if (recipe.device == nullptr) {
-    recipe.device = state_->deviceOf(device);
-    TSFUSER_SUPPORT(recipe.device != nullptr, "tensors on {} are left to PyTorch{}", device.str(),
+  BuildRecord& record = state_->record;
+  record.torch_device = record.torch_device.value_or(device);
+  TSFUSER_SUPPORT(device == *record.torch_device, "there are tensors on both {} and {}", record.torch_device->str(),
+                  device.str());
+  if (record.device == nullptr) {
+    record.device = state_->deviceOf(device);
+    TSFUSER_SUPPORT(record.device != nullptr, "tensors on {} are left to PyTorch{}", device.str(),
                     device.is_cpu() ? " unless TSFUSER_EMULATE=1" : "");
   }
 }

@@ -52,12 +52,12 @@ struct Launched {
   c10::ArrayRef<c10::IValue> arguments;
   c10::ArrayRef<at::Tensor> allocations;
   c10::ArrayRef<uint64_t> inputs;   // the slot of each input of the Fusion
-  c10::ArrayRef<int64_t> integers;  // the values of Recipe::observed
+  c10::ArrayRef<int64_t> integers;  // the values of BuildRecord::observed
 };
 
 // All that a Definition has recorded. Memory ids count the arguments first, and then the allocations.
-struct Recipe {
-  struct Binding {
+struct BuildRecord {
+  struct ArgumentInteger {
     IntegerSource source;
     Index value;  // a symbol's first binding defines it; any other is a requirement
   };
@@ -77,10 +77,10 @@ struct Recipe {
 
   Program::Options options;
   Fusion fusion;
-  std::optional<c10::Device> place;
+  std::optional<c10::Device> torch_device;
   Device* device = nullptr;
 
-  std::vector<Binding> bindings;
+  std::vector<ArgumentInteger> argument_integers;
   std::deque<HostStep> host;  // `peek` and `pin` hand out references
   bool host_call_threw = false;
 

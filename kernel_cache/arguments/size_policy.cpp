@@ -1,9 +1,9 @@
-#include "kernel_cache/program/size_policy.h"
+#include "kernel_cache/arguments/size_policy.h"
 
 #include <algorithm>
 #include <set>
 
-#include "kernel_cache/program/signature.h"
+#include "kernel_cache/arguments/signature.h"
 
 namespace tsfuser {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <tuple>
 
-#include "kernel_cache/program/recipe.h"
+#include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
 

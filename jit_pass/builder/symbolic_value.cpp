@@ -1,4 +1,4 @@
-#include "jit_pass/builder/value.h"
+#include "jit_pass/builder/symbolic_value.h"
 
 #include <algorithm>
 
@@ -8,12 +8,12 @@
 namespace tsfuser {
 
 // A tensor has `tensor`, and a host tensor `item` too. A list that was made of its elements has `element_type`.
-struct Value::State {
+struct SymbolicValue::State {
   std::optional<Operand> tensor;
   std::shared_ptr<HostItem> item;
 
   Definition* definition = nullptr;
-  std::vector<Value> elements;
+  std::vector<SymbolicValue> elements;
   c10::TypePtr element_type;
 };
 
@@ -28,13 +28,13 @@ c10::IValue listOf(c10::ArrayRef<c10::IValue> elements, const c10::TypePtr& elem
   return list;
 }
 
-std::vector<Value> unpack(HostItem& list) {
+std::vector<SymbolicValue> unpack(HostItem& list) {
   TSFUSER_CHECK(list.peek().isList(), "a value of kind {} is not a list", list.peek().tagKind());
   Definition& definition = list.definition();
-  std::vector<Value> elements;
+  std::vector<SymbolicValue> elements;
   if (list.peek().isIntList() && !list.isLiteral()) {
     for (const Index& element : definition.integers(list.host())) {
-      elements.push_back(Value::integer(definition, element));
+      elements.push_back(SymbolicValue::integer(definition, element));
     }
     return elements;
   }
@@ -44,81 +44,83 @@ std::vector<Value> unpack(HostItem& list) {
   }
   for (size_t k = 0; k < list.peek().toListRef().size(); ++k) {
     const auto pick = [k](auto& stack) { stack.back() = c10::IValue(stack.back().toListRef().at(k)); };
-    elements.push_back(Value::onHost(definition, definition.hostCall(pick, {list.host()}), list.isLiteral()));
+    elements.push_back(SymbolicValue::onHost(definition, definition.hostCall(pick, {list.host()}), list.isLiteral()));
   }
   return elements;
 }
 
 }  // namespace
 
-Value::Value(Operand tensor) : state_(std::make_shared<State>()) {
+SymbolicValue::SymbolicValue(Operand tensor) : state_(std::make_shared<State>()) {
   state_->item = tensor.hostItem();
   if (!tensor.isNumber()) {
     state_->tensor = std::move(tensor);
   }
 }
 
-Value Value::onHost(Definition& definition, HostValue value, bool is_literal) {
+SymbolicValue SymbolicValue::onHost(Definition& definition, HostValue value, bool is_literal) {
   const c10::IValue now = definition.peek(value);
   // Each call must have a tensor or a list of its own, as the caller may change it.
   const bool is_constant = is_literal && !now.isTensor() && !now.isList();
   return onHost(std::make_shared<HostItem>(definition, is_constant ? definition.hostConstant(now) : value, is_literal));
 }
 
-Value Value::onHost(std::shared_ptr<HostItem> item) {
+SymbolicValue SymbolicValue::onHost(std::shared_ptr<HostItem> item) {
   if (item->peek().isTensor() && item->peek().toTensor().defined()) {
     return Operand::onHost(std::move(item));
   }
   auto state = std::make_shared<State>();
   state->item = std::move(item);
-  return Value(std::move(state));
+  return SymbolicValue(std::move(state));
 }
 
-Value Value::literal(Definition& definition, c10::IValue value) {
+SymbolicValue SymbolicValue::literal(Definition& definition, c10::IValue value) {
   return onHost(std::make_shared<HostItem>(definition, definition.hostConstant(std::move(value)), true));
 }
 
-Value Value::integer(Definition& definition, const Index& value) {
+SymbolicValue SymbolicValue::integer(Definition& definition, const Index& value) {
   return onHost(std::make_shared<HostItem>(definition, value, false));
 }
 
-Value Value::condition(Definition& definition, const Index& value) {
+SymbolicValue SymbolicValue::condition(Definition& definition, const Index& value) {
   return onHost(std::make_shared<HostItem>(definition, value, true));
 }
 
-Value Value::list(Definition& definition, std::vector<Value> elements, c10::TypePtr element_type) {
+SymbolicValue SymbolicValue::list(Definition& definition, std::vector<SymbolicValue> elements,
+                                  c10::TypePtr element_type) {
   auto state = std::make_shared<State>();
   state->definition = &definition;
   state->elements = std::move(elements);
   state->element_type = std::move(element_type);
-  return Value(std::move(state));
+  return SymbolicValue(std::move(state));
 }
 
-bool Value::isNone() const {
+bool SymbolicValue::isNone() const {
   return state_->item && !isTensor() && (state_->item->peek().isNone() || state_->item->peek().isTensor());
 }
 
-bool Value::isTensor() const {
+bool SymbolicValue::isTensor() const {
   return state_->tensor.has_value();
 }
 
-bool Value::isList() const {
+bool SymbolicValue::isList() const {
   return state_->element_type || (state_->item && state_->item->peek().isList());
 }
 
-bool Value::isLiteral() const {
+bool SymbolicValue::isLiteral() const {
   if (state_->element_type) {
-    return std::all_of(state_->elements.begin(), state_->elements.end(), std::mem_fn(&Value::isLiteral));
+    return std::all_of(state_->elements.begin(), state_->elements.end(), std::mem_fn(&SymbolicValue::isLiteral));
   }
   return state_->item && state_->item->isLiteral();
 }
 
-bool Value::usesDevice() const {
-  return isTensor() ? !state_->item
-                    : std::any_of(state_->elements.begin(), state_->elements.end(), std::mem_fn(&Value::usesDevice));
+bool SymbolicValue::usesDevice() const {
+  return isTensor()
+             ? !state_->item
+             : std::any_of(state_->elements.begin(), state_->elements.end(), std::mem_fn(&SymbolicValue::usesDevice));
 }
 
-Operand Value::operand() const {
+Operand SymbolicValue::operand() const {
   if (isTensor()) {
     return *state_->tensor;
   }
@@ -126,27 +128,27 @@ Operand Value::operand() const {
   return Operand::onHost(state_->item);
 }
 
-Index Value::index() const {
+Index SymbolicValue::index() const {
   TSFUSER_SUPPORT(state_->item, "a value on the device is needed on the host");
   return state_->item->index();
 }
 
-const std::shared_ptr<HostItem>& Value::hostItem() const {
+const std::shared_ptr<HostItem>& SymbolicValue::hostItem() const {
   return state_->item;
 }
 
-std::vector<Value> Value::elements() const {
+std::vector<SymbolicValue> SymbolicValue::elements() const {
   TSFUSER_CHECK(isList(), "a list is missing");
   return state_->element_type ? state_->elements : unpack(*state_->item);
 }
 
-HostValue Value::host() const {
+HostValue SymbolicValue::host() const {
   TSFUSER_SUPPORT(!usesDevice(), "a value on the device is needed on the host");
   if (state_->item) {
     return state_->item->host();
   }
   std::vector<HostValue> operands;
-  for (const Value& element : state_->elements) {
+  for (const SymbolicValue& element : state_->elements) {
     operands.push_back(element.host());
   }
   const auto pack = [count = operands.size(), type = state_->element_type](std::vector<c10::IValue>& stack) {
@@ -157,13 +159,13 @@ HostValue Value::host() const {
   return state_->definition->hostCall(pack, operands);
 }
 
-c10::IValue Value::pin() const {
+c10::IValue SymbolicValue::pin() const {
   TSFUSER_SUPPORT(!usesDevice(), "a value on the device is needed on the host");
   if (state_->item) {
     return state_->item->pin();
   }
   std::vector<c10::IValue> pinned;
-  for (const Value& element : state_->elements) {
+  for (const SymbolicValue& element : state_->elements) {
     pinned.push_back(element.pin());
   }
   return listOf(pinned, state_->element_type);

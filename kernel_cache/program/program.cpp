@@ -7,10 +7,10 @@
 #include <unordered_set>
 
 #include "fuser/error.h"
+#include "kernel_cache/arguments/modes.h"
+#include "kernel_cache/arguments/size_policy.h"
 #include "kernel_cache/options.h"
-#include "kernel_cache/program/modes.h"
 #include "kernel_cache/program/plan_cache.h"
-#include "kernel_cache/program/size_policy.h"
 
 namespace tsfuser {
 namespace {
@@ -113,23 +113,23 @@ void Program::State::forgetVariants() {
 }
 
 std::shared_ptr<const Variant> Program::State::buildVariant(Arguments arguments) {
-  Recipe recipe;
-  recipe.options = options;
+  BuildRecord record;
+  record.options = options;
   bool is_built = false;
   try {
     checkArguments(arguments, options);
     policy.observe(arguments);
     {
-      Definition definition(arguments, policy, recipe);
-      const FusionGuard guard(&recipe.fusion);
+      Definition definition(arguments, policy, record);
+      const FusionGuard scope(&record.fusion);
       build(definition);
     }
     is_built = true;
-    return compileVariant(recipe, arguments.size());
+    return compileVariant(record, arguments.size());
   } catch (const c10::OutOfMemoryError&) {
     throw;
   } catch (const std::exception& error) {
-    const bool is_failure = !recipe.host_call_threw && !isRefusal(error, is_built);
+    const bool is_failure = !record.host_call_threw && !isRefusal(error, is_built);
     if (options.rethrow || (is_failure && tsfuser::options().strict)) {
       throw;
     }
@@ -138,7 +138,7 @@ std::shared_ptr<const Variant> Program::State::buildVariant(Arguments arguments)
       warnOnce(last_refusal);
     }
     // No guard describes the values for which a host function throws.
-    return recipe.host_call_threw ? nullptr : refusingVariant(recipe, last_refusal);
+    return record.host_call_threw ? nullptr : refusingVariant(record, last_refusal);
   }
 }
 

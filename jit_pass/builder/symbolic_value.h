@@ -6,18 +6,18 @@
 namespace tsfuser {
 
 // What a value of the TorchScript graph stands for while a group is built.
-class Value {
+class SymbolicValue {
  public:
-  Value(Operand tensor);  // NOLINT(google-explicit-constructor): a tensor is a value
+  SymbolicValue(Operand tensor);  // NOLINT(google-explicit-constructor): a tensor is a value
   // Anything that the host works out. A literal is the same at every call.
-  static Value onHost(Definition& definition, HostValue value, bool is_literal);
-  static Value onHost(std::shared_ptr<HostItem> item);
-  static Value literal(Definition& definition, c10::IValue value);
-  static Value integer(Definition& definition, const Index& value);
+  static SymbolicValue onHost(Definition& definition, HostValue value, bool is_literal);
+  static SymbolicValue onHost(std::shared_ptr<HostItem> item);
+  static SymbolicValue literal(Definition& definition, c10::IValue value);
+  static SymbolicValue integer(Definition& definition, const Index& value);
   // A bool that is true where the host condition `value` is 1.
-  static Value condition(Definition& definition, const Index& value);
+  static SymbolicValue condition(Definition& definition, const Index& value);
   // A list whose length is fixed by the build.
-  static Value list(Definition& definition, std::vector<Value> elements, c10::TypePtr element_type);
+  static SymbolicValue list(Definition& definition, std::vector<SymbolicValue> elements, c10::TypePtr element_type);
 
   // None, or an undefined tensor.
   bool isNone() const;
@@ -34,7 +34,7 @@ class Value {
   Index index() const;
   // Null for a device tensor, and for a list that was made of its elements.
   const std::shared_ptr<HostItem>& hostItem() const;
-  std::vector<Value> elements() const;
+  std::vector<SymbolicValue> elements() const;
   // Throws Unsupported if it uses the device.
   HostValue host() const;
   // The value now. The build is reused only while it stays so.
@@ -42,7 +42,7 @@ class Value {
 
  private:
   struct State;
-  explicit Value(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  explicit SymbolicValue(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   std::shared_ptr<State> state_;
 };

@@ -1,9 +1,9 @@
-#include "kernel_cache/program/signature.h"
+#include "kernel_cache/arguments/signature.h"
 
 #include <algorithm>
 
 #include "fuser/ir/tensor_view.h"
-#include "kernel_cache/program/modes.h"
+#include "kernel_cache/arguments/modes.h"
 
 namespace tsfuser {
 namespace {

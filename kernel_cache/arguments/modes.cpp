@@ -1,4 +1,4 @@
-#include "kernel_cache/program/modes.h"
+#include "kernel_cache/arguments/modes.h"
 
 #include <ATen/Context.h>
 #include <c10/core/AutogradState.h>

@@ -1,4 +1,4 @@
-#include "jit_pass/fusible.h"
+#include "jit_pass/script/fusible.h"
 
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/ir/ir.h>
