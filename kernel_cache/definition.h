@@ -42,7 +42,8 @@ class Definition {
   ~Definition();
 
   Fusion& fusion();
-  // For their types, dtypes and devices. Take sizes from `tensor`, and values from `pin`.
+  // The arguments of the call at hand. Rely only on their types, dtypes and devices: take sizes from `tensor`, and
+  // values from `pin`.
   c10::ArrayRef<c10::IValue> arguments() const;
 
   // The device that the kernels run on: that of the tensor arguments, host tensors aside, or else the one that was
@@ -60,9 +61,9 @@ class Definition {
   HostValue hostInteger(const Index& value);
   // Runs `function` now and, if the result is used, at each call. If it throws at a later call, that call is refused.
   HostValue hostCall(HostFunction function, const std::vector<HostValue>& operands);
-  // The value now, for its type alone.
+  // The value at the call at hand. Only its type is sure to be the same at other calls.
   const c10::IValue& peek(HostValue value) const;
-  // The value now. The build is reused only while it stays so.
+  // The value at the call at hand. The build is reused only for calls at which it is the same.
   const c10::IValue& pin(HostValue value);
   // An int as an expression: a symbol for an argument, what was given to `hostInteger`, and otherwise pinned.
   Index integer(HostValue value);
@@ -72,7 +73,7 @@ class Definition {
   // A number or host tensor as a rank-0 tensor of `dtype`, converted by a C cast: a constant if it is one, and
   // otherwise a kernel parameter. `dtype` is not a 16-bit float.
   TensorView* scalar(HostValue value, DataType dtype);
-  // Refuses any call at which the bool `condition` is not what it is now.
+  // Pins `condition` for a caller that does not need its value.
   void require(HostValue condition) { pin(condition); }
 
   // Philox's key and a counter of its own for one random op, as rank-0 Int64 tensors that are fresh at each call.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernel_cache/definition.h"
+#include "kernel_cache/definition/program_options.h"
 
 namespace tsfuser {
 
@@ -10,7 +11,6 @@ enum class Outcome : uint8_t {
   Overlap,  // an argument that is written may overlap another, or itself; nothing has changed
 };
 
-class Device;
 struct Plan;
 
 using BuildFunction = std::function<void(Definition&)>;
@@ -18,16 +18,7 @@ using BuildFunction = std::function<void(Definition&)>;
 // A computation over tensors, compiled for each kind of arguments that it meets. Any number of threads may run it.
 class Program {
  public:
-  struct Options {
-    // Whether what `build` throws reaches the caller. Otherwise the call is refused.
-    bool rethrow = false;
-    // Whether arguments that need gradients are taken. The caller then sees to the gradients.
-    bool takes_gradients = false;
-    // Whether every size above 1 is a symbol from the start.
-    bool symbolic_sizes = false;
-    // Runs the kernels over tensors on its torch device, in place of the usual one.
-    Device* device = nullptr;
-  };
+  using Options = ProgramOptions;
 
   Program(BuildFunction build, Options options);
   virtual ~Program();

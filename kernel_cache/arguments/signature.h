@@ -25,11 +25,13 @@ void addSignature(c10::ArrayRef<c10::IValue> arguments, Key& key);
 // What all calls of one plan share: the same, with exact sizes, strides and lists of ints.
 void addPlanKey(c10::ArrayRef<c10::IValue> arguments, Key& key);
 
+// What a variant knows of one axis of a tensor argument, apart from its size.
 struct AxisPattern {
   enum class Kind : uint8_t { Empty, One, Expanded, Strided };
   Kind kind = Kind::Strided;
   int axis = 0;
-  bool is_dense = false;  // with the next axis in memory that is Strided; the last, if its stride is 1
+  // Whether it leaves no gap around the Strided axis next inside it. The innermost is dense if its stride is 1.
+  bool is_dense = false;
 };
 
 using TensorPattern = c10::SmallVector<AxisPattern, 8>;
@@ -40,7 +42,7 @@ TensorPattern patternOf(const at::TensorBase& tensor);
 
 // Whether kernels can address it: a dense CPU or CUDA tensor that no subclass, transform, flag or tangent modifies.
 bool isPlain(const at::Tensor& tensor);
-// Of the first element, up to kMaxVectorBytes.
+// The alignment of the first element in bytes, up to kMaxVectorBytes.
 int64_t alignmentOf(const at::TensorBase& tensor);
 // The bytes from the first element to the end of the last.
 int64_t spanOf(const at::TensorBase& tensor);

@@ -14,7 +14,8 @@ using Kind = IntegerSource::Kind;
 constexpr int64_t kShortExtent = 16;
 constexpr size_t kMaxObservations = 64;
 
-// -1 if there is none. The last axis of a row such as [1, 1, 4096] is a width.
+// The axis that is outermost in memory among those whose size is not 1, or -1 if there is none. The last axis of a
+// single row, such as [1, 1, 4096], does not count, since it is a width and no number of samples.
 int outermostAxis(const at::Tensor& tensor) {
   for (const AxisPattern& axis : patternOf(tensor)) {
     if (axis.kind != AxisPattern::Kind::One) {
@@ -30,10 +31,10 @@ int outermostAxis(const at::Tensor& tensor) {
 void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
   std::vector<int64_t> ranks;
   Observation now;
-  std::set<Place> outermost;
+  std::set<IntegerSource> outermost;
   const auto note = [&](Kind kind, int argument, int position, int64_t value) {
     if (value > 1) {
-      now.emplace(Place(kind, argument, position), value);
+      now.emplace(IntegerSource{kind, argument, position}, value);
     }
   };
   for (int k = 0; k < static_cast<int>(arguments.size()); ++k) {
@@ -44,7 +45,7 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
       for (int axis = 0; axis < ranks.back(); ++axis) {
         note(Kind::Size, k, axis, argument.toTensor().size(axis));
       }
-      outermost.emplace(Kind::Size, k, outermostAxis(argument.toTensor()));
+      outermost.insert({Kind::Size, k, outermostAxis(argument.toTensor())});
     } else if (argument.isInt()) {
       note(Kind::Integer, k, 0, argument.toInt());
     } else if (argument.isIntList()) {
@@ -58,7 +59,7 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
 
   struct Members {
     int64_t value = 0;
-    std::vector<Place> places;
+    std::vector<IntegerSource> sources;
     bool has_changed = false;
     bool is_outermost = true;
   };
@@ -66,12 +67,12 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
   std::multimap<int64_t, size_t> by_value;
   // Sizes come first in `now`, so an int finds the class of any size that it equals.
   for (const auto& entry : now) {
-    const Place& place = entry.first;
+    const IntegerSource& source = entry.first;
     const int64_t value = entry.second;
-    const bool is_size = std::get<Kind>(place) == Kind::Size;
+    const bool is_size = source.kind == Kind::Size;
     const auto [first, last] = by_value.equal_range(value);
     auto found = std::find_if(first, last, [&](const auto& candidate) {
-      return !everDiffered(classes[candidate.second].places.front(), place);
+      return !everDiffered(classes[candidate.second].sources.front(), source);
     });
     if (found == last) {
       if (!is_size) {
@@ -81,10 +82,10 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
       classes.push_back({value, {}});
     }
     Members& members = classes[found->second];
-    members.places.push_back(place);
-    members.is_outermost = members.is_outermost && (!is_size || outermost.count(place) != 0);
+    members.sources.push_back(source);
+    members.is_outermost = members.is_outermost && (!is_size || outermost.count(source) != 0);
     members.has_changed = members.has_changed || std::any_of(history.begin(), history.end(), [&](const auto& past) {
-                            const auto then = past.find(place);
+                            const auto then = past.find(source);
                             return then != past.end() && then->second != value;
                           });
   }
@@ -96,8 +97,8 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
   for (int number = 0; number < static_cast<int>(classes.size()); ++number) {
     const Members& members = classes[number];
     const bool counts_samples = members.is_outermost && (members.value > kShortExtent || !has_long);
-    for (const Place& place : members.places) {
-      classes_[place] = {number, all_symbolic_ || members.has_changed || counts_samples};
+    for (const IntegerSource& source : members.sources) {
+      classes_[source] = {number, all_symbolic_ || members.has_changed || counts_samples};
     }
   }
   if (history.size() < kMaxObservations && std::find(history.begin(), history.end(), now) == history.end()) {
@@ -106,11 +107,11 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
 }
 
 std::optional<SizePolicy::SizeClass> SizePolicy::classOf(const IntegerSource& source) const {
-  const auto found = classes_.find({source.kind, source.argument, source.position});
+  const auto found = classes_.find(source);
   return found == classes_.end() ? std::nullopt : std::optional(found->second);
 }
 
-bool SizePolicy::everDiffered(const Place& a, const Place& b) const {
+bool SizePolicy::everDiffered(const IntegerSource& a, const IntegerSource& b) const {
   return std::any_of(history_->begin(), history_->end(), [&](const Observation& past) {
     const auto first = past.find(a);
     const auto second = past.find(b);

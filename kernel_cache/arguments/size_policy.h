@@ -1,9 +1,10 @@
 #pragma once
 
 #include <map>
-#include <tuple>
+#include <optional>
+#include <vector>
 
-#include "kernel_cache/definition/build_record.h"
+#include "kernel_cache/arguments/integer_source.h"
 
 namespace tsfuser {
 
@@ -27,16 +28,16 @@ class SizePolicy {
   std::optional<SizeClass> classOf(const IntegerSource& source) const;
 
  private:
-  using Place = std::tuple<IntegerSource::Kind, int, int>;
-  using Observation = std::map<Place, int64_t>;
+  // The sizes and ints above 1 at one build.
+  using Observation = std::map<IntegerSource, int64_t>;
 
-  bool everDiffered(const Place& a, const Place& b) const;
+  bool everDiffered(const IntegerSource& a, const IntegerSource& b) const;
 
   bool all_symbolic_;
   // Observations are compared only between arguments of the same ranks.
   std::map<std::vector<int64_t>, std::vector<Observation>> histories_;
   const std::vector<Observation>* history_ = nullptr;
-  std::map<Place, SizeClass> classes_;
+  std::map<IntegerSource, SizeClass> classes_;
 };
 
 }  // namespace tsfuser

@@ -4,20 +4,12 @@
 #include <optional>
 
 #include "fuser/compile.h"
+#include "kernel_cache/arguments/integer_source.h"
+#include "kernel_cache/definition.h"
+#include "kernel_cache/definition/program_options.h"
 #include "kernel_cache/device.h"
-#include "kernel_cache/program.h"
 
 namespace tsfuser {
-
-// An integer that is read from the arguments at each call.
-struct IntegerSource {
-  enum class Kind : uint8_t { Size, Stride, Integer, ListElement };
-  Kind kind = Kind::Size;
-  int argument = 0;
-  int position = 0;  // the axis, or the place in the list
-
-  int64_t read(c10::ArrayRef<c10::IValue> arguments) const;
-};
 
 // Indices are compared by their difference, which must not overflow. So an int this far from 0, such as the open end of
 // a slice, is always a constant, whose arithmetic is checked; and a symbol for an int is required to stay nearer.
@@ -55,11 +47,14 @@ struct Launched {
   c10::ArrayRef<int64_t> integers;  // the values of BuildRecord::observed
 };
 
-// All that a Definition has recorded. Memory ids count the arguments first, and then the allocations.
+// All that one build has recorded through its Definition, and from which a Variant is compiled. Memory ids count the
+// arguments first, and then the allocations.
 struct BuildRecord {
+  // An integer among the arguments, and what the build took it for. Where `value` is a symbol that is met here for the
+  // first time, each call gives the symbol its value. Otherwise a call fits the build only if the two are equal.
   struct ArgumentInteger {
     IntegerSource source;
-    Index value;  // a symbol's first binding defines it; any other is a requirement
+    Index value;
   };
   struct Allocation {
     TensorView* tensor = nullptr;
@@ -75,13 +70,13 @@ struct BuildRecord {
     bool detached = false;
   };
 
-  Program::Options options;
+  ProgramOptions options;
   Fusion fusion;
   std::optional<c10::Device> torch_device;
   Device* device = nullptr;
 
   std::vector<ArgumentInteger> argument_integers;
-  std::deque<HostStep> host;  // `peek` and `pin` hand out references
+  std::deque<HostStep> host;  // a deque, as `peek` and `pin` hand out references into it
   bool host_call_threw = false;
 
   std::vector<InputSource> inputs;  // one for each input of the Fusion

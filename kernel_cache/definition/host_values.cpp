@@ -5,11 +5,11 @@
 #include "fuser/error.h"
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/primitives.h"
+#include "kernel_cache/arguments/number.h"
 #include "kernel_cache/definition/state.h"
 #include "kernel_cache/emulator/separate_memory.h"
 #include "kernel_cache/host_tensor.h"
 #include "kernel_cache/options.h"
-#include "kernel_cache/program/host_program.h"
 
 namespace tsfuser {
 

@@ -13,9 +13,9 @@ Index Definition::State::bind(const IntegerSource& source) {
   const int64_t value = source.read(arguments);
   const std::optional<SizePolicy::SizeClass> size_class = policy.classOf(source);
   if (!size_class && source.kind == IntegerSource::Kind::Size) {
-    return value;  // 0 and 1 are in the signature
+    return value;  // it is 0 or 1, which the variant's signature fixes
   }
-  const auto [place, is_new] = bound.try_emplace({source.kind, source.argument, source.position}, value);
+  const auto [place, is_new] = bound.try_emplace(source, value);
   if (!is_new) {
     return place->second;
   }
@@ -26,7 +26,7 @@ Index Definition::State::bind(const IntegerSource& source) {
     const auto [symbol, is_first] = class_symbols.try_emplace(size_class->number);
     if (is_first) {
       symbol->second = record.fusion.indices().symbol(value, 2);
-      // The signature keeps sizes above 1, but not ints.
+      // The symbol is declared to be 2 or more. For a size, the variant's signature sees to that. An int needs a guard.
       if (source.kind != IntegerSource::Kind::Size) {
         const Index any = record.fusion.indices().symbol(value);
         record.argument_integers.push_back({source, any});

@@ -3,10 +3,10 @@
 // What the files that implement Definition share.
 
 #include <map>
-#include <tuple>
 #include <unordered_map>
 
 #include "kernel_cache/arguments/size_policy.h"
+#include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
 
@@ -20,7 +20,8 @@ struct Definition::State {
         host_arguments(values.size()) {}
 
   Device* deviceOf(c10::Device place) const;
-  // A size or an int argument, as the policy has it.
+  // A size or an int argument as a constant or a symbol, whichever the policy chose. Every call must then agree with
+  // it.
   Index bind(const IntegerSource& source);
   HostValue addHostStep(HostStep step);
   TensorView* addParameter(const InputSource& source);
@@ -36,7 +37,7 @@ struct Definition::State {
 
   Tensors tensors;
   std::vector<HostValue> host_arguments;
-  std::map<std::tuple<IntegerSource::Kind, int, int>, Index> bound;
+  std::map<IntegerSource, Index> bound;
   std::map<int, Index> class_symbols;
   std::unordered_map<Index, HostValue> host_integers;
   std::map<std::pair<int, DataType>, TensorView*> scalars;

@@ -13,7 +13,7 @@ namespace {
 
 using Kind = HostProgram::Reference::Kind;
 
-// Tells -0.0 from 0.0, and takes a NaN for itself.
+// Whether `a` meets the pin `b`. Unlike ==, it tells -0.0 from 0.0, and takes a NaN to equal itself.
 bool isSame(const c10::IValue& a, const c10::IValue& b) {
   if (a.isInt() && b.isInt()) {
     return a.toInt() == b.toInt();
@@ -79,7 +79,8 @@ HostProgram::HostProgram(const std::deque<HostStep>& steps, const std::vector<in
     if (from.is_pinned) {
       step.pinned = snapshot(from.value);
     }
-    // A function of nothing reads a mode, and a tensor must be fresh.
+    // A function with no operands reads some state, such as the current device, and one that gives a tensor must give
+    // each call its own. So both run at each call, as does any that depends on an argument.
     bool per_call = from.kind == HostStep::Kind::Call && (from.operands.empty() || from.value.isTensor());
     for (const HostValue operand : from.operands) {
       step.operands.push_back(references_[operand.slot]);
@@ -156,20 +157,6 @@ bool HostProgram::call(const Step& step, const Frame& frame, c10::IValue& result
   stack.clear();
   spare = std::move(stack);
   return typeCode(result) == step.type && isHostReadable(result);
-}
-
-Number toNumber(const c10::IValue& value) {
-  if (value.isDouble()) {
-    return value.toDouble();
-  }
-  if (value.isInt()) {
-    return value.toInt();
-  }
-  if (value.isBool()) {
-    return value.toBool();
-  }
-  TSFUSER_SUPPORT(value.isTensor() && value.toTensor().defined(), "a {} is not a real number", value.tagKind());
-  return toNumber(scalarOf(value));
 }
 
 uint64_t packNumber(const Number& number, DataType dtype) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fuser/index/tape.h"
+#include "kernel_cache/arguments/number.h"
 #include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
@@ -58,8 +59,6 @@ class HostProgram {
   std::vector<Step> per_call_;
 };
 
-// A number, or the one element of a host tensor.
-Number toNumber(const c10::IValue& value);
 // `number` converted to `dtype`, in the low bytes of a kernel parameter's slot.
 uint64_t packNumber(const Number& number, DataType dtype);
 

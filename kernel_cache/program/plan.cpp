@@ -34,7 +34,7 @@ size_t wordsNeeded(const Variant& variant, size_t argument_count) {
 }
 
 // How many bytes a kernel may touch from the address in one word of a call's table.
-int64_t reachOf(int word, const Variant::Kernel& kernel, size_t argument_count, const Plan& plan) {
+int64_t accessibleBytes(int word, const Variant::Kernel& kernel, size_t argument_count, const Plan& plan) {
   const Variant& variant = *plan.variant;
   if (word == variant.ticketsWord()) {
     return plan.words[*kernel.tickets] * static_cast<int64_t>(sizeof(int32_t));
@@ -72,8 +72,8 @@ void addLaunch(const Variant::Kernel& kernel, size_t argument_count, Plan& plan)
   }
   launch.shape.shared_bytes = static_cast<uint32_t>(plan.words[kernel.shared_bytes]);
   launch.block = end(plan);
-  const int reaches = launch.block + kernel.parameter_count;
-  plan.words.resize(reaches + kernel.parameter_count);
+  const int limits = launch.block + kernel.parameter_count;
+  plan.words.resize(limits + kernel.parameter_count);
   if (!launch.is_empty) {
     for (const Variant::IntegerParameter& integer : kernel.integers) {
       const int64_t value = plan.words[integer.value];
@@ -81,7 +81,7 @@ void addLaunch(const Variant::Kernel& kernel, size_t argument_count, Plan& plan)
           integer.is_divisor ? static_cast<int64_t>(packDivisor(value)) : value;
     }
     for (const Variant::Patch& patch : kernel.patches) {
-      plan.words[reaches + patch.parameter] = reachOf(patch.word, kernel, argument_count, plan);
+      plan.words[limits + patch.parameter] = accessibleBytes(patch.word, kernel, argument_count, plan);
     }
   }
   plan.launches.push_back(launch);

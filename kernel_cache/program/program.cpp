@@ -15,7 +15,7 @@
 namespace tsfuser {
 namespace {
 
-// For one signature. Only a pinned value that keeps changing gets this far.
+// The most variants for one signature. Only a program with a pinned value that keeps changing comes to so many.
 constexpr size_t kMaxVariants = 64;
 
 using Arguments = c10::ArrayRef<c10::IValue>;
@@ -35,7 +35,7 @@ bool isRefusal(const std::exception& error, bool is_built) {
           (dynamic_cast<const UserError*>(&error) != nullptr || dynamic_cast<const c10::Error*>(&error) != nullptr));
 }
 
-// One cause, such as a missing compiler, fails every kernel. Its first line stands for it.
+// One cause, such as a missing compiler, fails every kernel. So messages with the same first line count as one.
 void warnOnce(const std::string& message) {
   static std::mutex mutex;
   static auto* const seen = new std::unordered_set<std::string>;
@@ -49,7 +49,8 @@ void warnOnce(const std::string& message) {
 }
 
 void checkArguments(Arguments arguments, const Program::Options& options) {
-  // A caller with no unfused form to fall back on is better served by a result that the mode does not see.
+  // A caller that asks for `rethrow` has no unfused form. It is better served by ops that the mode does not see than by
+  // an error.
   TSFUSER_SUPPORT(options.rethrow || !isDispatchIntercepted(), "a tracer, transform or dispatch mode is active");
   for (size_t k = 0; k < arguments.size(); ++k) {
     if (arguments[k].isTensor() && arguments[k].toTensor().defined()) {
@@ -137,7 +138,7 @@ std::shared_ptr<const Variant> Program::State::buildVariant(Arguments arguments)
     if (is_failure) {
       warnOnce(last_refusal);
     }
-    // No guard describes the values for which a host function throws.
+    // A refusal is remembered with its guards, but no guard describes the values for which a host function throws.
     return record.host_call_threw ? nullptr : refusingVariant(record, last_refusal);
   }
 }

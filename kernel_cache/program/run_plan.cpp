@@ -126,6 +126,7 @@ void appendResults(const Plan& plan, const HostProgram::Frame& frame, const int6
                    c10::SmallVectorImpl<c10::IValue>& results) {
   const Variant& variant = *plan.variant;
   const size_t argument_count = frame.arguments.size();
+  c10::SmallVector<ResultView, 8> views;
   for (const Variant::Result& result : variant.results) {
     if (result.kind == BuildRecord::Result::Kind::Host) {
       const c10::IValue& value = variant.host.get(result.value, frame);
@@ -139,14 +140,18 @@ void appendResults(const Plan& plan, const HostProgram::Frame& frame, const int6
         memory < argument_count ? frame.arguments[memory].toTensor() : allocations[memory - argument_count];
     if (result.kind == BuildRecord::Result::Kind::View) {
       const size_t rank = result.sizes.size();
-      results.emplace_back(
-          takeView(base, {layouts, rank}, {layouts + rank, rank}, plan.words[result.offset], result.detached));
+      views.push_back(
+          {&base, {layouts, rank}, {layouts + rank, rank}, plan.words[result.offset], result.detached, results.size()});
+      results.emplace_back();
       layouts += 2 * rank;
     } else if (result.is_last_use) {
       results.emplace_back(std::move(allocations[memory - argument_count]));
     } else {
       results.emplace_back(base);
     }
+  }
+  if (!views.empty()) {
+    takeViews(views, results);
   }
 }
 

@@ -22,15 +22,16 @@ Variant::Slots slotsOf(const Indices& values, TapeWriter& tape) {
 
 // These come first on the tape, so that a variant that does not fit is left early.
 void addGuards(const BuildRecord& record, Variant& variant, TapeWriter& tape) {
-  for (const BuildRecord::ArgumentInteger& binding : record.argument_integers) {
-    variant.argument_integers.emplace_back(binding.source, tape.input(binding.value));
+  for (const BuildRecord::ArgumentInteger& integer : record.argument_integers) {
+    variant.argument_integers.emplace_back(integer.source, tape.input(integer.value));
   }
   for (const Index& guard : record.fusion.indices().guards()) {
     tape.require(guard);
   }
 }
 
-// Comes last, when the tape has shown which ints it uses.
+// Notes the int arguments that the tape uses, since a plan holds only for their values. Call it once the tape is
+// complete.
 void addDecidingIntegers(const BuildRecord& record, Variant& variant, TapeWriter& tape) {
   using Kind = IntegerSource::Kind;
   for (size_t k = 0; k < record.argument_integers.size(); ++k) {
@@ -92,6 +93,12 @@ void addResults(const BuildRecord& record, size_t argument_count, Variant& varia
                                from.detached});
   }
   std::vector<bool> is_used_later(record.allocations.size());
+  // A call takes its views last.
+  for (const Variant::Result& result : variant.results) {
+    if (result.kind == BuildRecord::Result::Kind::View && result.memory >= static_cast<int>(argument_count)) {
+      is_used_later[result.memory - argument_count] = true;
+    }
+  }
   for (auto result = variant.results.rbegin(); result != variant.results.rend(); ++result) {
     if (const int allocation = result->memory - static_cast<int>(argument_count); allocation >= 0) {
       result->is_last_use = !is_used_later[allocation];
@@ -178,20 +185,6 @@ void compileSideBySide(std::vector<Variant::Kernel>& kernels, Device& device) {
 }
 
 }  // namespace
-
-int64_t IntegerSource::read(c10::ArrayRef<c10::IValue> arguments) const {
-  const c10::IValue& value = arguments[argument];
-  switch (kind) {
-    case Kind::Size:
-      return value.toTensor().sizes()[position];
-    case Kind::Stride:
-      return value.toTensor().strides()[position];
-    case Kind::ListElement:
-      return value.toListRef()[position].toInt();
-    default:
-      return value.toInt();
-  }
-}
 
 std::shared_ptr<const Variant> compileVariant(BuildRecord& record, size_t argument_count) {
   const Options& settings = options();

@@ -12,8 +12,9 @@ struct Variant {
   using Slot = int;
   using Slots = std::vector<Slot>;
 
-  // A call fills a table of words: one for each input of the Fusion, then for each output, then for each scratch
-  // buffer, and a last one for the tickets.
+  // A kernel parameter that is known only at a call. Each call fills a table with one 8-byte word for each input of the
+  // Fusion, then for each output, then for each scratch buffer, and a last one for the tickets. A Patch copies one word
+  // of that table to one parameter.
   struct Patch {
     int parameter = 0;
     int word = 0;
@@ -53,7 +54,7 @@ struct Variant {
   struct Result {
     BuildRecord::Result::Kind kind = BuildRecord::Result::Kind::Tensor;
     int memory = 0;
-    bool is_last_use = false;  // of an allocation
+    bool is_last_use = false;  // whether the allocation may be moved into this result
     HostProgram::Reference value;
     Slots sizes;
     Slots strides;

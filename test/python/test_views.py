@@ -3,7 +3,7 @@
 import pytest
 import torch
 from snippets import Snippet, check_fused, check_gradients, normal
-from support import DEVICE
+from support import DEVICE, assert_same, counting
 
 VIEWS = [
     "h[1:, ::2, -3:]",
@@ -154,6 +154,82 @@ def test_moves_keep_every_dtype(dtype):
 )
 def test_gradients_pass_through_views(text):
     assert check_gradients(text, x=normal(4, 6)).fallbacks == 0
+
+
+SLICES_OF_ONE_AXIS = [
+    "h.chunk(4, 1)[0], h.chunk(4, 1)[1], h.chunk(4, 1)[3]",
+    "h[0], h[2]",
+    "h[..., 5], h[..., :2], h[..., 3:5]",
+    "h[..., ::2], h[..., 1::2]",
+    "h[..., :2].transpose(0, 2), h[..., 2:].unflatten(2, [2, 2]).unsqueeze(1)",
+    "h.unflatten(2, [2, 3])[..., :1], h.unflatten(2, [2, 3])[..., 1:]",
+]
+OTHER_SLICES = [
+    "h[:2], h[1:]",
+    "h[:1], h[:, 1:], h[..., 2:]",
+    "h[:1, :2], h[1:, 2:]",
+    "h[:, :0], h[:, 1:]",
+    "h[..., 1::4], h[..., ::4]",
+    "h[:1].expand(3, -1, -1), h[1:].diagonal()",
+    "h[:, :2].unfold(2, 2, 1), h[:, 2:].detach()",
+]
+BASES = {
+    "an intermediate": ("x.sin()", lambda: normal(3, 4, 6)),
+    "a permuted intermediate": ("x.sin()", lambda: normal(4, 3, 6).transpose(0, 1)),
+    "an argument with gaps": ("x", lambda: normal(4, 5, 7)[1:, 1:, 1:]),
+}
+
+
+def returning(slices, base):
+    """A program that returns the slices. It computes with them too, so that those of an argument join a group."""
+    text, make = BASES[base]
+    return (
+        f"h = {text}; v = ({slices}); v[0], v[1], v[-1], v[0].cos(), v[1].cos(), v[-1].cos()",
+        make().requires_grad_(),
+    )
+
+
+def names_of_nodes(tensors):
+    nodes, pending = set(), [t.grad_fn for t in tensors]
+    while pending:
+        if (node := pending.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            pending += [following for following, _ in node.next_functions]
+    return [node.name() for node in nodes]
+
+
+@pytest.mark.parametrize("base", BASES)
+@pytest.mark.parametrize("slices", SLICES_OF_ONE_AXIS + OTHER_SLICES)
+def test_several_views_are_returned_with_gradients(base, slices):
+    text, x = returning(slices, base)
+    Snippet(text, optimize=True, x=x).check_fused(None)
+    assert check_gradients(text, x=x).fallbacks == 0
+
+
+@pytest.mark.parametrize("base", BASES)
+@pytest.mark.parametrize("slices", SLICES_OF_ONE_AXIS)
+def test_the_gradients_of_slices_of_one_axis_are_joined_in_one_pass(base, slices):
+    text, x = returning(slices, base)
+    snippet = Snippet(text, optimize=True, x=x)
+    with counting() as counts:
+        names = names_of_nodes(snippet.scripted(x))
+    assert counts.launches > 0
+    assert names.count("SplitWithSizesBackward0") == 1 and "AsStridedBackward0" not in names
+
+
+def test_returned_slices_and_their_base_may_be_written():
+    x = normal(3, 4, requires_grad=True)
+    snippet = Snippet("h = x.sin(); h, h[:, :1], h[:, 1:]", optimize=True, x=x)
+
+    def gradient(function):
+        h, left, right = function(x)
+        left.mul_(3)
+        h.mul_(2)
+        return torch.autograd.grad(left.sum() + right.square().sum(), x)
+
+    with counting() as counts:
+        assert_same(gradient(snippet.scripted), gradient(snippet.eager))
+    assert counts.launches == 2
 
 
 def test_the_stride_of_an_axis_of_size_one_orders_results_as_in_eager():
