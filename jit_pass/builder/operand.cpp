@@ -51,8 +51,9 @@ TensorView* heldAs(TensorView* value, c10::ScalarType dtype) {
   return comesFrom(wide, type) ? wide : deferRounding(wide, type);
 }
 
-// No signature holds the stride of an axis of size 1, and no kernel reads it. But eager's rules for the layout of a
-// result do, so it is a symbol, and is guarded only as far as they compare it.
+// The strides of tensor argument `k`. No kernel reads the stride of an axis of size 1, so a variant serves any. But
+// eager's rules for the layout of a result do read it. So it becomes a symbol, on which only their comparisons put
+// guards.
 Indices stridesOf(Definition& definition, size_t k) {
   const TensorView& input = *definition.tensor(k);
   const Indices sizes = input.sizes();
@@ -238,10 +239,10 @@ bool Operand::isDetached() const {
 
 void Operand::write(TensorView* value, bool bumps_version) const {
   TSFUSER_SUPPORT(!isHost(), "a 0-dim CPU tensor is written in place");
-  Indices placement = sizes();
-  placement.insert(placement.end(), strides().begin(), strides().end());
-  placement.push_back(offset());
-  state_->storage->write(state_->chain, placement, expand(heldAs(value, dtype()), sizes()), bumps_version);
+  Indices geometry = sizes();
+  geometry.insert(geometry.end(), strides().begin(), strides().end());
+  geometry.push_back(offset());
+  state_->storage->write(state_->chain, geometry, expand(heldAs(value, dtype()), sizes()), bumps_version);
 }
 
 DataType computeTypeOf(c10::ScalarType dtype) {

@@ -54,6 +54,28 @@ def test_only_the_region_that_was_written_is_stored():
     assert kernel.bytes_moved < x.nbytes / 8
 
 
+NESTED_WRITES = [
+    "a = h[1:]; b = a[:, 1:]; c = b[1:]; c.add_(1); b.mul_(2); c.sub_(3); r = a * 1; c.neg_(); r, b + 1",
+    "a = h[1:]; b = a[0]; c = a[1]; b.add_(c); c.sub_(b); h[0].add_(b); b.add_(1); a.t()[2].zero_(); c * 2, h + 1",
+    "a = h[1:]; b = a.view(a.shape); b.add_(1); a.mul_(2); b.add_(3); b * 2",
+    "a = h[:, 1:]; b = a[2:]; b.add_(1); h.mul_(2); b.add_(a[:2]); b * 2",
+]
+
+
+@pytest.mark.parametrize("writes", NESTED_WRITES)
+def test_every_alias_sees_writes_to_views_of_views(writes):
+    check_fused(writes, kernels=None, h=normal(4, 6))
+    assert check_gradients(f"h = x.sin(); {writes}", x=normal(4, 6)).fallbacks == 0
+
+
+def test_a_write_inside_a_written_view_is_not_stored_again():
+    x = normal(64, 64)
+    snippet = Snippet("v = x[:32]; " + "v.add_(1); v = v[1:]; " * 8 + "v", x=x)
+    snippet.check_fused()
+    (kernel,) = tsfuser.explain(snippet.scripted, x).kernels
+    assert kernel.bytes_moved < 2 * x.nbytes
+
+
 def test_a_result_is_rounded_to_the_type_that_it_is_written_to():
     x, y = normal(9, dtype=torch.float16), 1000 * normal(9)
     check_fused("x.add_(y); i.copy_(y); x.float() - y, i * 2", kernels=None, x=x, y=y, i=integers(9, (9,)))
