@@ -1,4 +1,4 @@
-#include "jit_pass/group_op.h"
+// Loading the library registers the two operators that script/group_node.h describes.
 
 #include <c10/util/CallOnce.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
@@ -20,7 +20,7 @@ namespace {
 
 namespace jit = torch::jit;
 
-// `text`, and the sizes of the tensors among `arguments` but for their outermost.
+// Nodes with equal keys share a Group. The key is the program's text and every size of its tensors but the outermost.
 std::string keyOf(const std::string& text, c10::ArrayRef<c10::IValue> arguments) {
   std::string key = text;
   for (const c10::IValue& argument : arguments) {
@@ -89,7 +89,7 @@ jit::Stack copyOf(c10::ArrayRef<c10::IValue> values) {
   return copies;
 }
 
-// The operation of one node.
+// What the interpreter runs for one group node. It packs the group's results into the lists that the operator returns.
 class GroupCall {
  public:
   GroupCall(const jit::Node* node, const std::string& text)
@@ -198,15 +198,4 @@ const jit::RegisterOperators registration({
 });
 
 }  // namespace
-
-c10::Symbol groupKind(bool is_pure) {
-  static const c10::Symbol pure = c10::Symbol::fromQualString("tsfuser::group");
-  static const c10::Symbol impure = c10::Symbol::fromQualString("tsfuser::impure_group");
-  return is_pure ? pure : impure;
-}
-
-bool isGroup(const jit::Node* node) {
-  return isOneOf(node, {groupKind(true), groupKind(false)});
-}
-
 }  // namespace tsfuser

@@ -13,9 +13,9 @@
 #include <torch/csrc/jit/passes/shape_analysis.h>
 
 #include "jit_pass/carve/carve.h"
-#include "jit_pass/group_op.h"
 #include "jit_pass/module_clone.h"
 #include "jit_pass/script/graph_walk.h"
+#include "jit_pass/script/group_node.h"
 
 namespace tsfuser {
 namespace {

@@ -3,9 +3,9 @@
 #include <torch/csrc/jit/passes/pass_manager.h>
 
 #include "jit_pass/carve/carve.h"
-#include "jit_pass/group_op.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/script/graph_walk.h"
+#include "jit_pass/script/group_node.h"
 #include "jit_pass/switches.h"
 
 namespace tsfuser {

@@ -4,9 +4,9 @@
 #include <set>
 #include <sstream>
 
-#include "jit_pass/group_op.h"
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
+#include "jit_pass/script/group_node.h"
 
 namespace tsfuser {
 namespace {
@@ -76,7 +76,7 @@ bool isTensorOp(const jit::Node* node) {
   const auto outputs = node->outputs();
   const bool gives_tensor =
       std::any_of(outputs.begin(), outputs.end(), [](const jit::Value* output) { return holdsTensor(output->type()); });
-  return readsNumber(node) || (gives_tensor && fusibleKind(node) != OpKind::Host);
+  return propertiesOf(node).reads_number || (gives_tensor && fusibleKind(node) != OpKind::Host);
 }
 
 PassLog::PassLog() : outer_(std::exchange(innermost, this)) {}

@@ -43,7 +43,9 @@ void bindRuntime(py::module_& module) {
     constexpr std::array kKindNames{"Compute", "View", "InPlace", "Random", "Host"};
     std::vector<std::pair<std::string, const char*>> rows;
     for (const OpEntry& entry : opTable()) {
-      rows.emplace_back(entry.name, kKindNames.at(static_cast<size_t>(entry.kind)));
+      if (entry.kind != OpKind::Library) {
+        rows.emplace_back(entry.name, kKindNames.at(static_cast<size_t>(entry.kind)));
+      }
     }
     return rows;
   });

@@ -1,7 +1,6 @@
 #include "jit_pass/builder/autocast.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/csrc/jit/ir/ir.h>
 
 #include <algorithm>
 
@@ -15,23 +14,10 @@ TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);  // NOL
 namespace tsfuser {
 namespace {
 
-// Autocast does not see these ops, but sees the one that each calls.
-c10::OperatorName castOperator(const c10::OperatorName& name) {
-  static const std::unordered_map<std::string, c10::OperatorName> callees = {
-      {"aten::square", {"aten::pow", "Tensor_Scalar"}},
-      {"aten::arccos", {"aten::acos", ""}},
-      {"aten::arcsin", {"aten::asin", ""}},
-      {"aten::arctan2", {"aten::atan2", ""}},
-      {"aten::linalg_norm", {"aten::linalg_vector_norm", ""}},
-      {"aten::special_erfinv", {"aten::erfinv", ""}},
-      {"aten::special_expm1", {"aten::expm1", ""}},
-      {"aten::special_log1p", {"aten::log1p", ""}},
-      {"aten::special_logsumexp", {"aten::logsumexp", ""}},
-      {"aten::special_softmax", {"aten::softmax", "int"}},
-      {"aten::special_log_softmax", {"aten::log_softmax", "int"}},
-  };
-  const auto found = callees.find(name.name);
-  return found == callees.end() ? name : found->second;
+// "aten::pow.Tensor_Scalar" as a name and an overload.
+c10::OperatorName operatorName(const std::string& schema) {
+  const size_t dot = schema.find('.');
+  return {schema.substr(0, dot), dot == std::string::npos ? "" : schema.substr(dot + 1)};
 }
 
 bool isEligible(const SymbolicValue& argument) {
@@ -42,18 +28,13 @@ bool isEligible(const SymbolicValue& argument) {
   return c10::isFloatingType(dtype) && dtype != c10::kDouble;
 }
 
-// Of the ops that fuse, a few run in the autocast type or in their widest argument's, and the rest in float32.
-c10::ScalarType castType(const std::string& name, c10::DeviceType device, const std::vector<SymbolicValue>& arguments) {
-  static const std::unordered_set<std::string> lowered = {"aten::prelu", "aten::linalg_vecdot"};
-  static const std::unordered_set<std::string> widened = {"aten::addcdiv",   "aten::addcmul",    "aten::atan2",
-                                                          "aten::cross",     "aten::dot",        "aten::vdot",
-                                                          "aten::index_put", "aten::scatter_add"};
+c10::ScalarType castType(AutocastType type, c10::DeviceType device, const SymbolicValues& arguments) {
   const c10::ScalarType low = at::autocast::get_autocast_dtype(device);
   const auto is_wide = [&](const SymbolicValue& argument) {
     return isEligible(argument) && argument.operand().dtype() != low;
   };
-  const bool stays_low = widened.count(name) != 0 && std::none_of(arguments.begin(), arguments.end(), is_wide);
-  return lowered.count(name) != 0 || stays_low ? low : c10::kFloat;
+  const bool stays_low = type == AutocastType::Widest && std::none_of(arguments.begin(), arguments.end(), is_wide);
+  return type == AutocastType::Lower || stays_low ? low : c10::kFloat;
 }
 
 c10::DispatchKey autocastKey(c10::DeviceType device) {
@@ -66,17 +47,18 @@ bool isAutocastOn(c10::DeviceType device) {
   return !c10::impl::tls_is_dispatch_key_excluded(autocastKey(device));
 }
 
-void applyAutocast(const torch::jit::Node& node, c10::DeviceType device, std::vector<SymbolicValue>& arguments) {
-  const c10::FunctionSchema* schema = node.maybeSchema();
-  if (!isAutocastOn(device) || schema == nullptr) {
+void applyAutocast(const OpInstance& op, c10::DeviceType device, SymbolicValues& arguments) {
+  // Autocast leaves the in-place forms alone.
+  if (!isAutocastOn(device) || op.entry.derived) {
     return;
   }
-  const c10::OperatorName name = castOperator(schema->operator_name());
-  const std::optional<c10::OperatorHandle> op = c10::Dispatcher::singleton().findSchema(name);
-  if (!op || !op->hasKernelForDispatchKey(autocastKey(device))) {
+  const OpRow& row = *op.entry.row;
+  const std::optional<c10::OperatorHandle> handle =
+      c10::Dispatcher::singleton().findSchema(operatorName(row.autocast_as != nullptr ? row.autocast_as : row.schema));
+  if (!handle || !handle->hasKernelForDispatchKey(autocastKey(device))) {
     return;
   }
-  const c10::ScalarType dtype = castType(name.name, device, arguments);
+  const c10::ScalarType dtype = castType(row.autocast_type, device, arguments);
   for (SymbolicValue& argument : arguments) {
     if (isEligible(argument) && argument.operand().dtype() != dtype) {
       const Operand tensor = argument.operand();

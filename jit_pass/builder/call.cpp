@@ -8,9 +8,8 @@
 
 namespace tsfuser {
 
-Call::Call(Definition& definition, std::optional<c10::Device>& device, const torch::jit::Node& node,
-           std::vector<SymbolicValue> arguments, bool in_place)
-    : definition_(&definition), device_(&device), node_(&node), arguments_(std::move(arguments)), in_place_(in_place) {}
+Call::Call(Definition& definition, std::optional<c10::Device>& device, const OpInstance& op, SymbolicValues arguments)
+    : definition_(&definition), device_(&device), op_(&op), arguments_(std::move(arguments)) {}
 
 bool Call::tracksGradients() const {
   return recordsGradients(definition_->arguments());
@@ -124,7 +123,7 @@ void Call::giveIntegers(const Indices& values) {
 }
 
 void Call::runOnHost() {
-  give(runHostOp(*definition_, *node_, arguments_));
+  give(runHostOp(*definition_, *op_, arguments_));
 }
 
 }  // namespace tsfuser

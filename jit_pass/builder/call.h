@@ -1,16 +1,13 @@
 #pragma once
 
-// What a row of the op table sees of the node that it builds.
+// What a row of the op table sees of the op that it builds: its arguments, and ways to give its results.
 
 #include "fuser/error.h"
 #include "fuser/ops/primitives.h"
+#include "jit_pass/builder/op_instance.h"
 #include "jit_pass/builder/promotion.h"
 #include "jit_pass/builder/strides.h"
 #include "jit_pass/builder/symbolic_value.h"
-
-namespace torch::jit {
-struct Node;
-}
 
 namespace tsfuser {
 
@@ -18,13 +15,12 @@ namespace tsfuser {
 class Call {
  public:
   // `device` is the kernels' device, once one is known.
-  Call(Definition& definition, std::optional<c10::Device>& device, const torch::jit::Node& node,
-       std::vector<SymbolicValue> arguments, bool in_place);
+  Call(Definition& definition, std::optional<c10::Device>& device, const OpInstance& op, SymbolicValues arguments);
 
   Definition& definition() const { return *definition_; }
-  const torch::jit::Node& node() const { return *node_; }
+  const OpInstance& op() const { return *op_; }
   // Whether the row's result is going to be written to argument 0.
-  bool isInPlace() const { return in_place_; }
+  bool isInPlace() const { return op_->entry.derived; }
   // Whether grad mode is on and an argument of the group needs gradients.
   bool tracksGradients() const;
 
@@ -47,7 +43,8 @@ class Call {
   Index index(size_t k) const { return argument(k).index(); }
   Indices indices(size_t k) const;
 
-  // These pin the argument: use them for axes, flags and modes, never for data or sizes.
+  // These pin the argument: the build is reused only for calls at which it has the same value. Use them for axes, flags
+  // and modes, never for data or sizes.
   c10::IValue pinned(size_t k) const { return argument(k).pin(); }
   int64_t integer(size_t k) const { return pinned(k).toInt(); }
   // Empty for None.
@@ -67,7 +64,7 @@ class Call {
   // Throws Unsupported unless `device` is the kernels' device. One with no index is the current one of its type.
   void useDevice(c10::Device device) const;
 
-  // Each of these adds the node's next result.
+  // Each of these adds the op's next result.
   void give(SymbolicValue result) { results_.push_back(std::move(result)); }
   // A fresh tensor with the broadcast shape of `operands`, to which `value` is expanded, and eager's strides for them.
   void giveElementwise(TensorView* value, c10::ScalarType dtype, const Operands& operands);
@@ -82,7 +79,7 @@ class Call {
   void giveLiteral(c10::IValue value);
   void giveInteger(const Index& value);
   void giveIntegers(const Indices& values);
-  // Has the host run the node's own operator at each call, and gives its result.
+  // Has the host run PyTorch's own implementation of the op at each call, and gives its result.
   void runOnHost();
 
   const std::vector<SymbolicValue>& results() const { return results_; }
@@ -90,9 +87,8 @@ class Call {
  private:
   Definition* definition_;
   std::optional<c10::Device>* device_;
-  const torch::jit::Node* node_;
+  const OpInstance* op_;
   std::vector<SymbolicValue> arguments_;
-  bool in_place_;
   std::vector<SymbolicValue> results_;
 };
 

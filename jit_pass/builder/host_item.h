@@ -7,8 +7,9 @@ namespace tsfuser {
 
 // One value that the host works out: a number, a host tensor, a device, a list.
 //
-// A whole number may also have an Index. One that comes from sizes is known as that from the start. One that comes
-// from an argument is turned into an Index only on demand, since each of its values then needs a plan of its own.
+// A whole number may also have an Index, with which it can serve as a size or an offset. A number that comes from sizes
+// has its Index from the start. A number that comes from an argument gets one only when a row asks for it, because from
+// then on each value of that argument needs a plan of its own.
 class HostItem {
  public:
   HostItem(Definition& definition, HostValue value, bool is_literal);
@@ -17,19 +18,20 @@ class HostItem {
 
   Definition& definition() const { return *definition_; }
   HostValue host();
-  // The value now, for its type alone.
+  // The value at the call at hand. Only its type is sure to be the same at other calls.
   const c10::IValue& peek() const { return now_; }
-  // The value now. The build is reused only while it stays so.
+  // The value at the call at hand. The build is reused only for calls at which it is the same.
   const c10::IValue& pin();
   // Whether it is the same at every call.
   bool isLiteral() const { return is_literal_; }
 
   // An int, a bool, or a host tensor of an integer type.
   bool isWhole() const;
-  // Whether `index` costs nothing.
+  // Whether it already has an Index, so that asking for one makes no plan depend on more arguments.
   bool isKnown() const { return known_.has_value(); }
   Index index();
   void setIndex(const Index& value);
+  // `derive` gives the Index, and is called only if that is ever asked for.
   void deferIndex(std::function<Index()> derive) { derive_ = std::move(derive); }
 
   // A number or a host tensor as a tensor of rank 0.

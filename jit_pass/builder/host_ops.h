@@ -1,16 +1,12 @@
 #pragma once
 
+#include "jit_pass/builder/op_instance.h"
 #include "jit_pass/builder/symbolic_value.h"
-
-namespace torch::jit {
-struct Node;
-}
 
 namespace tsfuser {
 
-// The one result of `node`'s own operator, which the host runs at each call that needs it. Where the op is arithmetic
-// on whole numbers, the result is an Index too, so that a size that is worked out from sizes stays symbolic.
-SymbolicValue runHostOp(Definition& definition, const torch::jit::Node& node,
-                        const std::vector<SymbolicValue>& arguments);
+// The one result of PyTorch's own implementation of `op`, which the host runs at each call that needs it. Where the
+// op's row has an IntegerRule and the arguments are whole numbers, the result is an Index too.
+SymbolicValue runHostOp(Definition& definition, const OpInstance& op, const SymbolicValues& arguments);
 
 }  // namespace tsfuser

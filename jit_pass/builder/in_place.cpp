@@ -5,8 +5,9 @@
 namespace tsfuser {
 namespace {
 
-// Eager looks only at dense tensors. What it gives for others that overlap depends on the order of its loop; here
-// every read comes before the write.
+// Whether eager refuses to write `a` while it reads `b`, because they share some elements but are not the same view.
+// Eager checks only dense tensors. For others that overlap, its result depends on the order of its loop, while a fused
+// op reads every element before it writes any.
 bool overlapsInPart(const Operand& a, const Operand& b) {
   if (a.storage() != b.storage() || a.isSameTensor(b) || a.isEmpty() || b.isEmpty() || !isDense(a) || !isDense(b)) {
     return false;

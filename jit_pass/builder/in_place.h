@@ -8,7 +8,8 @@ namespace tsfuser {
 // because the tensor overlaps itself, or overlaps another argument in part.
 void writeFirstArgument(const Call& call, TensorView* value);
 
-// `value`, which does not depend on `tensor`, made to need gradients if `tensor` does. They are zero, as in eager.
+// In eager, a tensor that is overwritten with a `value` that does not depend on it still needs gradients, which are
+// zero. This gives `value` with such a dependence on `tensor`.
 TensorView* withZeroGradient(const Call& call, TensorView* value, const Operand& tensor);
 
 // Writes the result of a row to argument 0, as the row's in-place form does, and returns that tensor.

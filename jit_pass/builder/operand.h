@@ -32,7 +32,7 @@ class Operand {
   bool isNumber() const;
   // A number or a host tensor.
   bool isHost() const;
-  // A number, or a tensor that stands for one in type promotion.
+  // Whether type promotion counts it as a number: it is one, or is a number that PyTorch has wrapped in a tensor.
   bool isWrapped() const;
   // Bool, Long or Double for a number.
   c10::ScalarType dtype() const;

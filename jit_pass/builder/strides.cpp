@@ -62,7 +62,8 @@ Indices formatStrides(const Indices& sizes, MemoryFormat format) {
 }
 
 Indices iteratorStrides(const Indices& sizes, const std::vector<Indices>& operand_strides) {
-  // An insertion sort from the innermost axis, which steps over the pairs that nothing orders.
+  // The operands may leave some pairs of axes unordered, so the result depends on the way of sorting. Eager's way is an
+  // insertion sort from the innermost axis, which steps over such pairs.
   std::vector<int> order(sizes.size());
   std::iota(order.rbegin(), order.rend(), 0);
   for (size_t next = 1; next < order.size(); ++next) {

@@ -4,12 +4,11 @@
 
 #include <c10/core/MemoryFormat.h>
 
+#include "fuser/ir/layout.h"
 #include "jit_pass/builder/operand.h"
 
 namespace tsfuser {
 
-// Dense strides with the axes in `order`, outermost first.
-Indices stridesInOrder(const Indices& sizes, const std::vector<int>& order);
 // `format` is not Preserve. Throws UserError if it does not fit the rank.
 Indices formatStrides(const Indices& sizes, c10::MemoryFormat format = c10::MemoryFormat::Contiguous);
 // What TensorIterator gives a result of `sizes`: the first operand that tells two axes apart orders them.

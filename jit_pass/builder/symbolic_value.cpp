@@ -7,7 +7,8 @@
 
 namespace tsfuser {
 
-// A tensor has `tensor`, and a host tensor `item` too. A list that was made of its elements has `element_type`.
+// A device tensor has `tensor`, whatever the host works out has `item`, and a host tensor has both. A list that was
+// made of its elements has neither, but has `element_type`.
 struct SymbolicValue::State {
   std::optional<Operand> tensor;
   std::shared_ptr<HostItem> item;
@@ -15,6 +16,8 @@ struct SymbolicValue::State {
   Definition* definition = nullptr;
   std::vector<SymbolicValue> elements;
   c10::TypePtr element_type;
+
+  std::optional<SymbolicValues> unpacked;  // the elements of `item`, once they have been asked for
 };
 
 namespace {
@@ -137,9 +140,15 @@ const std::shared_ptr<HostItem>& SymbolicValue::hostItem() const {
   return state_->item;
 }
 
-std::vector<SymbolicValue> SymbolicValue::elements() const {
+const SymbolicValues& SymbolicValue::elements() const {
   TSFUSER_CHECK(isList(), "a list is missing");
-  return state_->element_type ? state_->elements : unpack(*state_->item);
+  if (state_->element_type) {
+    return state_->elements;
+  }
+  if (!state_->unpacked) {
+    state_->unpacked = unpack(*state_->item);
+  }
+  return *state_->unpacked;
 }
 
 HostValue SymbolicValue::host() const {

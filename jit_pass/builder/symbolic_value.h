@@ -5,7 +5,11 @@
 
 namespace tsfuser {
 
-// What a value of the TorchScript graph stands for while a group is built.
+class SymbolicValue;
+using SymbolicValues = std::vector<SymbolicValue>;
+
+// What stands for a value of the program while it is built: a tensor, a list, or anything that the host works out. It
+// describes that value at every call that the build will serve, and not only at the call at hand.
 class SymbolicValue {
  public:
   SymbolicValue(Operand tensor);  // NOLINT(google-explicit-constructor): a tensor is a value
@@ -30,14 +34,14 @@ class SymbolicValue {
 
   // A tensor or a number.
   Operand operand() const;
-  // An int or a bool as an expression. One that the host got from a float is pinned.
+  // An int or a bool as an expression. One that no IntegerRule derives, as from a float, is pinned.
   Index index() const;
-  // Null for a device tensor, and for a list that was made of its elements.
+  // Null for a device tensor, and for a list that was made by `list`.
   const std::shared_ptr<HostItem>& hostItem() const;
-  std::vector<SymbolicValue> elements() const;
+  const SymbolicValues& elements() const;
   // Throws Unsupported if it uses the device.
   HostValue host() const;
-  // The value now. The build is reused only while it stays so.
+  // The value at the call at hand. The build is reused only for calls at which it is the same.
   c10::IValue pin() const;
 
  private:

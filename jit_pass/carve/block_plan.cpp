@@ -59,6 +59,8 @@ class Sequencer {
   std::vector<int> since_barrier_;
 };
 
+// Turns the nodes of a block into entries, the entries into units, the units into clusters, and the clusters into
+// steps.
 class BlockPlanner {
  public:
   BlockPlanner(jit::Block* block, Candidates& candidates, const Placement& placement, const EffectAnalysis& effects)
@@ -84,10 +86,11 @@ class BlockPlanner {
   }
 
  private:
+  // A node of the block, with all that is nested in it.
   struct Entry {
     jit::Node* node;
-    const char* objection;
-    std::vector<jit::Value*> operands;  // what it and its blocks take from outside it, embedded literals aside
+    const char* objection;              // why it may not be in a group; null if it may
+    std::vector<jit::Value*> operands;  // the values that it would need as a group's inputs
   };
 
   void collectNodes() {
@@ -96,17 +99,17 @@ class BlockPlanner {
         continue;
       }
       Entry entry{node, candidates_.objection(node), {}};
-      const int place = static_cast<int>(entries_.size());
+      const int number = static_cast<int>(entries_.size());
       forEachNode(node, [&](const jit::Node* inner) {
         if (!isLiteral(inner)) {
-          places_.emplace(inner, place);
+          entry_numbers_.emplace(inner, number);
         }
         for (const jit::Block* block : inner->blocks()) {
-          places_.emplace(block->param_node(), place);
+          entry_numbers_.emplace(block->param_node(), number);
         }
       });
       forEachOperand(node, [&](jit::Value* value) {
-        if (placeOf(value) != place && !isEmbedded(value)) {
+        if (entryOf(value) != number && !isEmbedded(value)) {
           entry.operands.push_back(value);
         }
       });
@@ -115,43 +118,44 @@ class BlockPlanner {
   }
 
   // The entry that gives a value; -1 for a literal, or for what comes from outside the block.
-  int placeOf(const jit::Value* value) const {
-    const auto found = places_.find(value->node());
-    return found != places_.end() ? found->second : -1;
+  int entryOf(const jit::Value* value) const {
+    const auto found = entry_numbers_.find(value->node());
+    return found != entry_numbers_.end() ? found->second : -1;
   }
 
-  // A value that cannot be passed binds every entry from its maker to its last user into one unit. If any of them is
-  // unfusible, so are its maker and its users. Returns, for each entry, the last entry that it is bound to.
+  // A list of tensors cannot enter or leave a group, so every entry from its maker to its last user must be in one
+  // unit. If any of those is unfusible, the maker and the users become unfusible too. Returns, for each entry, the last
+  // entry that must be in its unit.
   std::vector<int> bindLists() {
     const int count = static_cast<int>(entries_.size());
     std::vector<std::vector<int>> users(count);
     for (int e = 0; e < count; ++e) {
       for (const jit::Value* value : entries_[e].operands) {
         if (!isPassable(*value->type())) {
-          placeOf(value) < 0 ? exclude(e) : users[placeOf(value)].push_back(e);
+          entryOf(value) < 0 ? exclude(e) : users[entryOf(value)].push_back(e);
         }
       }
     }
     for (const jit::Value* value : block_->outputs()) {
-      if (!isPassable(*value->type()) && placeOf(value) >= 0) {
-        exclude(placeOf(value));
+      if (!isPassable(*value->type()) && entryOf(value) >= 0) {
+        exclude(entryOf(value));
       }
     }
-    std::vector<int> reach(count);
+    std::vector<int> last_bound(count);
     for (int known = -1; known != excluded_;) {
       known = excluded_;
       int next_unfusible = count;
       for (int e = count - 1; e >= 0; --e) {
         next_unfusible = entries_[e].objection != nullptr ? e : next_unfusible;
-        reach[e] = users[e].empty() ? e : users[e].back();
-        if (!users[e].empty() && reach[e] >= next_unfusible) {
+        last_bound[e] = users[e].empty() ? e : users[e].back();
+        if (!users[e].empty() && last_bound[e] >= next_unfusible) {
           exclude(e);
           std::for_each(users[e].begin(), users[e].end(), [&](int user) { exclude(user); });
-          reach[e] = next_unfusible = e;
+          last_bound[e] = next_unfusible = e;
         }
       }
     }
-    return reach;
+    return last_bound;
   }
 
   void exclude(int e) {
@@ -161,12 +165,13 @@ class BlockPlanner {
     }
   }
 
-  // Values from outside the block, and the block's end, are units with no members: groups that share them are siblings.
-  void makeUnits(const std::vector<int>& reach) {
+  // Makes the dependency graph that partitionUnits takes. Each tensor from outside the block is a unit with no members,
+  // and so is the block's end. That shows which units share an operand or a consumer, and may be fused side by side.
+  void makeUnits(const std::vector<int>& last_bound) {
     std::unordered_map<const jit::Value*, int> outside;
     for (const Entry& entry : entries_) {
       for (const jit::Value* value : entry.operands) {
-        if (placeOf(value) < 0 && isTensor(value) && outside.count(value) == 0) {
+        if (entryOf(value) < 0 && isTensor(value) && outside.count(value) == 0) {
           outside.emplace(value, addUnit());
         }
       }
@@ -174,7 +179,7 @@ class BlockPlanner {
     std::vector<int> unit_of(entries_.size());
     const auto follow = [&](int unit, const jit::Value* value) {
       const auto found = outside.find(value);
-      const int maker = placeOf(value) >= 0 ? unit_of[placeOf(value)] : found != outside.end() ? found->second : unit;
+      const int maker = entryOf(value) >= 0 ? unit_of[entryOf(value)] : found != outside.end() ? found->second : unit;
       if (maker != unit) {
         units_[unit].dependencies.push_back(maker);
       }
@@ -182,7 +187,7 @@ class BlockPlanner {
     Sequencer sequencer;
     for (int e = 0, bound = -1, unit = -1; e < static_cast<int>(entries_.size()); ++e) {
       unit = unit_of[e] = e > bound ? addUnit() : unit;
-      bound = std::max(bound, reach[e]);
+      bound = std::max(bound, last_bound[e]);
       members_[unit].push_back(e);
       for (const jit::Value* value : entries_[e].operands) {
         follow(unit, value);
@@ -221,12 +226,13 @@ class BlockPlanner {
     }
   }
 
-  // Cuts a cluster into runs that keep to the limits.
+  // Splits a cluster into runs of units that keep to the limits on a group.
   void splitIntoGroups(const std::vector<int>& cluster) {
     const std::vector<int> views_across = countViewsAcross(cluster);
     for (size_t first = 0, end = 0; first < cluster.size(); first = end) {
       const size_t limit = endOfLongestRun(cluster, first);
-      // A group that took a view beside its base would have arguments that overlap, and be cut at each write.
+      // The run ends, if it can within its second half, where no view is in use. Otherwise the next group would take
+      // both a view and its base, and arguments that overlap keep writes from fusing.
       end = limit;
       while (views_across[end] > 0 && end > (first + limit + 1) / 2) {
         --end;
@@ -272,7 +278,7 @@ class BlockPlanner {
       for (const int e : members) {
         for (const jit::Value* value : entries_[e].operands) {
           const bool may_be_tensor = isTensor(value) || *value->type() == *c10::OptionalType::ofTensor();
-          if (may_be_tensor && held.count(placeOf(value)) == 0) {
+          if (may_be_tensor && held.count(entryOf(value)) == 0) {
             tensors.insert(value);
           }
         }
@@ -293,7 +299,7 @@ class BlockPlanner {
   const EffectAnalysis& effects_;
 
   std::vector<Entry> entries_;
-  std::unordered_map<const jit::Node*, int> places_;
+  std::unordered_map<const jit::Node*, int> entry_numbers_;
   int excluded_ = 0;
 
   std::vector<Unit> units_;

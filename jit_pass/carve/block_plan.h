@@ -8,7 +8,7 @@ namespace tsfuser {
 constexpr int kMaxGroupNodes = 1000;
 constexpr int kMaxGroupTensorInputs = 128;
 
-// Nodes that run one after another.
+// Nodes that run one after another, and that either become one group or all stay as they are.
 struct Step {
   std::vector<torch::jit::Node*> nodes;
   const char* objection = nullptr;  // why they stay as they are; null if they become a group

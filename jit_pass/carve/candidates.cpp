@@ -24,11 +24,6 @@ bool onlyRaises(const jit::Node* node) {
   return isOneOf(node, {prim::RaiseException, aten::format});
 }
 
-bool mayCopy(const jit::Node* node) {
-  return isOneOf(node, {aten::to, aten::type_as, aten::contiguous, aten::reshape, aten::reshape_as, aten::flatten,
-                        aten::_autocast_to_full_precision, aten::_autocast_to_reduced_precision});
-}
-
 }  // namespace
 
 bool isPassable(const c10::Type& type) {
@@ -82,7 +77,7 @@ const char* Candidates::objection(jit::Node* node) {
 }
 
 const char* Candidates::judge(jit::Node* node) {
-  if (node == options_.left_out || (!options_.fuse_before_left_out && node->isBefore(options_.left_out))) {
+  if (options_.left_out.count(node) > 0) {
     return "it does not fuse for these inputs";
   }
   if (isSkipped(node->kind())) {
@@ -105,19 +100,17 @@ const char* Candidates::judge(jit::Node* node) {
   if (!node->blocks().empty()) {
     return judgeControlFlow(node);
   }
-  if (readsNumber(node) && !placement_.isHostTensor(node->input(0))) {
+  if (propertiesOf(node).reads_number && !placement_.isHostTensor(node->input(0))) {
     return "it brings a tensor's value to the host";
   }
   if (!fusibleKind(node)) {
     return kNoFusedForm;
   }
-  if (!options_.fuse_writes && writesTensor(node)) {
-    return "it writes a tensor that overlaps another";
-  }
   return placement_.objection(node);
 }
 
-// The host resolves a branch when it builds the group, and unrolls a loop that only works out numbers.
+// A branch may join if all that it holds may, since the builder builds only the arm that a call takes. A loop may join
+// only if it works out nothing but numbers, since the builder unrolls it.
 const char* Candidates::judgeControlFlow(jit::Node* node) {
   if (!isOneOf(node, {prim::If, prim::Loop})) {
     return kNoFusedForm;
@@ -146,7 +139,7 @@ Work Candidates::workOf(jit::Node* outer) const {
       return;
     }
     if (kind == OpKind::View) {
-      ++(mayCopy(node) ? work.copies : work.views);
+      ++(propertiesOf(node).may_copy ? work.copies : work.views);
     } else {
       ++work.kernels;
       work.slow_kernels += isSlowAlone(node) ? 1 : 0;
@@ -155,19 +148,16 @@ Work Candidates::workOf(jit::Node* outer) const {
   return work;
 }
 
-// PyTorch reaches the speed of memory when it copies, fills, or maps operands of one layout. Its reductions and norms
-// do so only at some widths, and it does not vectorise a broadcast.
 bool Candidates::isSlowAlone(const jit::Node* node) const {
-  if (isOneOf(node, {aten::softmax, aten::log_softmax, aten::layer_norm, aten::rms_norm, aten::group_norm,
-                     aten::instance_norm, aten::batch_norm, aten::sum, aten::mean, aten::any, aten::all, aten::var,
-                     aten::std, aten::norm, aten::cross, aten::linalg_cross}) ||
-      inputNamed(node, "keepdim") != nullptr) {
-    return true;
+  const SlowAlone when = propertiesOf(node).slow_alone;
+  if (when == SlowAlone::In16Bits) {
+    const c10::TensorType* type = placement_.seen(node->input(0));
+    return type != nullptr && (type->scalarType() == c10::kHalf || type->scalarType() == c10::kBFloat16);
   }
-  // With so few bytes for each error function, GELU is bound by arithmetic.
-  if (const c10::TensorType* type = node->kind() == aten::gelu ? placement_.seen(node->input(0)) : nullptr) {
-    return type->scalarType() == c10::kHalf || type->scalarType() == c10::kBFloat16;
-  }
+  return when == SlowAlone::Always || mapsMixedLayouts(node);
+}
+
+bool Candidates::mapsMixedLayouts(const jit::Node* node) const {
   const jit::Operator* op = node->maybeOperator();
   if (op == nullptr || std::count(op->getTags().begin(), op->getTags().end(), at::Tag::pointwise) == 0) {
     return false;

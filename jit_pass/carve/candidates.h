@@ -1,7 +1,7 @@
 #pragma once
 
-#include "jit_pass/carve/carve.h"
 #include "jit_pass/carve/effects.h"
+#include "jit_pass/carve/options.h"
 #include "jit_pass/carve/placement.h"
 #include "jit_pass/script/fusible.h"
 
@@ -31,17 +31,19 @@ class Candidates {
 
   // Why `node`, with all that is nested in it, may not be in a group; null if it may.
   const char* objection(torch::jit::Node* node);
-  // For a node to which there is no objection.
+  // What PyTorch would have to do for `node`, to which there is no objection, and for the nodes nested in it.
   Work workOf(torch::jit::Node* node) const;
 
  private:
   const char* judge(torch::jit::Node* node);
   const char* judgeControlFlow(torch::jit::Node* node);
   bool isSlowAlone(const torch::jit::Node* node) const;
+  // Whether it is elementwise, and was seen with operands that differ in sizes or strides.
+  bool mapsMixedLayouts(const torch::jit::Node* node) const;
 
   const Placement& placement_;
   const EffectAnalysis& effects_;
-  CarveOptions options_;
+  const CarveOptions& options_;
   std::unordered_set<const torch::jit::Value*> gradient_targets_;
   std::unordered_set<const torch::jit::Node*> readers_of_unseen_writes_;
   std::unordered_map<const torch::jit::Node*, const char*> objections_;

@@ -13,7 +13,11 @@ namespace aten = c10::aten;
 namespace prim = c10::prim;
 using c10::TypeKind;
 
-constexpr int kOutside = 0;  // the class of all that the graph's caller can reach
+// The alias class of every value that the graph's caller may hold too.
+constexpr int kOutside = 0;
+
+// Locations are numbered: the random generator has one, and each alias class has two. The elements of its tensors are
+// one location, and the entries of its lists and dicts are another.
 constexpr int kGenerator = -1;
 
 int elementsOf(int alias_class) {
@@ -61,12 +65,6 @@ Ordering orderingOf(const jit::Node* node) {
   return is_known && !node->hasSideEffects() ? Ordering::Plain : Ordering::Barrier;
 }
 
-// The ops that stay with PyTorch's libraries, whose results are most often changed in place.
-bool isLibraryOp(const jit::Node* node) {
-  return isOneOf(node, {aten::conv1d, aten::conv2d, aten::conv3d, aten::convolution, aten::_convolution, aten::linear,
-                        aten::matmul, aten::mm, aten::bmm, aten::addmm, aten::scaled_dot_product_attention});
-}
-
 struct Write {
   const jit::Value* target;
   bool to_elements;  // or else only to a container's entries
@@ -85,10 +83,8 @@ std::vector<Write> writesOf(const jit::Node* node) {
     if (is_written) {
       const jit::Value* training = inputNamed(node, "training");
       training = training != nullptr ? training : inputNamed(node, "use_input_stats");
-      is_written = training == nullptr ? node->kind() == aten::batch_norm_update_stats ||
-                                             node->kind() == aten::batch_norm_gather_stats ||
-                                             node->kind() == aten::batch_norm_gather_stats_with_counts
-                                       : jit::constant_as<bool>(training).value_or(true);
+      is_written =
+          training == nullptr ? propertiesOf(node).updates_statistics : jit::constant_as<bool>(training).value_or(true);
     }
     is_written |= formal.alias_info() != nullptr && formal.alias_info()->isWrite();
     if (is_written && !node->input(k)->mustBeNone()) {
@@ -107,12 +103,21 @@ bool mayHoldTensor(const c10::Type& type) {
 }
 
 bool givesFreshTensors(const jit::Node* node) {
-  return fusibleKind(node) == OpKind::Compute || isLibraryOp(node);
+  return fusibleKind(node) == OpKind::Compute || propertiesOf(node).kind == OpKind::Library;
+}
+
+std::vector<const jit::Value*> writtenTensors(const jit::Node* node) {
+  std::vector<const jit::Value*> tensors;
+  for (const Write& write : writesOf(node)) {
+    if (write.to_elements) {
+      tensors.push_back(write.target);
+    }
+  }
+  return tensors;
 }
 
 bool writesTensor(const jit::Node* node) {
-  const std::vector<Write> writes = writesOf(node);
-  return std::any_of(writes.begin(), writes.end(), [](const Write& write) { return write.to_elements; });
+  return !writtenTensors(node).empty();
 }
 
 EffectAnalysis::EffectAnalysis(jit::Graph& graph) : classes_(1) {
@@ -148,6 +153,7 @@ int EffectAnalysis::classOf(const jit::Value* value) const {
   return classes_.find(found != elements_.end() ? found->second : kOutside);
 }
 
+// Joins the classes of the values that `node` may make aliases of one another.
 void EffectAnalysis::analyze(jit::Node* node) {
   const auto escape = [&](const jit::Value* value) {
     if (isMutable(*value->type())) {

@@ -9,12 +9,16 @@
 
 namespace tsfuser {
 
-// Which nodes a node may not be moved across, whatever memory they use.
+// How freely a node may be moved among the others, apart from the order that its reads and writes of memory demand.
 enum class Ordering : uint8_t {
-  Plumbing,  // it cannot fail and reads no elements: only barriers
-  Plain,     // barriers and earlier fences
-  Fence,     // it may raise or print: barriers, fences, writes and every later node but plumbing
-  Barrier,   // it may do anything: all
+  // It only passes values on, so it cannot fail and reads no elements. It may cross any node but a barrier.
+  Plumbing,
+  // An ordinary op. It crosses no barrier, and stays behind the fences before it, which may have been checks for it.
+  Plain,
+  // It may raise or print. No write and no other fence crosses it, and only plumbing may move ahead of it.
+  Fence,
+  // It may do anything, such as change the grad mode. Nothing crosses it.
+  Barrier,
 };
 
 // What a node does besides giving its outputs, the nodes nested in it included.
@@ -51,7 +55,9 @@ class EffectAnalysis {
 bool mayHoldTensor(const c10::Type& type);
 // Whether the node's results are known to share memory with nothing.
 bool givesFreshTensors(const torch::jit::Node* node);
-// Whether the node itself, apart from its blocks, may write to a tensor.
+// The inputs whose tensors the node itself, apart from its blocks, may write to.
+std::vector<const torch::jit::Value*> writtenTensors(const torch::jit::Node* node);
+// Whether there are any.
 bool writesTensor(const torch::jit::Node* node);
 
 }  // namespace tsfuser

@@ -3,11 +3,11 @@
 #include <unordered_set>
 
 #include "jit_pass/carve/effects.h"
-#include "jit_pass/group_op.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/saved/program_text.h"
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
+#include "jit_pass/script/group_node.h"
 
 namespace tsfuser {
 namespace {
@@ -112,6 +112,7 @@ class Subgraph {
   size_t tensors_ = 0;
 };
 
+// Whether the graph does nothing but make fresh tensors.
 bool isPure(jit::Graph& graph) {
   const std::vector<jit::Node*> nodes = allNodes(graph);
   return std::none_of(nodes.begin(), nodes.end(),

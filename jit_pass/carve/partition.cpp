@@ -50,7 +50,8 @@ class Partition {
     }
   }
 
-  // A tensor whose size alone is needed later is then never stored.
+  // Joins each unit that only asks for a tensor's size or type with the unit that makes the tensor, so that no tensor
+  // leaves its group for the sake of its size alone.
   void attachMetadataReads() {
     for (int u = 0; u < size(); ++u) {
       const Unit& unit = units_[u];
@@ -128,9 +129,13 @@ class Partition {
     return graph;
   }
 
-  // Gives each cluster a level that never falls along an edge, and rises along every edge that enters a fusible
-  // cluster from another with which it is not joined. A path between two clusters of one level therefore never
-  // leaves them, and joining them makes no cycle. `neighbours` come earlier in `order`.
+  // Joins each fusible cluster with its `neighbours`, which come earlier in `order`, wherever that makes no cycle.
+  //
+  // Two clusters cannot be joined if a path leads from one to the other through a third. To tell without searching,
+  // each cluster gets a level. Levels never fall along an edge, and they rise along every edge that enters a fusible
+  // cluster from one with which it is not joined. So no path between two fusible clusters of one level leaves them.
+  //
+  // With `siblings`, a cluster is also joined with the latest one of its level that has a neighbour in common with it.
   void joinByLevel(const std::vector<int>& order, const std::vector<std::vector<int>>& neighbours, bool siblings) {
     std::vector<int> levels(size(), 0);
     std::vector<int> latest_sibling(size(), -1);

@@ -10,7 +10,7 @@ namespace tsfuser {
 struct Unit {
   std::vector<int> dependencies;  // earlier units
   bool fusible = false;
-  // Whether it makes or changes device memory.
+  // Whether it launches a kernel, and so makes or changes device memory.
   bool works = false;
   // Whether it only makes views, so that it keeps the same memory alive wherever it runs.
   bool only_views = false;

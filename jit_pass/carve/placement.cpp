@@ -177,8 +177,9 @@ const char* Placement::objection(const jit::Node* node) const {
       return "kernels do not take the dtype of one of its tensors";
     }
   }
-  // A copy from elsewhere would make its whole group run unfused, and nothing comes before it to fuse with.
-  const jit::Value* target = node->kind() == c10::aten::to ? inputNamed(node, "device") : nullptr;
+  // A `to(device)` of a tensor whose device is unknown may copy between devices, which would make its group fall back.
+  // Leaving it out loses little if no fusible op makes that tensor.
+  const jit::Value* target = propertiesOf(node).may_copy ? inputNamed(node, "device") : nullptr;
   if (target != nullptr && !target->mustBeNone() && !device && !fusibleKind(node->input(0)->node())) {
     return "it may copy between devices";
   }

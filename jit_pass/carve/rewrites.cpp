@@ -13,17 +13,8 @@ namespace prim = c10::prim;
 
 // The number of axes that follow the channels in a convolution's result; nullopt for any other node.
 std::optional<size_t> spatialRank(const jit::Node* node) {
-  if (isOneOf(node, {aten::conv1d, aten::conv_transpose1d})) {
-    return 1;
-  }
-  if (isOneOf(node, {aten::conv2d, aten::conv_transpose2d})) {
-    return 2;
-  }
-  if (isOneOf(node, {aten::conv3d, aten::conv_transpose3d})) {
-    return 3;
-  }
-  if (!isOneOf(node, {aten::convolution, aten::_convolution})) {
-    return std::nullopt;
+  if (const std::optional<size_t> axes = propertiesOf(node).convolved_axes; axes != size_t{0}) {
+    return axes;
   }
   // One stride may stand for all axes, so only the weight or a longer list tells.
   if (const auto weight = jit::constant_as<at::Tensor>(node->input(1)); weight && weight->dim() > 2) {
@@ -50,7 +41,8 @@ bool feedsFusibleWork(const jit::Value* value, int views = 4) {
   });
 }
 
-// An add takes a bias of the wrong dtype or length, which the convolution would refuse. A module's own is right.
+// An add would accept a bias of the wrong dtype or length, for which the convolution raises an error. So only a bias
+// that belongs to a module, and can be trusted to fit, is taken out.
 bool isModuleState(const jit::Value* value) {
   return isOneOf(value->node(), {prim::Constant, prim::GetAttr});
 }
@@ -89,6 +81,7 @@ void peelBias(jit::Node* convolution, size_t spatial_rank) {
   }
 }
 
+// Whether it takes elements out of a list at positions that are known.
 bool takesApart(const jit::Node* node) {
   return node->kind() == prim::ListUnpack ||
          (node->kind() == aten::__getitem__ && node->input(1)->node()->kind() == prim::Constant);
@@ -130,10 +123,7 @@ void takeApartAtOnce(jit::Value* list) {
 
 void unwrapTracedNumbers(jit::Graph& graph) {
   for (jit::Node* node : allNodes(graph)) {
-    // For these, the overload that takes a number wraps it and calls the one that takes a tensor.
-    if (!isOneOf(node, {aten::add, aten::sub, aten::mul, aten::div, aten::rsub, aten::add_, aten::sub_, aten::mul_,
-                        aten::div_}) ||
-        !isTensor(node->input(0)) || !isTensor(node->input(1)) || inputNamed(node, "out") != nullptr) {
+    if (!propertiesOf(node).takes_unwrapped_number || !isTensor(node->input(1))) {
       continue;
     }
     const at::Tensor tensor = jit::constant_as<at::Tensor>(node->input(1)).value_or(at::Tensor());
@@ -158,10 +148,11 @@ void peelConvolutionBias(jit::Graph& graph, const Placement& placement) {
   }
 }
 
-void shortenListLifetimes(jit::Graph& graph, const jit::Node* kept) {
+void shortenListLifetimes(jit::Graph& graph, const NodeSet& kept) {
   for (jit::Node* node : allNodes(graph)) {
-    if (node == kept || node->outputs().size() != 1 || node->output()->type()->kind() != c10::TypeKind::ListType ||
-        isPassable(*node->output()->type()) || !isOnlyRead(node->output())) {
+    if (kept.count(node) > 0 || node->outputs().size() != 1 ||
+        node->output()->type()->kind() != c10::TypeKind::ListType || isPassable(*node->output()->type()) ||
+        !isOnlyRead(node->output())) {
       continue;
     }
     if (node->kind() == prim::ListConstruct) {

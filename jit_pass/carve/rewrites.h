@@ -2,6 +2,7 @@
 
 // Rewrites that let more of a graph fuse. Each keeps what the graph computes.
 
+#include "jit_pass/carve/options.h"
 #include "jit_pass/carve/placement.h"
 
 namespace tsfuser {
@@ -13,7 +14,7 @@ void unwrapTracedNumbers(torch::jit::Graph& graph);
 void peelConvolutionBias(torch::jit::Graph& graph, const Placement& placement);
 
 // A list of tensors cannot enter or leave a group. So one that is only read is built just before each use, or taken
-// apart as soon as it is made. The node `kept`, if there is one, stays as it is.
-void shortenListLifetimes(torch::jit::Graph& graph, const torch::jit::Node* kept);
+// apart as soon as it is made. The nodes in `kept` stay as they are.
+void shortenListLifetimes(torch::jit::Graph& graph, const NodeSet& kept);
 
 }  // namespace tsfuser

@@ -87,7 +87,8 @@ Role roleOf(const jit::Node* node, size_t k) {
   return formal.alias_info() != nullptr && formal.alias_info()->isWrite() ? Role::Target : Role::Operand;
 }
 
-// `.data` has a version counter of its own, so a write under either name is unseen under the other.
+// The alias classes that change without autograd noticing. A norm updates its running statistics without a new version.
+// And `x.data` has a version counter of its own, so a write to either of `x` and `x.data` goes unnoticed in the other.
 std::unordered_set<int> classesWrittenUnseen(const std::vector<jit::Node*>& nodes, Aliases& aliases) {
   std::unordered_set<int> with_data;
   for (const jit::Node* node : nodes) {

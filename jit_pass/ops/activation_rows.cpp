@@ -67,7 +67,7 @@ void addActivationRows(OpRows& rows) {
   addFunction(rows, "aten::hardsigmoid", Types::Floating, hardSigmoid);
   addFunction(rows, "aten::hardswish", Types::Floating, hardSwish);
   addFunction(rows, "aten::selu", Types::Floating, [](const Term& x) { return elu(x, kSeluAlpha, kSeluScale); });
-  addFormula(rows, {"aten::gelu"}, Types::Floating, 1, chosenGelu);
+  addFormula(rows, {"aten::gelu"}, Types::Floating, 1, chosenGelu).with(&OpRow::slow_alone, SlowAlone::In16Bits);
   addFormula(rows, {"aten::elu"}, Types::Floating, 1,
              [](const Arguments& a) { return elu(a[0], a.parameter(1), a.parameter(2), a.parameter(3)); });
   addFormula(rows, {"aten::celu"}, Types::Floating, 1, continuousElu);
@@ -82,7 +82,8 @@ void addActivationRows(OpRows& rows) {
   addFormula(rows, {"aten::hardshrink"}, Types::Floating, 1,
              [](const Arguments& a) { return hardShrink(a.rounded(0), a.checked(1)); });
   addFormula(rows, {"aten::softshrink"}, Types::Floating, 1, softlyShrunk);
-  addFormula(rows, {"aten::prelu"}, Types::Floating, 1, parametricRelu);
+  addFormula(rows, {"aten::prelu"}, Types::Floating, 1, parametricRelu)
+      .with(&OpRow::autocast_type, AutocastType::Lower);
   addRows(rows, {"aten::log_sigmoid"}, buildLogSigmoid);
   addRows(rows, {"aten::glu"}, buildGatedLinearUnit);
 }

@@ -2,6 +2,7 @@
 
 #include "fuser/ops/composites.h"
 #include "jit_pass/ops/formula.h"
+#include "jit_pass/ops/integer_rules.h"
 
 namespace tsfuser {
 namespace {
@@ -152,14 +153,15 @@ Term leastCommonMultiple(const Arguments& a) {
 
 using Binary = Term (*)(const Term&, const Term&);
 
-void addBinary(OpRows& rows, Schemas schemas, Types types, Binary function) {
-  addRows(rows, schemas, [=](Call& call) {
+NewRows addBinary(OpRows& rows, Schemas schemas, Types types, Binary function) {
+  return addRows(rows, schemas, [=](Call& call) {
     const Arguments a(call, types, 0, 2);
     a.give(function(a[0], a[1]));
   });
 }
 
-// For functions with a step.
+// For a function that jumps, such as a comparison. Its operands are rounded as eager's are, so that it jumps where
+// eager does.
 void addRounded(OpRows& rows, Schemas schemas, Types types, Binary function) {
   addRows(rows, schemas, [=](Call& call) {
     const Arguments a(call, types, 0, 2);
@@ -169,33 +171,51 @@ void addRounded(OpRows& rows, Schemas schemas, Types types, Binary function) {
 
 void addArithmeticRows(OpRows& rows) {
   addFormula(rows, {"aten::add.Tensor", "aten::add.Scalar"}, Types::Any, 2,
-             [](const Arguments& a) { return a[0] + timesAlpha(a, 1); });
+             [](const Arguments& a) { return a[0] + timesAlpha(a, 1); })
+      .with(&OpRow::takes_unwrapped_number, true)
+      .with(&OpRow::on_integers, integer_rules::kAdd);
   addFormula(rows, {"aten::sub.Tensor", "aten::sub.Scalar"}, Types::Numeric, 2,
-             [](const Arguments& a) { return difference(a, 0, 1); });
-  addRows(rows, {"aten::rsub.Tensor", "aten::rsub.Scalar"}, buildReversedSubtraction);
-  addBinary(rows, {"aten::mul.Tensor", "aten::mul.Scalar"}, Types::Any, mul);
-  addFormula(rows, {"aten::div.Tensor", "aten::div.Scalar"}, Types::ToFloating, 2,
-             [](const Arguments& a) { return quotient(a, a[0]); });
+             [](const Arguments& a) { return difference(a, 0, 1); })
+      .with(&OpRow::takes_unwrapped_number, true)
+      .with(&OpRow::on_integers, integer_rules::kSubtract);
+  addRows(rows, {"aten::rsub.Tensor", "aten::rsub.Scalar"}, buildReversedSubtraction)
+      .with(&OpRow::takes_unwrapped_number, true)
+      .with(&OpRow::on_integers, integer_rules::kSubtractReversed);
+  addBinary(rows, {"aten::mul.Tensor", "aten::mul.Scalar"}, Types::Any, mul)
+      .with(&OpRow::takes_unwrapped_number, true)
+      .with(&OpRow::on_integers, integer_rules::kMultiply);
+  addFormula(rows, {"aten::div.Tensor", "aten::div.Scalar"}, Types::ToFloating, 2, [](const Arguments& a) {
+    return quotient(a, a[0]);
+  }).with(&OpRow::takes_unwrapped_number, true);
   // An approximate quotient could fall just short of a whole number.
-  rows.push_back({"aten::div.Tensor_mode", OpKind::Compute, buildRoundedDivision});
-  rows.push_back({"aten::div.Scalar_mode", OpKind::Compute, buildRoundedDivision});
-  addFormula(rows, {"aten::floor_divide", "aten::floor_divide.Scalar"}, Types::Numeric, 2, flooredQuotient);
+  for (const char* schema : {"aten::div.Tensor_mode", "aten::div.Scalar_mode"}) {
+    addRow(rows, {schema, OpKind::Compute, buildRoundedDivision})
+        .with(&OpRow::takes_unwrapped_number, true)
+        .with(&OpRow::on_integers, integer_rules::kDivideByMode);
+  }
+  addFormula(rows, {"aten::floor_divide", "aten::floor_divide.Scalar"}, Types::Numeric, 2, flooredQuotient)
+      .with(&OpRow::on_integers, integer_rules::kFloorDivide);
   addFormula(rows, {"aten::remainder.Tensor", "aten::remainder.Scalar", "aten::remainder.Scalar_Tensor"},
-             Types::Numeric, 2, [](const Arguments& a) { return remainder(a.rounded(0), integerSafeDivisor(a)); });
+             Types::Numeric, 2, [](const Arguments& a) { return remainder(a.rounded(0), integerSafeDivisor(a)); })
+      .with(&OpRow::on_integers, integer_rules::kRemainder);
   addFormula(rows, {"aten::fmod.Tensor", "aten::fmod.Scalar"}, Types::Numeric, 2,
              [](const Arguments& a) { return fmod(a.rounded(0), integerSafeDivisor(a)); });
   addRounded(rows, {"aten::pow.Tensor_Tensor"}, Types::Numeric, pow);
   addFormula(rows, {"aten::pow.Tensor_Scalar"}, Types::Numeric, 2, powerOfNumber);
   addRows(rows, {"aten::pow.Scalar"}, buildNumberToPower);
   addFormula(rows, {"aten::lerp.Scalar", "aten::lerp.Tensor"}, Types::Floating, 3, interpolated);
-  addFormula(rows, {"aten::addcmul"}, Types::Numeric, 3, addedProduct);
-  addFormula(rows, {"aten::addcdiv"}, Types::Floating, 3, addedQuotient);
+  addFormula(rows, {"aten::addcmul"}, Types::Numeric, 3, addedProduct)
+      .with(&OpRow::autocast_type, AutocastType::Widest);
+  addFormula(rows, {"aten::addcdiv"}, Types::Floating, 3, addedQuotient)
+      .with(&OpRow::autocast_type, AutocastType::Widest);
 }
 
 void addFunctionRows(OpRows& rows) {
-  addBinary(rows, {"aten::maximum", "aten::max.other"}, Types::Any, maximum);
-  addBinary(rows, {"aten::minimum", "aten::min.other"}, Types::Any, minimum);
-  addBinary(rows, {"aten::atan2"}, Types::ToFloating, atan2);
+  addBinary(rows, {"aten::maximum", "aten::max.other"}, Types::Any, maximum)
+      .with(&OpRow::on_integers, integer_rules::kMax);
+  addBinary(rows, {"aten::minimum", "aten::min.other"}, Types::Any, minimum)
+      .with(&OpRow::on_integers, integer_rules::kMin);
+  addBinary(rows, {"aten::atan2"}, Types::ToFloating, atan2).with(&OpRow::autocast_type, AutocastType::Widest);
   addBinary(rows, {"aten::hypot"}, Types::Floating, hypot);
   addBinary(rows, {"aten::logaddexp"}, Types::Floating, logAddExp);
   addBinary(rows, {"aten::logaddexp2"}, Types::Floating, logAddExp2);

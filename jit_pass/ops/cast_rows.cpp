@@ -1,6 +1,7 @@
 // Conversions, and tensors of one value in the shape of another.
 
 #include "jit_pass/ops/formula.h"
+#include "jit_pass/ops/integer_rules.h"
 
 namespace tsfuser {
 namespace {
@@ -71,7 +72,9 @@ void addCastRows(OpRows& rows) {
   addRows(rows,
           {"aten::to.dtype", "aten::to.device", "aten::to.dtype_layout", "aten::to.other", "aten::to.prim_Device",
            "aten::to.prim_dtype", "aten::type_as"},
-          buildTo, OpKind::View, staysOnDevice);
+          buildTo, OpKind::View, staysOnDevice)
+      .with(&OpRow::may_copy, true)
+      .with(&OpRow::on_integers, integer_rules::kSame);
   addRows(
       rows, {"aten::_to_copy"},
       [](Call& call) {
@@ -80,8 +83,8 @@ void addCastRows(OpRows& rows) {
         giveCopy(call, call.dtypeOr(1, x.dtype()), call.formatOr(6, kPreserve));
       },
       OpKind::Compute, staysOnDevice);
-  addRows(rows, {"aten::_autocast_to_reduced_precision"}, buildAutocastDown, OpKind::View);
-  addRows(rows, {"aten::_autocast_to_full_precision"}, buildAutocastUp, OpKind::View);
+  addRows(rows, {"aten::_autocast_to_reduced_precision"}, buildAutocastDown, OpKind::View).with(&OpRow::may_copy, true);
+  addRows(rows, {"aten::_autocast_to_full_precision"}, buildAutocastUp, OpKind::View).with(&OpRow::may_copy, true);
 
   const auto add_like = [&](Schemas schemas, const Build& build) {
     addRows(rows, schemas, build, OpKind::Compute, staysOnDevice);

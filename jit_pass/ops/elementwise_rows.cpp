@@ -7,6 +7,7 @@
 #include "fuser/ops/composites.h"
 #include "fuser/ops/math_functions.h"
 #include "jit_pass/ops/formula.h"
+#include "jit_pass/ops/integer_rules.h"
 
 namespace tsfuser {
 namespace {
@@ -86,9 +87,9 @@ void addFunctionRows(OpRows& rows) {
     addFunction(rows, (std::string("aten::") + row.name).c_str(), Types::ToFloating, row.function);
   }
   addFunction(rows, "aten::special_ndtr", Types::ToFloating, normalCdf);
-  addFunction(rows, "aten::abs", Types::Numeric, abs);
-  addFunction(rows, "aten::neg", Types::Numeric, neg);
-  addRows(rows, {"aten::square"}, buildSquare);
+  addFunction(rows, "aten::abs", Types::Numeric, abs).with(&OpRow::on_integers, integer_rules::kAbs);
+  addFunction(rows, "aten::neg", Types::Numeric, neg).with(&OpRow::on_integers, integer_rules::kNegate);
+  addRows(rows, {"aten::square"}, buildSquare).with(&OpRow::autocast_as, "aten::pow.Tensor_Scalar");
   addFunction(rows, "aten::bitwise_not", Types::Bitwise, bitwiseNot);
   addFormula(rows, {"aten::logit"}, Types::ToFloating, 1, clampedLogit);
 }

@@ -11,7 +11,7 @@
 namespace tsfuser {
 namespace {
 
-// A longer list is copied faster than a kernel chooses among its elements.
+// torch.tensor of a list becomes a kernel that chooses among the elements. For a longer list, PyTorch's copy is faster.
 constexpr size_t kLongestList = 64;
 
 c10::ScalarType defaultDtype() {

@@ -1,6 +1,6 @@
 #include "jit_pass/ops/formula.h"
 
-#include <torch/csrc/jit/ir/ir.h>
+#include <ATen/core/function_schema.h>
 
 #include <algorithm>
 
@@ -27,7 +27,7 @@ bool isCuda(const Call& call, const Operand& tensor) {
 }
 
 std::optional<size_t> findArgument(const Call& call, const char* name) {
-  return call.node().schema().argumentIndexWithName(name);
+  return call.op().schema->argumentIndexWithName(name);
 }
 
 TensorView* valueOf(const std::optional<Operand>& tensor) {
@@ -40,8 +40,8 @@ bool staysOnDevice(const ConstantArguments& arguments) {
          });
 }
 
-void addRows(OpRows& rows, Schemas schemas, const Build& build, OpKind kind,
-             const std::function<bool(const ConstantArguments&)>& accepts) {
+NewRows addRows(OpRows& rows, Schemas schemas, const Build& build, OpKind kind,
+                const std::function<bool(const ConstantArguments&)>& accepts) {
   const Build approximating = [build](Call& call) {
     Fusion& fusion = call.definition().fusion();
     const size_t first = fusion.exprCount();
@@ -54,6 +54,7 @@ void addRows(OpRows& rows, Schemas schemas, const Build& build, OpKind kind,
   for (const char* schema : schemas) {
     rows.push_back({schema, kind, approximating, accepts});
   }
+  return {rows, rows.size() - schemas.size()};
 }
 
 Arguments::Arguments(Call& call, Types types, size_t first, size_t count) : call_(&call) {
@@ -84,15 +85,15 @@ void Arguments::give(const Term& value) const {
   call_->giveElementwise(value, value.dtype() == DataType::Bool ? c10::kBool : dtype_, operands_);
 }
 
-void addFormula(OpRows& rows, Schemas schemas, Types types, size_t count, Formula formula) {
-  addRows(rows, schemas, [=](Call& call) {
+NewRows addFormula(OpRows& rows, Schemas schemas, Types types, size_t count, Formula formula) {
+  return addRows(rows, schemas, [=](Call& call) {
     const Arguments arguments(call, types, 0, count);
     arguments.give(formula(arguments));
   });
 }
 
-void addFunction(OpRows& rows, const char* schema, Types types, Term (*function)(const Term&)) {
-  addRows(rows, {schema}, [=](Call& call) {
+NewRows addFunction(OpRows& rows, const char* schema, Types types, Term (*function)(const Term&)) {
+  return addRows(rows, {schema}, [=](Call& call) {
     const Arguments arguments(call, types, 0, 1);
     arguments.give(function(arguments[0]));
   });

@@ -35,11 +35,10 @@ TensorView* valueOf(const std::optional<Operand>& tensor);
 bool staysOnDevice(const ConstantArguments& arguments);
 
 using Build = std::function<void(Call&)>;
-using Schemas = std::initializer_list<const char*>;
 
 // Adds a row for each schema. Where the first result has 16 bits, it may be computed with hardware approximations.
-void addRows(OpRows& rows, Schemas schemas, const Build& build, OpKind kind = OpKind::Compute,
-             const std::function<bool(const ConstantArguments&)>& accepts = nullptr);
+NewRows addRows(OpRows& rows, Schemas schemas, const Build& build, OpKind kind = OpKind::Compute,
+                const std::function<bool(const ConstantArguments&)>& accepts = nullptr);
 
 // The arguments of an elementwise op, each converted to the dtype that the op computes in.
 class Arguments {
@@ -71,9 +70,9 @@ class Arguments {
 using Formula = Term (*)(const Arguments&);
 
 // Adds rows whose first `count` arguments are promoted together.
-void addFormula(OpRows& rows, Schemas schemas, Types types, size_t count, Formula formula);
+NewRows addFormula(OpRows& rows, Schemas schemas, Types types, size_t count, Formula formula);
 // Adds the row of a function of one tensor.
-void addFunction(OpRows& rows, const char* schema, Types types, Term (*function)(const Term&));
+NewRows addFunction(OpRows& rows, const char* schema, Types types, Term (*function)(const Term&));
 
 // Parts of addElementwiseRows.
 void addBinaryRows(OpRows& rows);

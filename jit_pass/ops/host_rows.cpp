@@ -6,6 +6,7 @@
 
 #include "jit_pass/builder/call.h"
 #include "jit_pass/builder/host_item.h"
+#include "jit_pass/ops/integer_rules.h"
 #include "jit_pass/ops/op_table.h"
 
 namespace tsfuser {
@@ -23,24 +24,80 @@ void runOnHost(Call& call) {
   call.runOnHost();
 }
 
-// Every overload of `name` that makes one number of numbers.
-void addNumberOverloads(OpRows& rows, const std::string& name) {
+NewRows addHostOps(OpRows& rows, Schemas schemas) {
+  for (const char* schema : schemas) {
+    rows.push_back({schema, OpKind::Host, runOnHost});
+  }
+  return {rows, rows.size() - schemas.size()};
+}
+
+// Adds every overload of `name` that makes one number of numbers.
+void addNumberOverloads(OpRows& rows, const std::string& name, const IntegerRule& on_integers = {}) {
   for (const auto& op : torch::jit::getAllOperatorsFor(c10::Symbol::fromQualString(name))) {
     const c10::FunctionSchema& schema = op->schema();
     const std::string full_name = c10::toString(schema.operator_name());
     const bool is_new = rows.empty() || rows.back().schema != full_name;
     if (is_new && schema.returns().size() == 1 && isNumberType(schema.returns()[0]) && !schema.arguments().empty() &&
         std::all_of(schema.arguments().begin(), schema.arguments().end(), isNumberType)) {
-      rows.push_back({full_name, OpKind::Host, runOnHost});
+      addRow(rows, {full_name, OpKind::Host, runOnHost}).with(&OpRow::on_integers, on_integers);
     }
   }
+}
+
+void addNumberRows(OpRows& rows) {
+  using namespace integer_rules;
+  const std::pair<const char*, IntegerRule> with_rules[] = {{"aten::add", kAdd},
+                                                            {"aten::sub", kSubtract},
+                                                            {"aten::mul", kMultiply},
+                                                            {"aten::neg", kNegate},
+                                                            {"prim::abs", kAbs},
+                                                            {"prim::min", kMin},
+                                                            {"prim::max", kMax},
+                                                            {"aten::floordiv", kFloorDivide},
+                                                            {"aten::__round_to_zero_floordiv", kTruncDivide},
+                                                            {"aten::remainder", kRemainder},
+                                                            {"aten::eq", kEqual},
+                                                            {"aten::ne", kNotEqual},
+                                                            {"aten::lt", kLess},
+                                                            {"aten::le", kLessOrEqual},
+                                                            {"aten::gt", kGreater},
+                                                            {"aten::ge", kGreaterOrEqual},
+                                                            {"aten::__not__", kNot},
+                                                            {"aten::Bool", kToBool},
+                                                            {"aten::Int", kSame}};
+  for (const auto& [name, rule] : with_rules) {
+    addNumberOverloads(rows, name, rule);
+  }
+  addHostOps(rows, {"aten::__and__.bool"}).with(&OpRow::on_integers, kAnd);
+  addHostOps(rows, {"aten::__or__.bool"}).with(&OpRow::on_integers, kOr);
+  addHostOps(rows, {"aten::__and__.int", "aten::__or__.int"});
+  for (const std::string name :
+       {"div",      "fmod",    "pow",     "__xor__", "__lshift__", "__rshift__", "Float",          "floor",
+        "ceil",     "round",   "sqrt",    "exp",     "expm1",      "log",        "log1p",          "log10",
+        "sin",      "cos",     "tan",     "asin",    "acos",       "atan",       "atan2",          "sinh",
+        "cosh",     "tanh",    "erf",     "erfc",    "fabs",       "gamma",      "lgamma",         "factorial",
+        "copysign", "degrees", "radians", "isnan",   "isinf",      "isfinite",   "__range_length", "__derive_index"}) {
+    addNumberOverloads(rows, "aten::" + name);
+  }
+}
+
+// Conversions between numbers and tensors of one element.
+void addConversionRows(OpRows& rows) {
+  const auto add_readers = [&](Schemas schemas) { return addHostOps(rows, schemas).with(&OpRow::reads_number, true); };
+  add_readers(
+      {"aten::Int.Tensor", "aten::item", "aten::_local_scalar_dense", "aten::IntImplicit", "aten::ScalarImplicit"})
+      .with(&OpRow::on_integers, integer_rules::kSame);
+  add_readers({"aten::Bool.Tensor", "aten::is_nonzero"}).with(&OpRow::on_integers, integer_rules::kToBool);
+  add_readers({"aten::Float.Tensor", "aten::FloatImplicit"});
+  addHostOps(rows, {"prim::NumToTensor.Scalar", "prim::NumToTensor.bool"})
+      .with(&OpRow::on_integers, integer_rules::kSame);
 }
 
 bool isReallyNone(const SymbolicValue& value) {
   return value.hostItem() && value.hostItem()->peek().isNone();
 }
 
-// Whether an argument is None is part of what a build is for.
+// A build serves only calls at which the same arguments are None, so the answer is a literal.
 bool isSameObject(const Call& call) {
   TSFUSER_SUPPORT(isReallyNone(call.argument(0)) || isReallyNone(call.argument(1)), "`is` compares two objects");
   return isReallyNone(call.argument(0)) && isReallyNone(call.argument(1));
@@ -92,76 +149,10 @@ void addHostRows(OpRows& rows) {
   };
   rows.insert(rows.end(), own.begin(), own.end());
 
-  for (const char* name :
-       {"prim::NumToTensor.Scalar", "prim::NumToTensor.bool", "aten::Int.Tensor", "aten::Float.Tensor",
-        "aten::Bool.Tensor", "aten::item", "aten::IntImplicit", "aten::FloatImplicit", "aten::ScalarImplicit",
-        "prim::type", "aten::device", "aten::eq.device", "aten::ne.device", "aten::eq.str", "aten::ne.str",
-        "aten::__contains__.str_list", "aten::__contains__.int_list", "aten::__contains__.float_list"}) {
-    rows.push_back({name, OpKind::Host, runOnHost});
-  }
-  for (const std::string name : {"add",
-                                 "sub",
-                                 "mul",
-                                 "div",
-                                 "floordiv",
-                                 "remainder",
-                                 "fmod",
-                                 "pow",
-                                 "neg",
-                                 "eq",
-                                 "ne",
-                                 "lt",
-                                 "le",
-                                 "gt",
-                                 "ge",
-                                 "__and__",
-                                 "__or__",
-                                 "__xor__",
-                                 "__not__",
-                                 "__lshift__",
-                                 "__rshift__",
-                                 "Int",
-                                 "Float",
-                                 "Bool",
-                                 "floor",
-                                 "ceil",
-                                 "round",
-                                 "sqrt",
-                                 "exp",
-                                 "expm1",
-                                 "log",
-                                 "log1p",
-                                 "log10",
-                                 "sin",
-                                 "cos",
-                                 "tan",
-                                 "asin",
-                                 "acos",
-                                 "atan",
-                                 "atan2",
-                                 "sinh",
-                                 "cosh",
-                                 "tanh",
-                                 "erf",
-                                 "erfc",
-                                 "fabs",
-                                 "gamma",
-                                 "lgamma",
-                                 "factorial",
-                                 "copysign",
-                                 "degrees",
-                                 "radians",
-                                 "isnan",
-                                 "isinf",
-                                 "isfinite",
-                                 "__range_length",
-                                 "__derive_index",
-                                 "__round_to_zero_floordiv"}) {
-    addNumberOverloads(rows, "aten::" + name);
-  }
-  for (const char* name : {"prim::min", "prim::max", "prim::abs"}) {
-    addNumberOverloads(rows, name);
-  }
+  addHostOps(rows, {"prim::type", "aten::device", "aten::eq.device", "aten::ne.device", "aten::eq.str", "aten::ne.str",
+                    "aten::__contains__.str_list", "aten::__contains__.int_list", "aten::__contains__.float_list"});
+  addConversionRows(rows);
+  addNumberRows(rows);
 }
 
 }  // namespace tsfuser

@@ -136,7 +136,9 @@ Tensors integerIndices(const AxisIndices& indices) {
   return values;
 }
 
-// Eager iterates over the result with the tensor, whose indexed axes stand still, and with each index.
+// The strides that eager gives the result of `x[indices]`. It orders the axes as for an elementwise op, whose operands
+// are each index and `x` with a stride of 0 along the indexed axes. The indices' own axes start at `place` in the
+// result.
 Indices takenStrides(const Call& call, AxisIndices indices, const Indices& sizes, int place) {
   const Operand x = call.tensor(0);
   indices.resize(x.rank());
@@ -225,11 +227,11 @@ void addIndexingRows(OpRows& rows) {
       {"aten::index.Tensor", OpKind::Compute, indexOp},
       {"aten::index.Tensor_hacked_twin", OpKind::Compute, indexOp},
       {"aten::index_add", OpKind::Compute, indexAddOp},
-      {"aten::scatter_add", OpKind::Compute, scatterAddOp},
-      {"aten::index_put", OpKind::Compute, indexPutOp},
       {"aten::index_put.hacked_twin", OpKind::Compute, indexPutOp},
   };
   rows.insert(rows.end(), own.begin(), own.end());
+  addRow(rows, {"aten::scatter_add", OpKind::Compute, scatterAddOp}).with(&OpRow::autocast_type, AutocastType::Widest);
+  addRow(rows, {"aten::index_put", OpKind::Compute, indexPutOp}).with(&OpRow::autocast_type, AutocastType::Widest);
 }
 
 }  // namespace tsfuser

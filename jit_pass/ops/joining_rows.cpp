@@ -145,10 +145,12 @@ void addJoiningRows(OpRows& rows) {
       {"aten::column_stack", OpKind::Compute, columnStackOp},
       {"aten::outer", OpKind::Compute, outerOp},
       {"aten::diff", OpKind::Compute, diffOp, has_low_order},
-      {"aten::cross", OpKind::Compute, crossOp},
-      {"aten::linalg_cross", OpKind::Compute, crossOp},
   };
   rows.insert(rows.end(), own.begin(), own.end());
+  addRow(rows, {"aten::cross", OpKind::Compute, crossOp})
+      .with(&OpRow::slow_alone, SlowAlone::Always)
+      .with(&OpRow::autocast_type, AutocastType::Widest);
+  addRow(rows, {"aten::linalg_cross", OpKind::Compute, crossOp}).with(&OpRow::slow_alone, SlowAlone::Always);
 }
 
 }  // namespace tsfuser

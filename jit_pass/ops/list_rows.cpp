@@ -1,6 +1,6 @@
-// Lists, whose lengths the build fixes.
+// The ops on lists. A build is reused only for calls at which its lists have the same lengths.
 
-#include <torch/csrc/jit/ir/ir.h>
+#include <ATen/core/jit_type.h>
 
 #include "jit_pass/builder/call.h"
 #include "jit_pass/ops/op_table.h"
@@ -8,18 +8,16 @@
 namespace tsfuser {
 namespace {
 
-using Values = std::vector<SymbolicValue>;
-
 constexpr int64_t kLongestList = 4096;
 
-void giveList(Call& call, Values elements) {
-  const c10::TypePtr element_type = call.node().output()->type()->containedType(0);
+void giveList(Call& call, SymbolicValues elements) {
+  const c10::TypePtr element_type = call.op().result_types.at(0)->containedType(0);
   call.give(SymbolicValue::list(call.definition(), std::move(elements), element_type));
 }
 
 void unpackOp(Call& call) {
-  const Values elements = call.argument(0).elements();
-  TSFUSER_CHECK(elements.size() == call.node().outputs().size(), "the list has {} elements", elements.size());
+  const SymbolicValues& elements = call.argument(0).elements();
+  TSFUSER_CHECK(elements.size() == call.op().result_types.size(), "the list has {} elements", elements.size());
   for (const SymbolicValue& element : elements) {
     call.give(element);
   }
@@ -27,23 +25,23 @@ void unpackOp(Call& call) {
 
 void itemOp(Call& call) {
   // A position that changes, as in a loop over a list of numbers, must not cost a build each time.
-  if (!call.argument(1).isLiteral() && call.node().output()->type()->isSubtypeOf(*c10::NumberType::get())) {
+  if (!call.argument(1).isLiteral() && call.op().result_types.at(0)->isSubtypeOf(*c10::NumberType::get())) {
     call.runOnHost();
     return;
   }
   TSFUSER_SUPPORT(call.argument(1).isLiteral(), "the position in the list may change");
-  const Values elements = call.argument(0).elements();
+  const SymbolicValues& elements = call.argument(0).elements();
   call.give(elements[wrapAxis(call.integer(1), static_cast<int>(elements.size()))]);
 }
 
 void sliceOp(Call& call) {
-  const Values elements = call.argument(0).elements();
+  const SymbolicValues& elements = call.argument(0).elements();
   const auto size = static_cast<int64_t>(elements.size());
   const int64_t step = call.integer(3);
   TSFUSER_SUPPORT(step > 0, "a list is sliced backwards");
   const auto [start, length] =
       sliceBounds(size, call.isNone(1) ? 0 : call.integer(1), call.isNone(2) ? size : call.integer(2), step);
-  Values kept;
+  SymbolicValues kept;
   for (int64_t k = 0; k < length.constant(); ++k) {
     kept.push_back(elements[start.constant() + k * step]);
   }
@@ -51,18 +49,18 @@ void sliceOp(Call& call) {
 }
 
 void joinOp(Call& call) {
-  Values elements = call.argument(0).elements();
-  const Values more = call.argument(1).elements();
+  SymbolicValues elements = call.argument(0).elements();
+  const SymbolicValues& more = call.argument(1).elements();
   elements.insert(elements.end(), more.begin(), more.end());
   giveList(call, std::move(elements));
 }
 
 void repeatOp(Call& call) {
   const size_t list_at = call.argument(0).isList() ? 0 : 1;
-  const Values once = call.argument(list_at).elements();
+  const SymbolicValues& once = call.argument(list_at).elements();
   const int64_t count = call.integer(1 - list_at);
   TSFUSER_SUPPORT(count >= 0 && count <= kLongestList, "a list is repeated {} times", count);
-  Values elements;
+  SymbolicValues elements;
   for (int64_t k = 0; k < count; ++k) {
     elements.insert(elements.end(), once.begin(), once.end());
   }

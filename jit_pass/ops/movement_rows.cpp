@@ -4,6 +4,7 @@
 #include "jit_pass/builder/in_place.h"
 #include "jit_pass/ops/aliases.h"
 #include "jit_pass/ops/formula.h"
+#include "jit_pass/ops/integer_rules.h"
 
 namespace tsfuser {
 namespace {
@@ -92,7 +93,7 @@ void padWith(Call& call, const Operand& fill) {
     call.giveContiguous(value, x.dtype(), suggestedFormat(x));
     return;
   }
-  // Eager clones what is left.
+  // No width is positive, so eager clones the part that is left, which keeps its order of strides.
   for (int k = 0; 2 * k < static_cast<int>(widths.size()); ++k) {
     x = narrowed(x, -1 - k, -widths[2 * k], value->sizes()[x.rank() - 1 - k]);
   }
@@ -154,8 +155,8 @@ void triangleOp(Call& call) {
 }  // namespace
 
 void addMovementRows(OpRows& rows) {
+  addRow(rows, {"aten::clone", OpKind::Compute, cloneOp}).with(&OpRow::on_integers, integer_rules::kSame);
   const OpRows own = {
-      {"aten::clone", OpKind::Compute, cloneOp},
       {"aten::copy_", OpKind::InPlace, copyOp},
       {"aten::copy_.Tensor", OpKind::InPlace, copyOp},
       {"aten::fill.Scalar", OpKind::Compute, fillOp},

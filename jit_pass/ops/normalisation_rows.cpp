@@ -173,6 +173,7 @@ void buildGroupNorm(Call& call) {
 }  // namespace
 
 void addNormalisationRows(OpRows& rows) {
+  const size_t first = rows.size();
   addSoftmax(rows, "aten::softmax.int", "aten::_softmax", softmax);
   addSoftmax(rows, "aten::log_softmax.int", "aten::_log_softmax", logSoftmax);
   addRows(rows, {"aten::layer_norm"}, [](Call& call) { giveLayerNorm(call, false); });
@@ -182,6 +183,7 @@ void addNormalisationRows(OpRows& rows) {
   addRows(rows, {"aten::batch_norm"}, [](Call& call) { giveBatchNorm(call, false); });
   addRows(rows, {"aten::_batch_norm_impl_index"}, buildBatchNormWithIndex);
   addRows(rows, {"aten::instance_norm"}, buildInstanceNorm);
+  NewRows(rows, first).with(&OpRow::slow_alone, SlowAlone::Always);
 }
 
 }  // namespace tsfuser

@@ -1,6 +1,6 @@
 #include "jit_pass/ops/op_table.h"
 
-#include <torch/csrc/jit/ir/ir.h>
+#include <torch/csrc/jit/runtime/operator.h>
 
 #include <algorithm>
 #include <map>
@@ -12,9 +12,9 @@ namespace {
 
 OpRows allRows() {
   OpRows rows;
-  for (const auto add :
-       {addElementwiseRows, addCastRows, addReductionRows, addNormalisationRows, addRandomRows, addBackwardRows,
-        addViewRows, addMovementRows, addJoiningRows, addFactoryRows, addIndexingRows, addHostRows, addListRows}) {
+  for (const auto add : {addElementwiseRows, addCastRows, addReductionRows, addNormalisationRows, addRandomRows,
+                         addBackwardRows, addViewRows, addMovementRows, addJoiningRows, addFactoryRows, addIndexingRows,
+                         addHostRows, addListRows, addLibraryRows}) {
     add(rows);
   }
   return rows;
@@ -87,6 +87,11 @@ std::vector<OpEntry> makeTable(const OpRows& rows) {
 
 }  // namespace
 
+NewRows addRow(OpRows& rows, OpRow row) {
+  rows.push_back(std::move(row));
+  return {rows, rows.size() - 1};
+}
+
 const std::vector<OpEntry>& opTable() {
   // Never destroyed: other threads may still run groups while the process exits.
   static const auto* const rows = new OpRows(allRows());
@@ -99,17 +104,6 @@ const OpEntry* findOp(const std::string& name) {
   const auto found = std::lower_bound(table.begin(), table.end(), name,
                                       [](const OpEntry& entry, const std::string& key) { return entry.name < key; });
   return found != table.end() && found->name == name ? &*found : nullptr;
-}
-
-const OpEntry* findOp(const torch::jit::Node& node) {
-  if (!node.kind().is_aten() && !node.kind().is_prim()) {
-    return nullptr;
-  }
-  const c10::FunctionSchema* schema = node.maybeSchema();
-  if (schema == nullptr) {
-    return node.kind().is_prim() ? findOp(node.kind().toQualString()) : nullptr;
-  }
-  return findOp(nameOf(*schema));
 }
 
 }  // namespace tsfuser

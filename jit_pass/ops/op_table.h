@@ -1,39 +1,40 @@
 #pragma once
 
-// The one table of the ops that fuse. What the pass accepts, what the builder builds and the list in the docs all come
-// from it.
+// The one table of ops. What the graph pass accepts, what the builder builds and the list in the docs all come from it.
 
-#include <functional>
-#include <string>
-#include <vector>
+#include <initializer_list>
 
-#include "jit_pass/script/fusible.h"
-
-namespace c10 {
-struct IValue;
-}  // namespace c10
+#include "jit_pass/builder/op_row.h"
 
 namespace tsfuser {
 
-class Call;
+using OpRows = std::vector<OpRow>;
+using Schemas = std::initializer_list<const char*>;
 
-// A node's arguments in the schema's order, with null for each that is not a constant of the graph.
-using ConstantArguments = std::vector<const c10::IValue*>;
+// The rows that one call has just added, so that their properties can be set where the rows are written:
+//
+//   addRow(rows, {"aten::reshape", OpKind::View, reshapeOp}).with(&OpRow::may_copy, true);
+class NewRows {
+ public:
+  // The rows from `first` to the end.
+  NewRows(OpRows& rows, size_t first) : rows_(&rows), first_(first) {}
 
-struct OpRow {
-  // The name and overload of an ATen schema: "aten::add.Tensor", "aten::relu". A row is left out if the PyTorch at hand
-  // has no such schema.
-  std::string schema;
-  OpKind kind = OpKind::Compute;
-  // Gives the node's results. It throws wherever eager would raise, and the group then runs unfused.
-  std::function<void(Call&)> build;
-  // If there is one, the pass takes only the nodes for which it is true.
-  std::function<bool(const ConstantArguments&)> accepts = nullptr;
+  template <typename Property, typename Given>
+  NewRows with(Property OpRow::*property, Given value) const {
+    for (size_t k = first_; k < rows_->size(); ++k) {
+      (*rows_)[k].*property = value;
+    }
+    return *this;
+  }
+
+ private:
+  OpRows* rows_;
+  size_t first_;
 };
 
-using OpRows = std::vector<OpRow>;
+NewRows addRow(OpRows& rows, OpRow row);
 
-// Each family is a file of this folder: addElementwiseRows is in elementwise_rows.cpp.
+// Each of these is a file of this folder: addElementwiseRows is in elementwise_rows.cpp.
 //
 // A Compute or Random row also serves the in-place schema that has its argument types (add_ for add, __iand__ for
 // __and__): the builder checks dtype, shape and overlap as eager does, and writes the row's result to argument 0.
@@ -51,18 +52,11 @@ void addIndexingRows(OpRows& rows);
 void addHostRows(OpRows& rows);
 void addListRows(OpRows& rows);
 void addJoiningRows(OpRows& rows);
+void addLibraryRows(OpRows& rows);
 
-struct OpEntry {
-  std::string name;  // with the overload; for a derived entry, that of the in-place schema
-  OpKind kind = OpKind::Compute;
-  const OpRow* row = nullptr;
-  bool derived = false;  // an in-place form of `row`
-};
-
-// Every op that fuses, sorted by name.
+// Every schema that has a row, sorted by name.
 const std::vector<OpEntry>& opTable();
-// Null if the op does not fuse.
+// Takes a name with its overload. Null if the op has no row.
 const OpEntry* findOp(const std::string& name);
-const OpEntry* findOp(const torch::jit::Node& node);
 
 }  // namespace tsfuser

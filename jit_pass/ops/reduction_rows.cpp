@@ -3,6 +3,7 @@
 
 #include "fuser/ops/reductions.h"
 #include "jit_pass/ops/formula.h"
+#include "jit_pass/ops/integer_rules.h"
 
 namespace tsfuser {
 namespace {
@@ -66,10 +67,11 @@ class Reduction {
 
 using Reducer = Term (*)(const Term&, const Axes&, bool);
 
-void addReduction(OpRows& rows, Schemas schemas, const std::function<void(const Reduction&)>& build,
-                  const std::function<bool(const ConstantArguments&)>& accepts = nullptr) {
-  addRows(
-      rows, schemas, [build](Call& call) { build(Reduction(call)); }, OpKind::Compute, accepts);
+NewRows addReduction(OpRows& rows, Schemas schemas, const std::function<void(const Reduction&)>& build,
+                     const std::function<bool(const ConstantArguments&)>& accepts = nullptr) {
+  return addRows(
+             rows, schemas, [build](Call& call) { build(Reduction(call)); }, OpKind::Compute, accepts)
+      .with(&OpRow::slow_alone, SlowAlone::Always);
 }
 
 Term zeroForNan(const Term& x) {
@@ -208,8 +210,10 @@ void addNormRows(OpRows& rows) {
                {"aten::linalg_vector_norm", "aten::norm.Scalar", "aten::norm.ScalarOpt_dim",
                 "aten::norm.ScalarOpt_dtype", "aten::norm.ScalarOpt_dim_dtype"},
                [](const Reduction& r) { giveVectorNorm(r, orderOf(r)); });
-  addReduction(rows, {"aten::linalg_norm"}, giveLinalgNorm, isNotMatrixNorm);
-  addReduction(rows, {"aten::linalg_norm.ord_str"}, giveFrobeniusNorm, isFrobenius);
+  addReduction(rows, {"aten::linalg_norm"}, giveLinalgNorm, isNotMatrixNorm)
+      .with(&OpRow::autocast_as, "aten::linalg_vector_norm");
+  addReduction(rows, {"aten::linalg_norm.ord_str"}, giveFrobeniusNorm, isFrobenius)
+      .with(&OpRow::autocast_as, "aten::linalg_vector_norm");
   addReduction(rows, {"aten::frobenius_norm.dim"}, [](const Reduction& r) {
     TSFUSER_CHECK(r.namedAxes() <= 2, "the Frobenius norm is over at most two axes");
     giveVectorNorm(r, 2);
@@ -229,8 +233,12 @@ void addReductionRows(OpRows& rows) {
   addReduction(rows, {"aten::any", "aten::any.dim", "aten::any.dims"}, quantifier(any));
   addReduction(rows, {"aten::all", "aten::all.dim", "aten::all.dims"}, quantifier(all));
 
-  addReduction(rows, {"aten::max"}, [](const Reduction& r) { giveExtreme(r, max, NanGradient::Shared); });
-  addReduction(rows, {"aten::min"}, [](const Reduction& r) { giveExtreme(r, min, NanGradient::Shared); });
+  addReduction(rows, {"aten::max"}, [](const Reduction& r) {
+    giveExtreme(r, max, NanGradient::Shared);
+  }).with(&OpRow::on_integers, integer_rules::kMax);
+  addReduction(rows, {"aten::min"}, [](const Reduction& r) {
+    giveExtreme(r, min, NanGradient::Shared);
+  }).with(&OpRow::on_integers, integer_rules::kMin);
   addReduction(rows, {"aten::amax"}, [](const Reduction& r) { giveExtreme(r, max, NanGradient::Spoilt); });
   addReduction(rows, {"aten::amin"}, [](const Reduction& r) { giveExtreme(r, min, NanGradient::Spoilt); });
   addReduction(rows, {"aten::aminmax"}, [](const Reduction& r) {

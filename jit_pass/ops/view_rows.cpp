@@ -1,9 +1,8 @@
-#include <torch/csrc/jit/ir/ir.h>
-
 #include <algorithm>
 
 #include "jit_pass/builder/call.h"
 #include "jit_pass/ops/aliases.h"
+#include "jit_pass/ops/integer_rules.h"
 #include "jit_pass/ops/op_table.h"
 
 namespace tsfuser {
@@ -138,7 +137,7 @@ Operand unfoldOp(const Call& call) {
   return x.viewed(std::move(view), strides, x.offset());
 }
 
-// `count` is the number of parts, which the build fixes.
+// The number of parts decides how many results there are, so the build is reused only while it stays the same.
 int64_t partCount(const Index& count) {
   const int64_t fixed = specialize(count);
   TSFUSER_SUPPORT(fixed <= kMostParts, "there are more than {} parts", kMostParts);
@@ -231,10 +230,10 @@ Operands broadcastOp(const Call& call) {
   return tensors;
 }
 
+// As `chunk`, but each part is a result of its own.
 void constantChunkOp(Call& call) {
-  const torch::jit::Node& node = call.node();
-  const Operands parts = chunksOf(call.tensor(0), node.i(c10::attr::chunks), node.i(c10::attr::dim));
-  TSFUSER_CHECK(parts.size() == node.outputs().size(), "there are only {} chunks", parts.size());
+  const Operands parts = chunkOp(call);
+  TSFUSER_CHECK(parts.size() == call.op().result_types.size(), "there are only {} chunks", parts.size());
   for (const Operand& part : parts) {
     call.give(part);
   }
@@ -247,6 +246,7 @@ void addViewRows(OpRows& rows) {
     for (const std::string name : names) {
       rows.push_back({"aten::" + name, OpKind::View, [view](Call& call) { call.give(view(call)); }});
     }
+    return NewRows(rows, rows.size() - names.size());
   };
   const auto many = [&](std::initializer_list<const char*> names, Operands (*views)(const Call&)) {
     for (const std::string name : names) {
@@ -256,9 +256,12 @@ void addViewRows(OpRows& rows) {
 
   one({"alias"}, [](const Call& call) { return aliased(call.tensor(0)); });
   one({"resolve_conj", "resolve_neg"}, [](const Call& call) { return call.tensor(0); });
-  one({"detach"}, [](const Call& call) { return call.tensor(0).detached(); });
-  one({"contiguous"},
-      [](const Call& call) { return contiguous(call.tensor(0), call.formatOr(1, c10::MemoryFormat::Contiguous)); });
+  one({"detach"}, [](const Call& call) {
+    return call.tensor(0).detached();
+  }).with(&OpRow::on_integers, integer_rules::kSame);
+  one({"contiguous"}, [](const Call& call) {
+    return contiguous(call.tensor(0), call.formatOr(1, c10::MemoryFormat::Contiguous));
+  }).with(&OpRow::may_copy, true);
 
   one({"slice.Tensor"}, sliceOp);
   one({"narrow"}, narrowOp);
@@ -301,11 +304,16 @@ void addViewRows(OpRows& rows) {
 
   one({"view"}, [](const Call& call) { return viewedAs(call.tensor(0), call.indices(1)); });
   one({"view_as"}, [](const Call& call) { return viewedAs(call.tensor(0), call.operand(1).sizes()); });
-  one({"reshape"}, [](const Call& call) { return reshaped(call.tensor(0), call.indices(1)); });
-  one({"reshape_as"}, [](const Call& call) { return reshaped(call.tensor(0), call.operand(1).sizes()); });
-  one({"ravel"},
-      [](const Call& call) { return viewedAs(contiguous(call.tensor(0), c10::MemoryFormat::Contiguous), {-1}); });
-  one({"flatten.using_ints"}, flattenOp);
+  one({"reshape"}, [](const Call& call) {
+    return reshaped(call.tensor(0), call.indices(1));
+  }).with(&OpRow::may_copy, true);
+  one({"reshape_as"}, [](const Call& call) {
+    return reshaped(call.tensor(0), call.operand(1).sizes());
+  }).with(&OpRow::may_copy, true);
+  one({"ravel"}, [](const Call& call) {
+    return viewedAs(contiguous(call.tensor(0), c10::MemoryFormat::Contiguous), {-1});
+  }).with(&OpRow::may_copy, true);
+  one({"flatten.using_ints"}, flattenOp).with(&OpRow::may_copy, true);
   one({"unflatten.int"}, unflattenOp);
 
   one({"expand", "broadcast_to"}, [](const Call& call) { return expanded(call.tensor(0), call.indices(1)); });

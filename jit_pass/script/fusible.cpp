@@ -52,6 +52,23 @@ bool isAccepted(const OpRow& row, const jit::Node& node) {
 
 }  // namespace
 
+const OpEntry* findOp(const jit::Node& node) {
+  if (!node.kind().is_aten() && !node.kind().is_prim()) {
+    return nullptr;
+  }
+  const c10::FunctionSchema* schema = node.maybeSchema();
+  if (schema == nullptr) {
+    return node.kind().is_prim() ? findOp(node.kind().toQualString()) : nullptr;
+  }
+  return findOp(c10::toString(schema->operator_name()));
+}
+
+const OpRow& propertiesOf(const jit::Node* node) {
+  static const auto* const defaults = new OpRow();
+  const OpEntry* entry = findOp(*node);
+  return entry != nullptr ? *entry->row : *defaults;
+}
+
 bool hasPlainTypes(const jit::Node* node) {
   return arePlain(node->inputs()) && arePlain(node->outputs());
 }
@@ -61,7 +78,7 @@ std::optional<OpKind> fusibleKind(const jit::Node* node) {
     return OpKind::Host;
   }
   const OpEntry* entry = findOp(*node);
-  if (entry == nullptr || !hasPlainTypes(node) || !isAccepted(*entry->row, *node)) {
+  if (entry == nullptr || entry->kind == OpKind::Library || !hasPlainTypes(node) || !isAccepted(*entry->row, *node)) {
     return std::nullopt;
   }
   return entry->kind;

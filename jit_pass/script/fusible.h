@@ -1,6 +1,10 @@
 #pragma once
 
+// What the op table says of a TorchScript node.
+
 #include <optional>
+
+#include "jit_pass/builder/op_row.h"
 
 namespace torch::jit {
 struct Node;
@@ -8,13 +12,10 @@ struct Node;
 
 namespace tsfuser {
 
-enum class OpKind {
-  Compute,  // makes fresh tensors; factories too
-  View,     // may return an alias of its first input
-  InPlace,  // writes an argument
-  Random,   // draws numbers, and may alias or write as its schema says
-  Host,     // sizes, dtypes, devices, numbers and list plumbing
-};
+// Null if the node's op has no row.
+const OpEntry* findOp(const torch::jit::Node& node);
+// The row of the node's op. For an op that has none, it is a row whose properties all have their defaults.
+const OpRow& propertiesOf(const torch::jit::Node* node);
 
 // Whether each of its operands and results has a type that may be inside a group.
 bool hasPlainTypes(const torch::jit::Node* node);

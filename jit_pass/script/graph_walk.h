@@ -67,14 +67,6 @@ inline bool isLiteral(const torch::jit::Node* node) {
   return isOneOf(node, {c10::prim::Constant, c10::prim::Uninitialized});
 }
 
-// Whether it turns a tensor's one element into a number.
-inline bool readsNumber(const torch::jit::Node* node) {
-  namespace aten = c10::aten;
-  return isOneOf(node, {aten::item, aten::Int, aten::Float, aten::Bool, aten::IntImplicit, aten::FloatImplicit,
-                        aten::ScalarImplicit, aten::is_nonzero, aten::_local_scalar_dense}) &&
-         isTensor(node->input(0));
-}
-
 // Whether it starts a `with` block over an object of the class `name`.
 inline bool enters(const torch::jit::Node* node, std::string_view name) {
   const auto type = node->kind() == c10::prim::Enter ? node->input()->type()->cast<c10::ClassType>() : nullptr;

@@ -47,6 +47,14 @@ def write_through_an_alias_that_no_schema_shows(a: Tensor, b: Tensor) -> Tensor:
     return before + b
 
 
+def write_through_the_result_of_a_product_with_out(a: Tensor, b: Tensor) -> Tensor:
+    h = a + 1
+    alias = torch.mm(a, b, out=h)
+    before = h.sin()
+    alias.cumsum_(0)
+    return before + b
+
+
 def write_in_a_loop(a: Tensor, b: Tensor) -> Tensor:
     before = a * 2 + 1
     row = b
@@ -100,6 +108,7 @@ def equal_accumulators(a: Tensor, b: Tensor) -> Tensor:
         write_before_a_product,
         write_through_a_list,
         write_through_an_alias_that_no_schema_shows,
+        write_through_the_result_of_a_product_with_out,
         write_in_a_loop,
         hidden_write_of_running_statistics,
         change_of_shape,

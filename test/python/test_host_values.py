@@ -42,6 +42,20 @@ def test_a_list_of_sizes_stays_symbolic():
     assert sum(kernels_made(snippet.check_fused(x=normal(6 * n), shape=[n, 6])) for n in range(5, 25)) <= 3
 
 
+@pytest.mark.parametrize(
+    "length", ["n + 2", "n - 2", "n * 2", "n // 2", "n + n % 2", "abs(-n)", "min(n, 2 * n - 3)", "max(n, 3)", "int(n)"]
+)
+@pytest.mark.parametrize("trace", [False, True])
+def test_a_size_that_is_worked_out_from_sizes_stays_symbolic(length, trace):
+    snippet = Snippet(f"n = x.size(0); y[: {length}].sin() + 1", x=normal(8), y=normal(200))
+    if trace and not length.startswith(("min", "max", "int")):  # a trace would hold those as constants
+        snippet.scripted = torch.jit.trace(
+            lambda x, y: snippet.eager(x, y), tuple(snippet.arguments.values()), check_trace=False
+        )
+        snippet.check()
+    assert sum(kernels_made(snippet.check_fused(x=normal(n))) for n in range(16, 96, 8)) <= 3
+
+
 def test_an_error_in_scalar_arithmetic_is_raised():
     snippet = Snippet("x.sin() * (6 // n)", x=normal(5), n=2)
     with pytest.raises(RuntimeError, match=r"division by 0|ZeroDivision"):

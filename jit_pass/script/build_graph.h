@@ -1,5 +1,7 @@
 #pragma once
 
+// The builder's front end for TorchScript.
+
 #include "fuser/error.h"
 #include "jit_pass/builder/symbolic_value.h"
 
@@ -23,6 +25,6 @@ class UnsupportedNode : public Unsupported {
 
 // Fills in `definition` with what `graph` does to the definition's arguments, and gives the graph's results. Throws
 // wherever eager would raise.
-std::vector<SymbolicValue> buildGraph(const torch::jit::Graph& graph, Definition& definition);
+SymbolicValues buildGraph(const torch::jit::Graph& graph, Definition& definition);
 
 }  // namespace tsfuser

@@ -1,0 +1,128 @@
+#include "jit_pass/script/build_graph.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/ir/ir.h>
+
+#include "jit_pass/builder/fusion_builder.h"
+#include "jit_pass/script/fusible.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+
+constexpr int64_t kMostFixedTrips = 64;
+constexpr int64_t kMostChangingTrips = 8;  // each count is a build of its own
+
+// Goes through a graph as the interpreter would, and hands each op that it meets to the builder.
+class GraphWalker {
+ public:
+  explicit GraphWalker(Definition& definition) : definition_(definition), builder_(definition) {}
+
+  SymbolicValues walk(const jit::Graph& graph) {
+    bind(graph.inputs(), builder_.arguments());
+    for (const jit::Node* node : graph.nodes()) {
+      try {
+        walkNode(*node);
+      } catch (const Unsupported& refusal) {
+        throw UnsupportedNode(*node, fmt::format("{}: {}", node->kind().toQualString(), refusal.what()));
+      }
+    }
+    SymbolicValues results = valuesOf(graph.outputs());
+    builder_.finish(results);
+    return results;
+  }
+
+ private:
+  void bind(c10::ArrayRef<const jit::Value*> names, const SymbolicValues& values) {
+    TSFUSER_ASSERT(names.size() == values.size(), "{} values for {} results", values.size(), names.size());
+    for (size_t k = 0; k < names.size(); ++k) {
+      values_.insert_or_assign(names[k], values[k]);
+    }
+  }
+
+  SymbolicValues valuesOf(c10::ArrayRef<const jit::Value*> names) const {
+    SymbolicValues values;
+    for (const jit::Value* name : names) {
+      values.push_back(values_.at(name));
+    }
+    return values;
+  }
+
+  void walkNode(const jit::Node& node) { bind(node.outputs(), resultsOf(node)); }
+
+  SymbolicValues resultsOf(const jit::Node& node) {
+    if (node.kind() == jit::prim::Constant) {
+      return {SymbolicValue::literal(definition_, jit::toIValue(node.output()).value())};
+    }
+    if (node.kind() == jit::prim::Uninitialized) {
+      return {SymbolicValue::literal(definition_, {})};
+    }
+    if (node.kind() == jit::prim::If) {
+      // Only the arm that this call takes is built, so the condition becomes a guard.
+      return walkBlock(*node.blocks()[values_.at(node.input(0)).pin().toBool() ? 0 : 1]);
+    }
+    return node.kind() == jit::prim::Loop ? unrollLoop(node) : applyOp(node);
+  }
+
+  // The graph pass lets only loops over numbers, such as the sizes of a tensor, into a group.
+  SymbolicValues unrollLoop(const jit::Node& node) {
+    const jit::Block& body = *node.blocks()[0];
+    const SymbolicValue trips = values_.at(node.input(0));
+    const int64_t most = trips.isLiteral() ? kMostFixedTrips : kMostChangingTrips;
+    TSFUSER_SUPPORT(trips.operand().meets([most](const c10::Scalar& count) { return count.toLong() <= most; }),
+                    "the loop has more than {} trips", most);
+    // The body takes the trip's number and gives the condition to go on. The values that are carried follow both.
+    SymbolicValues state = valuesOf(node.inputs().slice(1));
+    for (int64_t trip = 0; trip < trips.pin().toInt() && state[0].pin().toBool(); ++trip) {
+      state[0] = SymbolicValue::integer(definition_, trip);
+      bind(body.inputs(), state);
+      state = walkBlock(body);
+    }
+    state.erase(state.begin());
+    return state;
+  }
+
+  // A block that raises is refused, so that the interpreter runs it and raises the program's own exception.
+  SymbolicValues walkBlock(const jit::Block& block) {
+    for (const jit::Node* node : block.nodes()) {
+      TSFUSER_CHECK(node->kind() != jit::prim::RaiseException, "the program raises an exception");
+    }
+    for (const jit::Node* node : block.nodes()) {
+      walkNode(*node);
+    }
+    return valuesOf(block.outputs());
+  }
+
+  SymbolicValues applyOp(const jit::Node& node) {
+    const OpEntry* entry = findOp(node);
+    TSFUSER_SUPPORT(entry != nullptr, "the op is not in the table");
+    const auto host_function = [&node]() -> HostFunction {
+      return [operation = std::make_shared<jit::Operation>(node.getOperation())](jit::Stack& stack) {
+        (*operation)(stack);
+      };
+    };
+    OpInstance op{*entry, node.maybeSchema(), {}, host_function};
+    for (const jit::Value* output : node.outputs()) {
+      op.result_types.push_back(output->type());
+    }
+    SymbolicValues arguments = valuesOf(node.inputs());
+    if (node.kind() == jit::prim::ConstantChunk) {  // it holds two of its arguments as attributes
+      arguments.push_back(SymbolicValue::literal(definition_, node.i(c10::attr::chunks)));
+      arguments.push_back(SymbolicValue::literal(definition_, node.i(c10::attr::dim)));
+    }
+    return builder_.apply(op, std::move(arguments));
+  }
+
+  Definition& definition_;
+  FusionBuilder builder_;
+  std::unordered_map<const jit::Value*, SymbolicValue> values_;
+};
+
+}  // namespace
+
+SymbolicValues buildGraph(const jit::Graph& graph, Definition& definition) {
+  return GraphWalker(definition).walk(graph);
+}
+
+}  // namespace tsfuser
