@@ -48,7 +48,7 @@ bool comesFrom(const TensorView* value, DataType type) {
 TensorView* heldAs(TensorView* value, c10::ScalarType dtype) {
   const DataType type = toDataType(dtype);
   TensorView* wide = cast(value, computeType(type));
-  return comesFrom(wide, type) ? wide : deferRounding(wide, type);
+  return is16BitFloat(type) && !comesFrom(wide, type) ? deferRounding(wide, type) : wide;
 }
 
 // The strides of tensor argument `k`. No kernel reads the stride of an axis of size 1, so a variant serves any. But
