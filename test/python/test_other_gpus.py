@@ -38,9 +38,9 @@ def normalise(x):
 
 def count_and_normalise(x, calls):
     calls.add_(1)
-    return (x * 2 + calls.sum()).softmax(1)
+    return (x * 2 + calls.sum(0).amax()).softmax(1)
 '''
-unit, x, calls = torch.jit.CompilationUnit(SOURCE), torch.randn(2, 100_000), torch.zeros(300)
+unit, x, calls = torch.jit.CompilationUnit(SOURCE), torch.randn(2, 100_000), torch.zeros(30, 300)
 
 def largest_cluster(fused, *arguments):
     results = []
@@ -64,7 +64,7 @@ try:
     fused(x, calls)
 except RuntimeError as error:
     print(error)
-assert calls.max() <= 1
+assert calls.eq(1).all(), "the kernel before the refused one has written once"
 calls.fill_(-1)
 assert largest_cluster(fused, x, calls) <= 2 and not calls.any()
 """
