@@ -45,14 +45,18 @@ RowFit fitRows(NestPlan& nest, const Demands& demands, const WorkEstimates& esti
 
   AxisSet rows = nest.reduced();
   bool stores_rows = nest.storesRows();
+  // A nest without rows gets them from a demand that is the same along as many points as the reduction has.
+  for (const Demand* demand : demands) {
+    const AxisSet unused = nest.all() & ~nest.axesOf(demand->coordinates);
+    if (rows == 0 && unused != 0 && holds(equal(nest.count(unused), length))) {
+      rows = unused;
+      stores_rows = true;
+    }
+  }
   bool revisits = false;
   for (const Demand* demand : demands) {
     const AxisSet used = nest.axesOf(demand->coordinates);
-    AxisSet unused = nest.all() & ~used & ~rows;
-    if (rows == 0 && unused != 0 && holds(equal(nest.count(unused), length))) {
-      rows = std::exchange(unused, 0);
-      stores_rows = true;
-    }
+    const AxisSet unused = nest.all() & ~used & ~rows;
     // One thread can take all the points along short axes, and then shares the reduction among them.
     const int64_t most_unused = nest.target().store.is_atomic ? 1 : kShortAxis;
     if (((used | nest.axesOf(demand->predicate)) & rows) != 0 || !nest.count(unused).isConstant() ||
