@@ -16,7 +16,8 @@ struct GlobalBuffer {
   DataType dtype = DataType::Float;
   int64_t alignment = kMaxVectorBytes;
   bool is_scalar = false;  // an input that is passed by value
-  Index elements = 0;      // which fill it, unless it is an input
+  Index elements = 0;      // of the tensor that it holds
+  bool is_dense = true;    // whether their addresses are just those below `elements`
 
   bool isInput() const { return parameter.kind == Parameter::Kind::Input; }
   bool isScratch() const { return parameter.kind == Parameter::Kind::Scratch; }

@@ -56,7 +56,8 @@ Trial tryWidth(const KernelGraph& graph, const std::vector<Access>& accesses, co
   return trial;
 }
 
-// Whether an address tells where one row of the innermost axis ends and the next begins.
+// Whether any address needs the coordinate along the innermost of `axes`, and not just the position along all of them.
+// Only then does a vector have to end where that axis does.
 bool seesRows(const KernelGraph& graph, const std::vector<Access>& accesses, const AxisOrder& axes) {
   const Index position = graph.context().variable(countOf(graph, axes));
   return setOf(axes) != graph.all() || std::any_of(accesses.begin(), accesses.end(), [&](const Access& access) {

@@ -38,7 +38,7 @@ class KernelFusion {
   Member& addCopyBefore(const Member& store);
   TensorView* inputFor(const GlobalBuffer* buffer);
 
-  // Whether a consumer of `member` is computed after a reduction that comes after it.
+  // Whether `member` has a consumer in a later pass, and so must be held across a reduction.
   bool outlivesPass(const Member& member) const;
 
   // Inlines each member as far as is useful. Loads, and values that are stored or used in several ways, stop at the

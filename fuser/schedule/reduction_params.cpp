@@ -159,8 +159,8 @@ void walkOuterRows(const ReductionProblem& problem, bool is_small, int64_t most_
   if (most_across > kWarpSize) {
     widenUnaligned(problem, is_small, std::min<int64_t>(problem.rowLimit(), 2), params);
   }
-  // The last block of each tile adds up the others' results. Beside loads alone that takes long, so such a kernel has
-  // narrower tiles and fewer blocks.
+  // The last block of each tile adds up the others' results. In a kernel that otherwise only loads, that is a large
+  // share of the time, so such a kernel has narrower tiles and fewer blocks.
   const bool only_loads = !is_small && !problem.stores_rows;
   const int64_t two_lines = std::min(2 * kLineBytes / (problem.element_bytes * width), kWarpSize);
   const int64_t widest = is_small ? kFewAcross : only_loads ? two_lines : kWarpSize;
@@ -204,7 +204,8 @@ void sizeOuter(const ReductionProblem& problem, bool is_small, ReductionParams& 
 ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& device) {
   ReductionParams params;
   const ReductionProblem first(graph, device);
-  // A length that changes has a variant for each class already, and is not worth more for the number of rows.
+  // Rows whose length changes take a variant for each size class already. Asking whether the kernel is small would
+  // record one more guard, and double those.
   const bool varies = first.is_inner && !first.length.isConstant();
   const bool is_small = !varies && isSmall(graph, device);
   if (!varies || !holds(first.length <= kLongestUnvectorizedRow)) {

@@ -22,7 +22,9 @@ ReductionProblem::ReductionProblem(const KernelGraph& kernel, const DeviceProper
   reduced = orderAxes(graph.reduced(), main);
   rows = graph.count(graph.kept());
   length = graph.count(graph.reduced());
-  is_inner = main.innermost() == graph.axes().size() || (graph.reduced() & axisBit(main.innermost())) != 0;
+  has_rows_along_memory = main.innermost() == graph.axes().size() || (graph.reduced() & axisBit(main.innermost())) != 0;
+  // Column stores have only an inner schedule. The access that made it the better one may have been removed since.
+  is_inner = has_rows_along_memory || has_columns;
   element_bytes = main.element_bytes;
   loaded_bytes = std::max(loadedBytesPerPoint(accesses, graph.all()), element_bytes);
   stores_rows = std::any_of(accesses.begin(), accesses.end(), [&](const Access& access) {

@@ -34,14 +34,15 @@ struct ReductionProblem : RowShape {
   std::vector<Access> accesses;
   AxisOrder kept;
   AxisOrder reduced;
-  bool has_columns = false;
-  bool revisits = false;  // whether a reduced value is used along the row
-  bool stores_rows = false;
-  int64_t loaded_bytes = 0;       // for each point
-  int64_t accumulator_bytes = 0;  // for each row
-  int64_t column_bytes = 0;       // of running sums, for each element of a row
-  int64_t held_value_bytes = 0;   // for each element of a row, under Persistence::Values
-  int64_t held_load_bytes = 0;    // and under Persistence::Loads
+  bool has_rows_along_memory = false;  // in the dominant access
+  bool has_columns = false;            // whether it has column stores
+  bool revisits = false;               // whether a reduced value is used along the row
+  bool stores_rows = false;            // whether it stores at each point of a row
+  int64_t loaded_bytes = 0;            // for each point
+  int64_t accumulator_bytes = 0;       // for each row
+  int64_t column_bytes = 0;            // of running sums, for each element of a row
+  int64_t held_value_bytes = 0;        // for each element of a row, under Persistence::Values
+  int64_t held_load_bytes = 0;         // and under Persistence::Loads
 };
 
 }  // namespace tsfuser::schedule

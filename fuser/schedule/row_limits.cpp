@@ -53,7 +53,7 @@ const char* refuseReduction(const KernelGraph& graph, const DeviceProperties& de
                ? nullptr
                : "the rows are too long to hold, and too few to fill the device";
   }
-  if (!problem.is_inner || problem.classOfRow(problem.longestHeld()) > problem.longestHeld()) {
+  if (!problem.has_rows_along_memory || problem.classOfRow(problem.longestHeld()) > problem.longestHeld()) {
     return "sums over rows need each row in the registers of one block";
   }
   // The threads that share a column add up their sums through shared memory. A row's totals need a word for each warp.

@@ -3,6 +3,19 @@
 #include "fuser/ir/extents.h"
 
 namespace tsfuser::segment {
+namespace {
+
+// Whether the last element of `tensor` lies just as far from the first as it would with no gaps.
+bool isDense(const TensorView& tensor) {
+  Indices last;
+  for (const Index& size : tensor.sizes()) {
+    last.push_back(size - 1);
+  }
+  const Indices& strides = tensor.layout().strides;
+  return strides.size() == last.size() && dot(last, strides) + 1 == product(tensor.sizes());
+}
+
+}  // namespace
 
 Buffers::Buffers(const Fusion& fusion) {
   const auto addBuffer = [&](const TensorView& tensor, Parameter::Kind kind, size_t number) {
@@ -11,7 +24,8 @@ Buffers::Buffers(const Fusion& fusion) {
                         tensor.dtype(),
                         tensor.layout().alignment,
                         is_scalar,
-                        product(tensor.sizes())});
+                        product(tensor.sizes()),
+                        isDense(tensor)});
     return TensorMemory{&buffers_.back(), tensor.layout().strides};
   };
   for (size_t k = 0; k < fusion.inputs().size(); ++k) {

@@ -18,7 +18,8 @@ bool areApart(const Index& a, const Index& b) {
   return isBelow(a, b) || isBelow(b, a);
 }
 
-// Whether no two points give the same address. Columns of one matrix are apart in their remainders by the row's length.
+// Whether the addresses `a` and `b` never meet, at whatever points. Their ranges may be apart, or else their remainders
+// by a stride, as for two columns of one matrix.
 bool areDisjoint(const Index& a, const Index& b) {
   const std::vector<HostMultiple> parts = hostMultiples(b);
   return areApart(a, b) || std::any_of(parts.begin(), parts.end(), [&](const HostMultiple& part) {
@@ -26,7 +27,8 @@ bool areDisjoint(const Index& a, const Index& b) {
          });
 }
 
-// Whether every use of `load` ends in a thread that `store` is also made by, and not in all the threads of a row.
+// Whether only the thread that makes `store` needs the value of `load`. One thread makes a store that is made once for
+// each row, and the other threads of the row might load the element after that.
 bool staysInThread(const KernelGraph& graph, const KernelNodes& live, const KernelNode& load, const KernelNode& store) {
   if (store.axes == graph.all()) {
     return true;

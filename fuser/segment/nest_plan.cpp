@@ -72,7 +72,7 @@ Demand* NestPlan::demand(const TensorView* tensor, Indices coordinates, Index pr
     coordinates[k] = extents[k] == 1 ? 0 : coordinates[k];
     is_inside = is_inside && (predicate == 1 || isSurelyWithin(coordinates[k], extents[k]));
   }
-  // An element that is safe to read anyway is shared by all the branches of a choice.
+  // An element that lies inside the tensor needs no predicate, and without one the parts of a cat can share it.
   Demand wanted{tensor, std::move(coordinates), is_inside ? 1 : predicate};
   auto found = distinct_.find(&wanted);
   if (found == distinct_.end()) {
@@ -110,7 +110,7 @@ void NestPlan::compute(Demand& demand) {
     case ExprKind::Constant:
       return;
     case ExprKind::Iota:
-      demand.index = expr.map(demand.coordinates).coordinates[0];
+      demand.iota = expr.map(demand.coordinates).coordinates[0];
       return;
     case ExprKind::Elementwise:
       return computeElementwise(demand);
@@ -164,8 +164,8 @@ void NestPlan::computeRead(Demand& demand) {
   const TensorView* source = expr.operands[0];
   const Mapped mapped = applyMap(expr, 1, demand, demand.operands);
   const Index predicate = allOf({demand.predicate, mapped.guard});
-  demand.index = predicate == 0 || isEmpty(source->sizes()) ? 0 : mapped.guard;
-  if (demand.index != 0) {
+  demand.operand_predicate = predicate == 0 || isEmpty(source->sizes()) ? 0 : mapped.guard;
+  if (demand.operand_predicate != 0) {
     demand.operands.push_back(this->demand(source, mapped.coordinates, predicate, demand.feeds_reduction));
   }
 }
@@ -199,8 +199,9 @@ void NestPlan::computeReduction(Demand& demand) {
   if (holds(equal(length, count(reduced())))) {
     addOperand(regroup(reduced(), sizes), demand.predicate, true);
   } else {
-    demand.index = position(reduced()) < length;
-    addOperand(unflattenPosition(position(reduced()), sizes), allOf({demand.predicate, demand.index}), true);
+    demand.operand_predicate = position(reduced()) < length;
+    addOperand(unflattenPosition(position(reduced()), sizes), allOf({demand.predicate, demand.operand_predicate}),
+               true);
   }
 }
 
@@ -239,7 +240,7 @@ void NestPlan::lengthenRows(const Demand& demand) {
   }
   for (Demand& each : demands_) {
     if (cost::isLongReduction(*each.tensor) && !each.operands.empty()) {
-      each.index = allOf({each.index, is_inside});
+      each.operand_predicate = allOf({each.operand_predicate, is_inside});
     }
   }
   replaceVariables(old_variables, unflattenPosition(position(reduced()), old_extents));
@@ -266,7 +267,8 @@ void NestPlan::replaceVariables(const Indices& variables, const Indices& values)
   for (Demand& each : demands_) {
     std::for_each(each.coordinates.begin(), each.coordinates.end(), rewrite);
     rewrite(each.predicate);
-    rewrite(each.index);
+    rewrite(each.iota);
+    rewrite(each.operand_predicate);
     distinct_.insert(&each);
   }
   for (auto& [variable, coordinates] : lookup_coordinates_) {

@@ -17,11 +17,13 @@ struct Demand {
   Index predicate = 1;
   bool feeds_reduction = false;  // whether a long reduction of the same nest waits for it
 
-  // A demand is met by a load, unless it is computed from the demands on its operands. Lookups come first among them.
+  // A demand is met by a load, unless it is computed from the demands on its operands. In a gather, those on the index
+  // tensors come first.
   bool is_computed = false;
   std::vector<Demand*> operands = {};
-  // The value of an iota. For a read or a reduction, where its operand counts; elsewhere that is 0 or the identity.
-  Index index = 1;
+  Index iota = 0;  // the value, if the tensor is an iota
+  // Where the operand of a read or a reduction counts. Elsewhere it is replaced by 0, or by the reduction's identity.
+  Index operand_predicate = 1;
 };
 
 using Demands = std::vector<Demand*>;

@@ -10,8 +10,8 @@
 namespace tsfuser::segment {
 namespace {
 
-// How many elements the nest computes for `reader`'s demands. With `counts_broadcasts` it counts an element again each
-// time that a thread computes it for points along axes which it does not vary along.
+// How many elements the nest computes for `reader`'s demands. Threads at different points of a broadcast compute the
+// same element, and `counts_broadcasts` says whether to count those repeats.
 double countEvaluations(const Reader& reader, bool counts_broadcasts) {
   const NestPlan& nest = *reader.nest;
   double evaluations = 0;
@@ -107,7 +107,7 @@ const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work
     if (work.isTrivial()) {
       continue;
     }
-    // A nest stops early enough for the few reductions of the normalisation that it is in the middle of.
+    // A quarter of the room for totals is kept back, so that a normalisation which the nest has begun can be finished.
     if (reader.nest->instructions() >= kMostNestInstructions ||
         reader.nest->accumulatorBytes() * 4 > most_accumulator_bytes * 3) {
       return "its reader has as much code as one kernel takes";

@@ -10,7 +10,8 @@ namespace tsfuser::segment {
 // The demands of one loop nest on one tensor.
 struct Reader {
   NestPlan* nest = nullptr;
-  // The most kernels that must run after the nest. Nests of one level can share a kernel, and then their work.
+  // The length of the longest chain of nests that wait for this one; 0 for a result. Nests of one level can share a
+  // kernel, and then their work.
   int level = 0;
   Demands demands;
 };

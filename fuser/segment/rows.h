@@ -11,7 +11,7 @@ namespace tsfuser::segment {
 
 struct RowFit {
   const char* refusal = nullptr;  // why the nest cannot compute the reduction, or null
-  AxisSet new_rows = 0;           // the target's axes that must become its rows for that
+  AxisSet new_rows = 0;           // the axes of the nest's target that must become reduced axes first
 };
 
 // `demands` are the nest's demands on one tensor, whose estimate names a reduction. It splits axes of `nest` where that

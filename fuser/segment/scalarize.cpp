@@ -72,14 +72,14 @@ class Scalarizer {
       case ExprKind::Constant:
         return graph_.constant(expr.number, dtype);
       case ExprKind::Iota:
-        return graph_.indexValue(translate(demand.index), dtype);
+        return graph_.indexValue(translate(demand.iota), dtype);
       case ExprKind::Elementwise:
         return computeElementwise(expr, std::move(operands));
       case ExprKind::Reduce:
         return computeReduction(demand, operands);
       case ExprKind::Read:
-        return demand.index == 0 ? graph_.constant(false, dtype)
-                                 : graph_.zeroUnless(translate(demand.index), operands.back());
+        return demand.operand_predicate == 0 ? graph_.constant(false, dtype)
+                                             : graph_.zeroUnless(translate(demand.operand_predicate), operands.back());
       case ExprKind::CheckIndex:
         return graph_.check({expr.map.result().coordinates[0], translate(demand.predicate)}, operands[0]);
       default:
@@ -110,7 +110,8 @@ class Scalarizer {
       return reduceUnrolled(graph_, {expr.op, expr.number}, dtype, operands);
     }
     const KernelNode* identity = graph_.constant(reductionIdentity(expr.op, dtype), dtype);
-    return graph_.reduce({expr.op, expr.number}, graph_.select(translate(demand.index), operands[0], identity));
+    return graph_.reduce({expr.op, expr.number},
+                         graph_.select(translate(demand.operand_predicate), operands[0], identity));
   }
 
   const NestPlan& plan_;

@@ -70,7 +70,8 @@ LoopNest summing(const GlobalBuffer* replicas, int64_t count, const GlobalBuffer
 LoopNests replicateScatters(LoopNests nests, Buffers& buffers) {
   LoopNests result;
   for (LoopNest& nest : nests) {
-    const int64_t count = nest.is_atomic ? chooseReplicas(nest) : 1;
+    // Replicas are addressed as the target is and lie end to end, so the target must have no gaps.
+    const int64_t count = nest.is_atomic && nest.target->is_dense ? chooseReplicas(nest) : 1;
     if (count == 1) {
       result.push_back(std::move(nest));
       continue;

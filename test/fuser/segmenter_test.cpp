@@ -116,6 +116,13 @@ TEST_F(Segmenter, AScatterIntoAFewElementsGoesThroughReplicas) {
   EXPECT_THAT(toString(kernels()[1].graph), Not(HasSubstr("output0")));
 }
 
+TEST_F(Segmenter, AScatterIntoAnOutputWithGapsHasNoReplicas) {
+  TensorView* sums = output(indexAdd(dense({4, 256}), 0, dense({kMillion}, DataType::Int64), dense({kMillion, 256})));
+  sums->setLayout({{512, 1}, {false, true}});
+  ASSERT_EQ(kernels().size(), 2);
+  EXPECT_THAT(toString(kernels()[1].graph), HasSubstr("output0"));
+}
+
 TEST_F(Segmenter, CodeGrowsInProportionToAChainOfNormalisations) {
   Term x = dense({32, 64});
   std::vector<int64_t> sizes;

@@ -55,7 +55,7 @@ def test_a_part_of_a_cat_that_has_no_reduction_loses_its_rows():
     assert kernels_of(join, normal(900, 200), normal(700))
 
 
-def test_a_crowded_scatter_gives_eagers_sums():
+def test_a_scatter_into_few_elements_gives_eagers_sums():
     def histogram(bins: Tensor, weights: Tensor) -> Tensor:
         return weights.new_ones([3]).index_add(0, bins, weights * 2)
 
@@ -79,6 +79,24 @@ def test_a_stored_tensor_reaches_a_reader_in_its_own_kernel():
         return centred, centred.square().sum(0)
 
     assert [kernel.scheduler for kernel in kernels_of(standardise, normal(70, 40))][:1] == ["inner_outer"]
+
+
+def test_a_reduction_may_be_needed_both_along_an_axis_and_at_one_place_of_it():
+    def relative(x: Tensor) -> tuple[Tensor, Tensor]:
+        totals, largest = x.sum(-1), x.amax(-1)
+        return totals - totals[..., :1], largest[..., :1] - largest
+
+    for shape in ((40, 40), (3, 40, 40), (40, 30)):
+        assert kernels_of(relative, normal(*shape))
+
+
+def test_column_sums_keep_their_schedule_when_an_unread_store_goes():
+    def columns(x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        y = costly(x.softmax(1))
+        return y.sum(0) * weights, y.amax(0)
+
+    x, weights = normal(200, 900, dtype=torch.float64).t(), normal(30, 200, dtype=torch.float64)
+    assert kernels_of(columns, x, weights)[0].scheduler == "inner_outer"
 
 
 def test_explain_says_why_each_kernel_stands_alone():
