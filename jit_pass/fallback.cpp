@@ -28,12 +28,13 @@ struct FallbackOrder {
   }
 };
 
-std::shared_ptr<jit::Graph> carvedWithout(jit::Graph& original, const std::vector<int>& left_out, bool differentiable) {
-  std::shared_ptr<jit::Graph> graph = original.copy();
+std::shared_ptr<jit::Graph> carvedWithout(const GroupProgram& program, const std::vector<int>& left_out) {
+  std::shared_ptr<jit::Graph> graph = program.graph->copy();
   const std::vector<jit::Node*> nodes = allNodes(*graph);
   if (left_out.size() < nodes.size()) {
     CarveOptions options;
-    options.differentiable = differentiable;
+    options.differentiable = program.differentiable;
+    options.boundary = &program.lifetimes;
     for (const int position : left_out) {
       options.left_out.insert(nodes[position]);
     }
@@ -67,15 +68,13 @@ struct Fallbacks::State {
     return entries[fallback];
   }
 
-  std::shared_ptr<jit::Graph> graph;
-  bool differentiable = false;
+  GroupProgram program;
   std::mutex mutex;  // held only for the look-up
   std::map<Fallback, Entry, FallbackOrder> entries;
 };
 
-Fallbacks::Fallbacks(std::shared_ptr<jit::Graph> graph, bool differentiable) : state_(std::make_unique<State>()) {
-  state_->graph = std::move(graph);
-  state_->differentiable = differentiable;
+Fallbacks::Fallbacks(GroupProgram program) : state_(std::make_unique<State>()) {
+  state_->program = std::move(program);
 }
 
 Fallbacks::~Fallbacks() = default;
@@ -83,7 +82,7 @@ Fallbacks::~Fallbacks() = default;
 void Fallbacks::run(const Fallback& fallback, jit::Stack& stack) {
   State::Entry& entry = state_->entryFor(fallback);
   std::call_once(entry.made, [&] {
-    const std::shared_ptr<jit::Graph> graph = carvedWithout(*state_->graph, fallback.left_out, state_->differentiable);
+    const std::shared_ptr<jit::Graph> graph = carvedWithout(state_->program, fallback.left_out);
     entry.runner = fallback.in_executor ? inExecutor(graph) : inInterpreter(graph);
   });
   entry.runner(stack);

@@ -5,9 +5,7 @@
 #include <memory>
 #include <vector>
 
-namespace torch::jit {
-struct Graph;
-}
+#include "jit_pass/saved/program_text.h"
 
 namespace tsfuser {
 
@@ -24,8 +22,7 @@ struct Fallback {
 // Runs the fallbacks of one graph. Most groups never need one, so each is made at its first run. Thread-safe.
 class Fallbacks {
  public:
-  // The smaller groups are `differentiable` or not.
-  Fallbacks(std::shared_ptr<torch::jit::Graph> graph, bool differentiable);
+  explicit Fallbacks(GroupProgram program);
   ~Fallbacks();
 
   // Pops the graph's inputs and pushes its outputs.

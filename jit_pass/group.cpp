@@ -50,10 +50,10 @@ struct Source {
 }  // namespace
 
 struct Group::State {
-  State(const std::shared_ptr<jit::Graph>& graph, bool is_differentiable)
-      : input_count(graph->inputs().size()), differentiable(is_differentiable), fallbacks(graph, is_differentiable) {
-    source->graph = graph;
-    source->nodes = allNodes(*graph);
+  explicit State(const GroupProgram& given)
+      : input_count(given.graph->inputs().size()), differentiable(given.differentiable), fallbacks(given) {
+    source->graph = given.graph;
+    source->nodes = allNodes(*given.graph);
     for (int position = 0; position < static_cast<int>(source->nodes.size()); ++position) {
       const jit::Node* node = source->nodes[position];
       if (writesTensor(node)) {
@@ -70,7 +70,7 @@ struct Group::State {
     if (needs_gradients && !differentiable && !Fallbacks::isInExecutor()) {
       return {firstNodes(source->nodes.size()), /*in_executor=*/true};
     }
-    // A group saves its inputs for backward, so none may come before a write that is now PyTorch's to do.
+    // Autograd may have to see any of the writes, and each group among them would be refused in turn.
     if (needs_gradients && differentiable && last_declared_write != kNoNode) {
       return {firstNodes(last_declared_write + 1)};
     }
@@ -92,11 +92,10 @@ struct Group::State {
   Fallbacks fallbacks;
 };
 
-Group::Group(const std::shared_ptr<jit::Graph>& subgraph, bool differentiable)
-    : state_(std::make_unique<State>(subgraph, differentiable)) {
+Group::Group(const GroupProgram& program) : state_(std::make_unique<State>(program)) {
   BuildFunction build = [source = state_->source](Definition& definition) { source->build(definition); };
-  if (differentiable) {
-    state_->program = std::make_shared<DifferentiableProgram>(std::move(build));
+  if (program.differentiable) {
+    state_->program = std::make_shared<DifferentiableProgram>(std::move(build), program.lifetimes);
   } else {
     state_->program = std::make_shared<Program>(std::move(build), Program::Options());
   }

@@ -4,17 +4,15 @@
 
 #include <memory>
 
-namespace torch::jit {
-struct Graph;
-}
-
 namespace tsfuser {
+
+struct GroupProgram;
 
 // Runs one carved subgraph: as fused kernels where its inputs allow, and as a Fallback where they do not.
 class Group {
  public:
-  // Unless the group is `differentiable`, inputs that need gradients are left to TorchScript to differentiate.
-  Group(const std::shared_ptr<torch::jit::Graph>& subgraph, bool differentiable);
+  // Unless the program is differentiable, inputs that need gradients are left to TorchScript to differentiate.
+  explicit Group(const GroupProgram& program);
   ~Group();
 
   // Pops the subgraph's inputs and pushes its outputs. Thread-safe.

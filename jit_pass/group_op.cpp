@@ -50,7 +50,8 @@ std::shared_ptr<Group> sharedGroup(const std::string& key, const GroupProgram& p
   }
   std::shared_ptr<Group> group = groups[key].lock();
   if (!group) {
-    groups[key] = group = std::make_shared<Group>(program.graph->copy(), program.differentiable);
+    groups[key] = group =
+        std::make_shared<Group>(GroupProgram{program.graph->copy(), program.differentiable, program.lifetimes});
   }
   return group;
 }

@@ -1,95 +1,30 @@
 #include "fuser/autodiff/derivative.h"
 
-#include <algorithm>
-
 #include "fuser/autodiff/rebuilder.h"
-#include "fuser/cost/cost_model.h"
 #include "fuser/ops/primitives.h"
 
 namespace tsfuser {
-namespace {
 
-// The tensors that `roots` need, short of what lies behind `ends`.
-TensorSet reachedFrom(Tensors roots, const TensorSet& ends) {
-  TensorSet reached;
-  while (!roots.empty()) {
-    const TensorView* tensor = roots.back();
-    roots.pop_back();
-    if (reached.insert(tensor).second && ends.count(tensor) == 0 && tensor->definition() != nullptr) {
-      roots.insert(roots.end(), tensor->definition()->operands.begin(), tensor->definition()->operands.end());
-    }
-  }
-  return reached;
-}
-
-TensorView* seedFor(const TensorView& output) {
-  return output.fusion()->newTensor(output.dtype(), newAxes(*output.fusion(), output.sizes()));
-}
-
-}  // namespace
-
-Derivative::Derivative(const Fusion& forward, const Tensors& outputs, const Tensors& sources)
+Derivative::Derivative(const Fusion& forward, const Tensors& seeded, const Tensors& sources, const Tensors& saved)
     : copy_(forward.sharedIndices()) {
   Rebuilder copy(copy_);
-  Tensors keepable;
-  for (TensorView* tensor : dependencyOrder(outputs)) {
+  for (const TensorView* tensor : dependencyOrder(seeded)) {
     if (tensor->definition() == nullptr) {
       leaves_.push_back(copy.placeholder(tensor));
     }
-    if (!cost::isRecomputable(*tensor)) {
-      keepable.push_back(tensor);
-    }
   }
-  seeded_ = copy(outputs);
-  const TensorSet all_sources(sources.begin(), sources.end());
-  Tensors candidates;
-  std::copy_if(keepable.begin(), keepable.end(), std::back_inserter(candidates),
-               [&](const TensorView* tensor) { return all_sources.count(tensor) != 0; });
-
-  // With every seed present and every gradient wanted, backward reads all that it ever may.
-  Tensors seeds;
-  std::transform(seeded_.begin(), seeded_.end(), std::back_inserter(seeds), [](auto* out) { return seedFor(*out); });
-  const Gradients gradients = differentiate(seeded_, seeds, copy(candidates));
-  Tensors roots;
-  for (TensorView* source : candidates) {
-    if (const auto found = gradients.find(copy(source)); found != gradients.end()) {
-      needs_.sources.push_back(source);
-      if (found->second != nullptr) {
-        roots.push_back(found->second);
-      }
-    }
-  }
-  const Tensors copies = copy(keepable);
-  const TensorSet ends(copies.begin(), copies.end());
-  const TensorSet reached = reachedFrom(roots, ends);
-  needs_.accumulates = std::any_of(reached.begin(), reached.end(), [&](const TensorView* tensor) {
-    return ends.count(tensor) == 0 && tensor->definition() != nullptr &&
-           tensor->definition()->kind == ExprKind::Accumulate;
-  });
-  for (TensorView* tensor : keepable) {
-    if (reached.count(copy(tensor)) != 0) {
-      (tensor->definition() == nullptr ? needs_.inputs : needs_.results).push_back(tensor);
-    }
-  }
-  const auto constant_results = std::stable_partition(needs_.results.begin(), needs_.results.end(), [&](auto* result) {
-    const auto found = gradients.find(copy(result));
-    return found != gradients.end() && found->second != nullptr;
-  });
-  needs_.differentiable_results = constant_results - needs_.results.begin();
-  needs_.symbols = copy.sharedSymbols();
-
-  sources_ = copy(needs_.sources);
-  inputs_ = copy(needs_.inputs);
-  results_ = copy(needs_.results);
-  seeded_.insert(seeded_.end(), results_.begin(), results_.begin() + (constant_results - needs_.results.begin()));
+  seeded_ = copy(seeded);
+  sources_ = copy(sources);
+  saved_ = copy(saved);
+  symbols_ = copy.sharedSymbols();
 }
 
 Tensors Derivative::build(Fusion& backward, const Arguments& arguments) const {
   // Forward is made whole again and differentiated in a draft. Only what the gradients need moves on to `backward`.
   Fusion draft(backward.sharedIndices());
   Rebuilder to_draft(draft);
-  for (size_t k = 0; k < needs_.symbols.size(); ++k) {
-    to_draft.bind(needs_.symbols[k], arguments.symbols.at(k));
+  for (size_t k = 0; k < symbols_.size(); ++k) {
+    to_draft.bind(symbols_[k], arguments.symbols.at(k));
   }
   for (const TensorView* leaf : leaves_) {
     to_draft.placeholder(leaf);
@@ -97,19 +32,17 @@ Tensors Derivative::build(Fusion& backward, const Arguments& arguments) const {
   const Tensors outputs = to_draft(seeded_);
 
   Rebuilder to_backward(backward);
-  const auto supply = [&](const Tensors& kept, const Supply& from) {
-    for (size_t k = 0; k < kept.size(); ++k) {
-      const TensorView* tensor = to_draft(kept[k]);
-      // A hook on saved tensors may give one back in another type.
-      to_backward.bind(tensor, cast(from(k, tensor->sizes()), tensor->dtype()));
+  for (size_t k = 0; k < saved_.size(); ++k) {
+    const TensorView* tensor = to_draft(saved_[k]);
+    if (TensorView* given = arguments.saved(k, tensor->sizes())) {
+      // It may have been saved in 16 bits, and a hook on saved tensors may give it back in any type.
+      to_backward.bind(tensor, cast(given, tensor->dtype()));
     }
-  };
-  supply(inputs_, arguments.inputs);
-  supply(results_, arguments.results);
+  }
   Tensors seeds(outputs.size());
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (TensorView* given = arguments.seeds(k, outputs[k]->sizes())) {
-      seeds[k] = seedFor(*outputs[k]);
+      seeds[k] = seedFor(outputs[k]);
       to_backward.bind(seeds[k], given);
     }
   }

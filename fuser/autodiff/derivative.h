@@ -4,35 +4,24 @@
 
 namespace tsfuser {
 
-// The backward pass of a Fusion: what forward must keep for it, and how to build it from that.
-//
-// Backward computes elementwise work and short reductions again, so forward keeps only inputs and the results of long
-// reductions and of accumulations. A kept result that gradients pass is one more output of forward, with a seed of its
-// own: that is how a derivative of backward finds its way through it.
+// Builds the backward pass of some tensors of a forward Fusion, as often as it is asked to: once for each combination
+// of seeds that are present and gradients that are wanted. A seed is the gradient that arrives for one of the tensors.
 class Derivative {
  public:
-  // `outputs` are tensors of `forward` that need gradients, and `sources` the inputs that they may need them for.
-  // `forward` may change or end afterwards.
-  Derivative(const Fusion& forward, const Tensors& outputs, const Tensors& sources);
+  // Gradients flow from `seeded` to `sources`, which are inputs. Backward is given the tensors in `saved`, and computes
+  // all else that it needs from those. It keeps a copy of them all, so `forward` may change or end afterwards.
+  Derivative(const Fusion& forward, const Tensors& seeded, const Tensors& sources, const Tensors& saved);
 
-  // These name tensors of `forward`, and are of use only while it lives.
-  struct Needs {
-    Tensors sources;  // those that a gradient reaches
-    Tensors inputs;   // those that backward reads
-    Tensors results;  // computed tensors that backward reads; those that gradients pass come first
-    size_t differentiable_results = 0;
-    Indices symbols;
-    bool accumulates = false;
-  };
-  const Needs& needs() const { return needs_; }
+  // The symbols of `forward` that backward needs the values of. They are of use only while `forward` lives.
+  const Indices& symbols() const { return symbols_; }
 
-  // Gives what stands for one kept tensor or seed in the backward Fusion, or null for a seed that is absent.
+  // Gives the tensor of the backward Fusion that stands for one seed or saved tensor. That is null for a seed that is
+  // absent, and may be null for a saved tensor that only absent seeds would need.
   using Supply = std::function<TensorView*(size_t number, const Indices& sizes)>;
   struct Arguments {
     Indices symbols;
-    Supply inputs;
-    Supply results;
-    Supply seeds;              // for the outputs, and then for the differentiable results
+    Supply saved;
+    Supply seeds;
     std::vector<bool> wanted;  // for each source
   };
 
@@ -41,14 +30,13 @@ class Derivative {
   Tensors build(Fusion& backward, const Arguments& arguments) const;
 
  private:
-  Needs needs_;
-  // A copy of what the outputs need, and the same lists over that.
+  Indices symbols_;
+  // These lists are of tensors of `copy_`.
   Fusion copy_;
   Tensors leaves_;
   Tensors seeded_;
   Tensors sources_;
-  Tensors inputs_;
-  Tensors results_;
+  Tensors saved_;
 };
 
 }  // namespace tsfuser

@@ -11,21 +11,6 @@
 namespace tsfuser {
 namespace {
 
-bool passes(const Expr& expr, size_t k) {
-  switch (expr.kind) {
-    case ExprKind::Elementwise:
-      return passesGradient(expr.op, k);
-    case ExprKind::Broadcast:
-    case ExprKind::Reduce:
-    case ExprKind::Read:
-      return k == 0;
-    case ExprKind::Accumulate:
-      return k < 2;
-    default:
-      return false;
-  }
-}
-
 // Sums `gradient` over the axes along which `tensor` was spread to its sizes.
 TensorView* sumTo(TensorView* gradient, const TensorView& tensor) {
   const Indices from = gradient->sizes();
@@ -92,6 +77,42 @@ TensorView* reductionGradient(const Expr& expr, TensorView* gradient) {
   return spread(gradient) / count(is_extreme) * is_extreme;
 }
 
+// The parts of y = exp(x) * (1 / sum(exp(x))).
+struct Softmax {
+  TensorView* x = nullptr;
+  std::vector<int> axes;
+  Tensors between;
+};
+
+std::optional<Softmax> asSoftmax(const TensorView& y) {
+  Softmax softmax;
+  // The operand of `tensor`, if it is defined as asked.
+  const auto undo = [&](TensorView* tensor, ExprKind kind, Op op) -> TensorView* {
+    const Expr* expr = tensor != nullptr ? tensor->definition() : nullptr;
+    if (expr == nullptr || expr->kind != kind || expr->op != op) {
+      return nullptr;
+    }
+    softmax.between.push_back(tensor);
+    return expr->operands[0];
+  };
+  const Expr* product = y.definition();
+  if (product == nullptr || product->kind != ExprKind::Elementwise || product->op != Op::Mul) {
+    return std::nullopt;
+  }
+  TensorView* weights = product->operands[0];
+  softmax.x = undo(weights, ExprKind::Elementwise, Op::Exp);
+  TensorView* spread = undo(product->operands[1], ExprKind::Elementwise, Op::Reciprocal);
+  TensorView* total = undo(spread, ExprKind::Broadcast, Op::Copy);
+  if (softmax.x == nullptr || undo(total, ExprKind::Reduce, Op::Add) != weights) {
+    return std::nullopt;
+  }
+  softmax.axes = reducedAxes(*total);
+  const std::vector<bool>& new_axes = spread->definition()->new_axes;
+  const bool restores_axes = spread->rank() == y.rank() && total->definition()->number == Number(0.0) &&
+                             std::all_of(softmax.axes.begin(), softmax.axes.end(), [&](int k) { return new_axes[k]; });
+  return restores_axes ? std::optional(std::move(softmax)) : std::nullopt;
+}
+
 // What has reached one tensor from its consumers.
 struct Contributions {
   // Not yet summed over broadcast axes; one for each shape, so that each shape costs one reduction.
@@ -153,12 +174,34 @@ void contribute(const Expr& expr, size_t k, TensorView* gradient, Contributions&
 
 }  // namespace
 
+bool passesGradient(const Expr& expr, size_t k) {
+  switch (expr.kind) {
+    case ExprKind::Elementwise:
+      return passesGradient(expr.op, k);
+    case ExprKind::Broadcast:
+    case ExprKind::Reduce:
+    case ExprKind::Read:
+      return k == 0;
+    case ExprKind::Accumulate:
+      return k < 2;
+    default:
+      return false;
+  }
+}
+
+bool isViewOrCast(const Expr& expr) {
+  if (expr.kind == ExprKind::Elementwise) {
+    return expr.op == Op::Copy || expr.op == Op::Cast;
+  }
+  return expr.kind == ExprKind::Broadcast || (expr.kind == ExprKind::Read && expr.operands.size() == 1);
+}
+
 TensorSet needingGradients(const Tensors& roots, const Tensors& sources) {
   TensorSet needing(sources.begin(), sources.end());
   for (const TensorView* tensor : dependencyOrder(roots)) {
     const Expr* expr = tensor->definition();
     for (size_t k = 0; expr != nullptr && isFloating(tensor->dtype()) && k < expr->operands.size(); ++k) {
-      if (needing.count(expr->operands[k]) != 0 && passes(*expr, k)) {
+      if (needing.count(expr->operands[k]) != 0 && passesGradient(*expr, k)) {
         needing.insert(tensor);
       }
     }
@@ -185,10 +228,22 @@ Gradients differentiate(const Tensors& outputs, const Tensors& seeds, const Tens
     if (found == reached.end()) {
       continue;
     }
-    TensorView* gradient = gradients[*tensor] = found->second.total(**tensor);
+    TensorView* gradient = found->second.total(**tensor);
+    TensorView*& entry = gradients[*tensor];
+    entry = gradient != nullptr ? gradient : entry;
+    // The rules of its primitives would read the exponentials. This one reads the result, which the next op often
+    // saves.
+    if (const std::optional<Softmax> softmax = gradient != nullptr ? asSoftmax(**tensor) : std::nullopt) {
+      const Term y = *tensor;
+      reached[softmax->x].add(y * (Term(gradient) - sum(y * gradient, softmax->axes, /*keep=*/true)));
+      for (const TensorView* passed_over : softmax->between) {
+        gradients[passed_over] = zeroGradient(passed_over);
+      }
+      continue;
+    }
     const Expr* expr = (*tensor)->definition();
     for (size_t k = 0; expr != nullptr && k < expr->operands.size(); ++k) {
-      if (needing.count(expr->operands[k]) != 0 && passes(*expr, k)) {
+      if (needing.count(expr->operands[k]) != 0 && passesGradient(*expr, k)) {
         Contributions& contributions = reached[expr->operands[k]];
         if (gradient != nullptr) {
           contribute(*expr, k, gradient, contributions);
@@ -197,6 +252,10 @@ Gradients differentiate(const Tensors& outputs, const Tensors& seeds, const Tens
     }
   }
   return gradients;
+}
+
+TensorView* seedFor(const TensorView* output) {
+  return output->fusion()->newTensor(output->dtype(), newAxes(*output->fusion(), output->sizes()));
 }
 
 TensorView* zeroGradient(const TensorView* tensor) {

@@ -10,8 +10,11 @@
 namespace tsfuser {
 
 struct MathFunction {
+  enum class Saves : uint8_t { Operand, Result, Nothing };
+
   const char* name;  // PyTorch's
   Term (*function)(const Term&);
+  Saves saves = Saves::Operand;  // for PyTorch's backward pass
 };
 
 inline constexpr MathFunction kMathFunctions[] = {
@@ -23,29 +26,29 @@ inline constexpr MathFunction kMathFunctions[] = {
     {"atanh", atanh},
     {"cos", cos},
     {"cosh", cosh},
-    {"deg2rad", [](const Term& x) { return x * (M_PI / 180); }},
+    {"deg2rad", [](const Term& x) { return x * (M_PI / 180); }, MathFunction::Saves::Nothing},
     {"digamma", digamma},
     {"erf", erf},
     {"erfc", erfc},
     {"erfinv", erfinv},
-    {"exp", exp},
-    {"exp2", exp2},
-    {"expm1", expm1},
+    {"exp", exp, MathFunction::Saves::Result},
+    {"exp2", exp2, MathFunction::Saves::Result},
+    {"expm1", expm1, MathFunction::Saves::Result},
     {"lgamma", lgamma},
     {"log", log},
     {"log10", log10},
     {"log1p", log1p},
     {"log2", log2},
-    {"rad2deg", [](const Term& x) { return x * (180 / M_PI); }},
-    {"reciprocal", reciprocal},
-    {"rsqrt", rsqrt},
-    {"sigmoid", sigmoid},
+    {"rad2deg", [](const Term& x) { return x * (180 / M_PI); }, MathFunction::Saves::Nothing},
+    {"reciprocal", reciprocal, MathFunction::Saves::Result},
+    {"rsqrt", rsqrt, MathFunction::Saves::Result},
+    {"sigmoid", sigmoid, MathFunction::Saves::Result},
     {"sin", sin},
     {"sinc", sinc},
     {"sinh", sinh},
-    {"sqrt", sqrt},
-    {"tan", tan},
-    {"tanh", tanh},
+    {"sqrt", sqrt, MathFunction::Saves::Result},
+    {"tan", tan, MathFunction::Saves::Result},
+    {"tanh", tanh, MathFunction::Saves::Result},
 };
 
 }  // namespace tsfuser

@@ -140,7 +140,7 @@ constexpr Primitive kPrimitives[] = {
     {Op::ClampMin, "clamp_min", 1, kLarger, DERIVATIVE(where(k == 0 ? a >= b : a < b, g, 0))},
     {Op::ClampMax, "clamp_max", 1, kSmaller, DERIVATIVE(where(k == 0 ? a <= b : a > b, g, 0))},
     {Op::Relu, "relu", 1, {math("maximum({0}, 0.0{f})"), {"{0} > 0 ? {0} : 0"}, {}, {}, {"({T})choose({0} > 0, {0}, 0)"}},
-     DERIVATIVE(where(a <= 0, 0, g))},
+     DERIVATIVE(where(y <= 0, 0, g))},
 
     {Op::Abs, "abs", 1, {{"fabs{f}({0})"}, {"{0} > 0 ? {0} : ({T})((long long){0} < 0 ? 0 - ({U}){0} : 0)"}},
      DERIVATIVE(g * sign(a))},

@@ -51,6 +51,7 @@ void resolveRoundings(Fusion& fusion) {
   std::unordered_set<const TensorView*> used_rounded;
   Tensors needed;
   Tensors unneeded;
+  std::vector<std::pair<TensorView*, DataType>> results;  // those that only their rounding uses
   for (auto next = live.rbegin(); next != live.rend(); ++next) {
     TensorView* tensor = *next;
     const Expr* expr = tensor->definition();
@@ -63,6 +64,9 @@ void resolveRoundings(Fusion& fusion) {
     const bool is_stored = stored.count(tensor) != 0;
     if (expr->deferred_rounding) {
       (is_used || is_stored ? needed : unneeded).push_back(tensor);
+      if (expr->operands[0]->definition() != nullptr && expr->operands[0]->uses().size() == 1) {
+        results.emplace_back(expr->operands[0], *expr->deferred_rounding);
+      }
     }
     if (is_used) {
       used_rounded.insert(expr->operands.begin(), expr->operands.end());
@@ -72,6 +76,23 @@ void resolveRoundings(Fusion& fusion) {
   }
   std::for_each(needed.begin(), needed.end(), round);
   std::for_each(unneeded.rbegin(), unneeded.rend(), bypass);
+  for (const auto& [result, dtype] : results) {
+    result->definition()->deferred_rounding = dtype;
+  }
+}
+
+std::optional<DataType> roundedType(const TensorView& value) {
+  return value.definition() != nullptr ? value.definition()->deferred_rounding : std::nullopt;
+}
+
+void roundForAllUses(TensorView* value, DataType dtype) {
+  TensorView* rounded = nullptr;
+  for (Expr* use : std::vector(value->uses())) {
+    if (!isCast(use) || use->output->dtype() != dtype) {
+      rounded = rounded != nullptr ? rounded : cast(cast(value, dtype), value->dtype());
+      value->fusion()->replaceOperand(use, value, rounded);
+    }
+  }
 }
 
 }  // namespace tsfuser

@@ -17,4 +17,10 @@ TensorView* deferRounding(TensorView* value, DataType dtype);
 // rounded in order to be used, as by a comparison, needs every rounding on its way too, so that it decides as in eager.
 void resolveRoundings(Fusion& fusion);
 
+// After resolveRoundings: the 16-bit type that eager holds the Float `value` in, if it is the result of such an op.
+std::optional<DataType> roundedType(const TensorView& value);
+
+// Makes every use of the Float `value` see it rounded to `dtype`.
+void roundForAllUses(TensorView* value, DataType dtype);
+
 }  // namespace tsfuser

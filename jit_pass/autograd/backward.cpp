@@ -3,29 +3,18 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/bit_cast.h>
 
-#include <algorithm>
 #include <map>
-#include <numeric>
 
-#include "fuser/error.h"
 #include "fuser/ops/primitives.h"
 #include "jit_pass/autograd/aten_evaluator.h"
 #include "jit_pass/builder/strides.h"
-#include "kernel_cache/arguments/modes.h"
 #include "kernel_cache/arguments/signature.h"
+#include "kernel_cache/definition/build_record.h"
 #include "kernel_cache/options.h"
 #include "kernel_cache/stats.h"
 
 namespace tsfuser {
 namespace {
-
-Tensors allocatedTensors(const BuildRecord& record, const std::vector<int>& numbers) {
-  Tensors tensors;
-  for (const int number : numbers) {
-    tensors.push_back(record.allocations[number].tensor);
-  }
-  return tensors;
-}
 
 // `gradient` as a tensor of `dtype`. A seed that was only widened on its way is itself again.
 TensorView* narrowed(TensorView* gradient, DataType dtype) {
@@ -56,84 +45,57 @@ c10::impl::LocalDispatchKeySet withoutTransforms() {
 
 }  // namespace
 
-Backward::Backward(Definition& forward, const std::vector<int>& outputs, const Tensors& sources)
-    : derivative_(forward.fusion(), allocatedTensors(forward.record(), outputs), sources),
+Backward::Backward(Definition& forward, NodePlan plan)
+    : wiring_(wire(forward, plan)),
+      derivative_(std::move(plan.derivative)),
       device_(*forward.record().torch_device),
-      program_([this](Definition& backward) { define(backward); }, forward.record().options) {
-  const Derivative::Needs& needs = derivative_.needs();
-  BuildRecord& record = forward.record();
-  TSFUSER_SUPPORT(!needs.accumulates || !wantsDeterminism(), "backward needs atomics, which are not deterministic");
-  std::unordered_map<const TensorView*, int> input_numbers;
-  for (const TensorView* input : forward.fusion().inputs()) {
-    input_numbers.emplace(input, static_cast<int>(input_numbers.size()));
+      program_([this](Definition& backward) { define(backward); }, ownLifetimes(), forward.record().options) {
+  for (const Index& symbol : derivative_->symbols()) {
+    lowest_.push_back(symbol.lowest());
   }
-
-  for (const TensorView* source : needs.sources) {
-    const int argument = record.inputs[input_numbers.at(source)].number;
-    wiring_.edges.push_back(argument);
-    sources_.push_back({source->dtype(), {}});
-    for (const AxisPattern& axis : patternOf(forward.arguments()[argument].toTensor())) {
+  size_t next_parameter = wiring_.integer_count;
+  size_t next_tensor = next_parameter + wiring_.parameters.size();
+  for (const NodePlan::Saved& saved : plan.saved) {
+    const bool is_parameter = saved.holder->memoryType() == MemoryType::Parameter;
+    saved_.push_back(is_parameter ? Saved{next_parameter++, saved.holder->dtype()}
+                                  : Saved{next_tensor++, std::nullopt});
+  }
+  for (size_t k = 0; k < plan.sources.size(); ++k) {
+    sources_.push_back({plan.sources[k]->dtype(), {}});
+    for (const AxisPattern& axis : patternOf(forward.arguments()[wiring_.edges[k]].toTensor())) {
       sources_.back().order.push_back(axis.axis);
     }
   }
-  for (const TensorView* input : needs.inputs) {
-    const int number = input_numbers.at(input);
-    const InputSource& source = record.inputs[number];
-    if (source.kind == InputSource::Kind::Tensor) {
-      TSFUSER_SUPPORT(std::count(record.written.begin(), record.written.end(), source.number) == 0,
-                      "argument {} is written, but backward needs it as it was", source.number);
-      inputs_.push_back({false, wiring_.arguments.size(), input->dtype()});
-      wiring_.arguments.push_back(source.number);
-    } else {
-      inputs_.push_back({true, wiring_.parameters.size(), input->dtype()});
-      wiring_.parameters.push_back(number);
-    }
-  }
-  wiring_.seeded = outputs;
-  wiring_.seeded_results = needs.differentiable_results;
-  for (TensorView* result : needs.results) {
-    std::vector<int> order(result->rank());
-    std::iota(order.begin(), order.end(), 0);
-    wiring_.results.push_back(static_cast<int>(record.allocations.size()));
-    forward.materialize(result, stridesInOrder(result->sizes(), order));
-    if (wiring_.results.size() <= wiring_.seeded_results) {
-      wiring_.seeded.push_back(wiring_.results.back());
-    }
-  }
-  record.observed = needs.symbols;
-  for (const Index& symbol : needs.symbols) {
-    lowest_.push_back(symbol.lowest());
-  }
+}
+
+// For higher derivatives. Forward's node still holds what it saved, and autograd may add to a gradient in place.
+Lifetimes Backward::ownLifetimes() const {
+  Lifetimes lifetimes;
+  lifetimes.inputs.assign(firstSeed(), Lifetime::Retained);
+  lifetimes.inputs.resize(firstSeed() + wiring_.seeded.size(), Lifetime::Stays);
+  return lifetimes;
 }
 
 Tensors Backward::addGradients(Fusion& fusion, c10::ArrayRef<c10::IValue> arguments, const Intake& intake) const {
-  const size_t first_parameter = lowest_.size();
-  const size_t first_argument = first_parameter + wiring_.parameters.size();
-  const size_t first_result = first_argument + wiring_.arguments.size();
-  const size_t first_seed = first_result + wiring_.results.size();
-  const size_t first_edge = first_seed + wiring_.seeded.size();
-
+  const auto tensor = [&](size_t k, const Indices& sizes) {
+    return arguments[k].isNone() ? nullptr : intake.tensor(k, sizes);
+  };
   Derivative::Arguments given;
   for (size_t k = 0; k < lowest_.size(); ++k) {
     given.symbols.push_back(intake.symbol(k, lowest_[k]));
   }
-  given.inputs = [&](size_t k, const Indices& sizes) {
-    const Input& input = inputs_[k];
-    return input.is_parameter ? intake.scalar(first_parameter + input.number, input.dtype)
-                              : intake.tensor(first_argument + input.number, sizes);
+  given.saved = [&](size_t k, const Indices& sizes) {
+    const auto& [argument, parameter_type] = saved_[k];
+    return parameter_type ? intake.scalar(argument, *parameter_type) : tensor(argument, sizes);
   };
-  given.results = [&](size_t k, const Indices& sizes) { return intake.tensor(first_result + k, sizes); };
-  given.seeds = [&](size_t k, const Indices& sizes) {
-    return arguments[first_seed + k].isNone() ? nullptr : intake.tensor(first_seed + k, sizes);
-  };
-  for (size_t k = 0; k < sources_.size(); ++k) {
-    given.wanted.push_back(!arguments[first_edge + k].isNone());
+  given.seeds = [&](size_t k, const Indices& sizes) { return tensor(firstSeed() + k, sizes); };
+  for (const c10::IValue& edge : arguments.slice(firstSeed() + wiring_.seeded.size())) {
+    given.wanted.push_back(!edge.isNone());
   }
-  return derivative_.build(fusion, given);
+  return derivative_->build(fusion, given);
 }
 
 void Backward::define(Definition& backward) const {
-  const size_t first_seed = backward.arguments().size() - sources_.size() - wiring_.seeded.size();
   std::unordered_map<const TensorView*, size_t> seed_arguments;
   Intake intake;
   intake.symbol = [&](size_t k, int64_t lowest) { return backward.symbol(k, lowest); };
@@ -141,7 +103,7 @@ void Backward::define(Definition& backward) const {
   // Sizes are forward's own expressions, so that backward is as specialised as forward is, and no more.
   intake.tensor = [&](size_t k, const Indices& sizes) {
     TensorView* tensor = backward.addTensor(k, sizes, backward.describe(k, sizes).second);
-    if (k >= first_seed) {
+    if (k >= firstSeed()) {
       seed_arguments.emplace(tensor, k);
     }
     return tensor;

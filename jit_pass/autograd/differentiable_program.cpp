@@ -2,16 +2,23 @@
 
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
+#include <numeric>
+
 #include "fuser/error.h"
+#include "fuser/ir/extents.h"
+#include "fuser/ir/layout.h"
 #include "jit_pass/autograd/backward.h"
 #include "jit_pass/autograd/node.h"
 #include "jit_pass/needs_gradients.h"
+#include "kernel_cache/arguments/modes.h"
 #include "kernel_cache/arguments/signature.h"
+#include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
 namespace {
 
-// Refuses what one node over fresh outputs cannot stand for.
+// Refuses what nodes over fresh outputs cannot stand for.
 void checkArguments(Definition& definition) {
   const BuildRecord& record = definition.record();
   const c10::ArrayRef<c10::IValue> arguments = definition.arguments();
@@ -32,7 +39,62 @@ void checkArguments(Definition& definition) {
   }
 }
 
-void addBackward(Definition& definition) {
+// Adds to what the graph says what only the arguments at hand can tell.
+Lifetime lifetimeOfArgument(Definition& definition, int k, Lifetime in_graph) {
+  const std::vector<int>& written = definition.record().written;
+  const at::Tensor& tensor = definition.arguments()[k].toTensor();
+  // Autograd refuses to save an inference tensor.
+  if (in_graph == Lifetime::Changes || tensor.is_inference() || std::count(written.begin(), written.end(), k) != 0) {
+    return Lifetime::Changes;
+  }
+  // The autograd graph holds a leaf, to give it its gradient. Should a later call pass another kind of tensor here,
+  // saving that may cost memory, but is still right.
+  return tensor.requires_grad() && tensor.is_leaf() ? Lifetime::Retained : in_graph;
+}
+
+TensorLifetimes lifetimesOfTensors(Definition& definition, const Lifetimes& in_graph) {
+  const BuildRecord& record = definition.record();
+  TensorLifetimes lifetimes;
+  for (size_t k = 0; k < record.inputs.size(); ++k) {
+    if (const InputSource& input = record.inputs[k]; input.kind == InputSource::Kind::Tensor) {
+      lifetimes[definition.fusion().inputs()[k]] =
+          lifetimeOfArgument(definition, input.number, in_graph.ofInput(input.number));
+    }
+  }
+  // Results may be views of one allocation. If one of them may be saved, all are safe from writes.
+  for (size_t k = 0; k < record.results.size(); ++k) {
+    const int allocation = record.results[k].number - static_cast<int>(definition.arguments().size());
+    if (record.results[k].kind != BuildRecord::Result::Kind::Host && allocation >= 0) {
+      Lifetime& lifetime =
+          lifetimes.try_emplace(record.allocations[allocation].tensor, Lifetime::Changes).first->second;
+      if (lifetime != Lifetime::Retained && in_graph.ofResult(k) != Lifetime::Changes) {
+        lifetime = in_graph.ofResult(k);
+      }
+    }
+  }
+  return lifetimes;
+}
+
+// Makes `value` an output that only backward sees. It takes the axis order of an output or input of its sizes, so that
+// the kernel which computes it need not transpose it.
+TensorView* storeForBackward(Definition& definition, TensorView* value) {
+  const Indices sizes = value->sizes();
+  Tensors others = definition.fusion().outputs();
+  others.insert(others.end(), definition.fusion().inputs().begin(), definition.fusion().inputs().end());
+  const auto alike = std::find_if(others.begin(), others.end(), [&](const TensorView* other) {
+    return other->sizes() == sizes && other->layout().strides.size() == sizes.size() && extentsOf(*other) == sizes;
+  });
+  std::vector<int> order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (alike != others.end()) {
+    const Indices& strides = (*alike)->layout().strides;
+    std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return strides[a].hint() > strides[b].hint(); });
+  }
+  definition.materialize(value, stridesInOrder(sizes, order));
+  return definition.record().allocations.back().tensor;
+}
+
+void addBackward(Definition& definition, const Lifetimes& lifetimes) {
   checkArguments(definition);
   BuildRecord& record = definition.record();
   Tensors sources;
@@ -52,17 +114,23 @@ void addBackward(Definition& definition) {
     TSFUSER_SUPPORT(expr.kind != ExprKind::Write || needing.count(expr.operands[1]) == 0,
                     "values that need gradients are written to an argument");
   }
-  std::vector<int> outputs;
-  for (size_t k = 0; k < record.allocations.size(); ++k) {
-    if (needing.count(record.allocations[k].tensor) != 0) {
-      outputs.push_back(static_cast<int>(k));
+  Tensors outputs;
+  for (const BuildRecord::Allocation& allocation : record.allocations) {
+    if (needing.count(allocation.tensor) != 0) {
+      outputs.push_back(allocation.tensor);
     }
   }
-  if (!outputs.empty()) {
-    record.observer = [backward = std::make_shared<Backward>(definition, outputs, sources)](const Launched& call) {
-      recordNode(backward, call);
-    };
+  if (outputs.empty()) {
+    return;
   }
+  const auto store = [&](TensorView* value) { return storeForBackward(definition, value); };
+  std::vector<std::shared_ptr<Backward>> backwards;
+  for (NodePlan& plan :
+       planBackward(definition.fusion(), outputs, sources, lifetimesOfTensors(definition, lifetimes), store)) {
+    TSFUSER_SUPPORT(!plan.accumulates || !wantsDeterminism(), "backward needs atomics, which are not deterministic");
+    backwards.push_back(std::make_shared<Backward>(definition, std::move(plan)));
+  }
+  record.observer = [backwards = std::move(backwards)](const Launched& call) { recordNodes(backwards, call); };
 }
 
 Program::Options takingGradients(Program::Options options) {
@@ -72,12 +140,12 @@ Program::Options takingGradients(Program::Options options) {
 
 }  // namespace
 
-DifferentiableProgram::DifferentiableProgram(BuildFunction build, Options options)
+DifferentiableProgram::DifferentiableProgram(BuildFunction build, Lifetimes lifetimes, Options options)
     : Program(
-          [build = std::move(build)](Definition& definition) {
+          [build = std::move(build), lifetimes = std::move(lifetimes)](Definition& definition) {
             build(definition);
             if (c10::GradMode::is_enabled()) {
-              addBackward(definition);
+              addBackward(definition, lifetimes);
             }
           },
           takingGradients(options)) {}

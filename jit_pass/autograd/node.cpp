@@ -9,6 +9,7 @@
 #include "jit_pass/autograd/backward.h"
 #include "jit_pass/autograd/batched_seeds.h"
 #include "kernel_cache/arguments/signature.h"
+#include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
 namespace {
@@ -32,38 +33,62 @@ void makePlain(autograd::variable_list& seeds) {
   }
 }
 
+// A node may serve several branches. They are differentiated together where their seeds arrive together. A backward
+// pass that comes for only some of them leaves the saved tensors of the others for a later one.
 class FusedBackward final : public autograd::Node {
  public:
   FusedBackward(std::shared_ptr<Backward> backward, autograd::edge_list&& edges)
-      : Node(std::move(edges)), backward_(std::move(backward)) {}
+      : Node(std::move(edges)), backward_(std::move(backward)), unfinished_(backward_->wiring().branch_count, true) {}
 
-  // The outputs have their history already.
+  // All the call's outputs have their history already.
   void save(const Launched& call) {
-    const Backward::Wiring& wiring = backward_->wiring();
-    integers_.assign(call.integers.begin(), call.integers.end());
+    using Kind = Wiring::Saved::Kind;
+    const Wiring& wiring = backward_->wiring();
+    const c10::ArrayRef<int64_t> integers = call.integers.slice(wiring.first_integer, wiring.integer_count);
+    integers_.assign(integers.begin(), integers.end());
     for (const int input : wiring.parameters) {
       integers_.push_back(static_cast<int64_t>(call.inputs[input]));
     }
-    saved_.reserve(wiring.arguments.size() + wiring.results.size());
-    for (const int argument : wiring.arguments) {
-      saveTensor(call.arguments[argument].toTensor(), /*is_output=*/false);
-    }
-    for (size_t k = 0; k < wiring.results.size(); ++k) {
-      saveTensor(call.allocations[wiring.results[k]], /*is_output=*/k < wiring.seeded_results);
+    saved_.reserve(wiring.saved.size());
+    for (const Wiring::Saved& saved : wiring.saved) {
+      const at::Tensor& tensor =
+          saved.kind == Kind::Argument ? call.arguments[saved.number].toTensor() : call.allocations[saved.number];
+      if (saved.kind == Kind::Constant && tensor.requires_grad()) {
+        saveTensor(tensor.detach(), /*is_output=*/false);  // or else two nodes could hold each other for ever
+      } else {
+        saveTensor(tensor, /*is_output=*/saved.kind == Kind::OwnOutput);
+      }
     }
   }
 
   std::string name() const override { return "tsfuser::FusedBackward"; }
 
+  void will_release_variables() override {
+    if (backward_->wiring().branch_count > 1) {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      is_releasing_ = true;
+    }
+  }
+
+  // This follows a backward pass that does not retain the graph, and is also called when the node is deleted.
   void release_variables() override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    for (autograd::SavedVariable& variable : saved_) {
-      variable.reset_data();
+    const bool spares_unfinished = std::exchange(is_releasing_, false);
+    for (size_t k = 0; k < saved_.size(); ++k) {
+      if (!spares_unfinished || !isReadBy(k, unfinished_)) {
+        saved_[k].reset_data();
+      }
     }
   }
 
  private:
   using Arguments = c10::SmallVector<c10::IValue, 32>;
+  using BranchFlags = c10::SmallVector<bool, 8>;
+
+  bool isReadBy(size_t saved, const BranchFlags& branches) const {
+    const std::vector<int>& readers = backward_->wiring().saved[saved].branches;
+    return std::any_of(readers.begin(), readers.end(), [&](int branch) { return branches[branch]; });
+  }
 
   void saveTensor(const at::Tensor& tensor, bool is_output) {
     try {
@@ -77,13 +102,21 @@ class FusedBackward final : public autograd::Node {
   }
 
   autograd::variable_list apply(autograd::variable_list&& seeds) override {
+    const Wiring& wiring = backward_->wiring();
+    BranchFlags running(wiring.branch_count, false);
+    for (size_t k = 0; k < seeds.size(); ++k) {
+      running[wiring.seeded[k].branch] |= seeds[k].defined();
+    }
     // Saved tensors are unpacked once: checkpointing allows no more.
     Arguments saved(integers_.begin(), integers_.end());
     {
       const std::lock_guard<std::mutex> lock(mutex_);
       const auto self = getptr();
-      for (const autograd::SavedVariable& variable : saved_) {
-        saved.emplace_back(variable.unpack(self));
+      for (size_t k = 0; k < saved_.size(); ++k) {
+        saved.push_back(isReadBy(k, running) ? c10::IValue(saved_[k].unpack(self)) : c10::IValue());
+      }
+      for (size_t branch = 0; is_releasing_ && branch < running.size(); ++branch) {
+        unfinished_[branch] &= !running[branch];
       }
     }
     return gradientsFor(std::move(seeds), saved);
@@ -113,6 +146,8 @@ class FusedBackward final : public autograd::Node {
   std::shared_ptr<Backward> backward_;
   c10::SmallVector<int64_t, 8> integers_;
   c10::SmallVector<autograd::SavedVariable, 4> saved_;
+  BranchFlags unfinished_;     // those that no backward pass has released yet
+  bool is_releasing_ = false;  // whether the pass under way will release the branches that it runs
 };
 
 // Nodes are held by shared_ptr or by intrusive_ptr, depending on the release of PyTorch.
@@ -133,19 +168,25 @@ void setRecomputationStopFilter(bool (*dismiss)()) {
   dismiss_recomputation_stop = dismiss;
 }
 
-void recordNode(const std::shared_ptr<Backward>& backward, const Launched& call) {
-  const Backward::Wiring& wiring = backward->wiring();
-  autograd::edge_list edges;
-  edges.reserve(wiring.edges.size());
-  for (const int argument : wiring.edges) {
-    edges.push_back(autograd::impl::gradient_edge(call.arguments[argument].toTensor()));
+void recordNodes(const std::vector<std::shared_ptr<Backward>>& backwards, const Launched& call) {
+  c10::SmallVector<FusedBackward*, 4> nodes;  // their outputs own them
+  for (const std::shared_ptr<Backward>& backward : backwards) {
+    const Wiring& wiring = backward->wiring();
+    autograd::edge_list edges;
+    edges.reserve(wiring.edges.size());
+    for (const int argument : wiring.edges) {
+      edges.push_back(autograd::impl::gradient_edge(call.arguments[argument].toTensor()));
+    }
+    const auto node = makeNode(backward, std::move(edges));
+    for (const Wiring::Seeded& seeded : wiring.seeded) {
+      const at::Tensor& output = call.allocations[seeded.allocation];
+      autograd::impl::set_gradient_edge(output, {node, node->add_input_metadata(output)});
+    }
+    nodes.push_back(node.get());
   }
-  const auto node = makeNode(backward, std::move(edges));
-  for (const int allocation : wiring.seeded) {
-    const at::Tensor& output = call.allocations[allocation];
-    autograd::impl::set_gradient_edge(output, {node, node->add_input_metadata(output)});
+  for (FusedBackward* node : nodes) {
+    node->save(call);
   }
-  node->save(call);
 }
 
 }  // namespace tsfuser

@@ -1,7 +1,6 @@
 #include "jit_pass/carve/candidates.h"
 
 #include "jit_pass/carve/gradient_targets.h"
-#include "jit_pass/carve/unseen_writes.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/script/graph_walk.h"
 #include "jit_pass/switches.h"
@@ -61,11 +60,7 @@ const char* Work::objection() const {
 
 Candidates::Candidates(jit::Graph& graph, const Placement& placement, const EffectAnalysis& effects,
                        const CarveOptions& options)
-    : placement_(placement), effects_(effects), options_(options), gradient_targets_(findGradientTargets(graph)) {
-  if (options.differentiable) {
-    readers_of_unseen_writes_ = findReadersOfUnseenWrites(graph);
-  }
-}
+    : placement_(placement), effects_(effects), options_(options), gradient_targets_(findGradientTargets(graph)) {}
 
 const char* Candidates::objection(jit::Node* node) {
   if (const auto known = objections_.find(node); known != objections_.end()) {
@@ -93,9 +88,6 @@ const char* Candidates::judge(jit::Node* node) {
     if (gradient_targets_.count(output) > 0) {
       return "the program may take a gradient with respect to its result";
     }
-  }
-  if (readers_of_unseen_writes_.count(node) > 0) {
-    return "it reads a tensor that the program changes unseen by autograd";
   }
   if (!node->blocks().empty()) {
     return judgeControlFlow(node);

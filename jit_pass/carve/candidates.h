@@ -45,7 +45,6 @@ class Candidates {
   const EffectAnalysis& effects_;
   const CarveOptions& options_;
   std::unordered_set<const torch::jit::Value*> gradient_targets_;
-  std::unordered_set<const torch::jit::Node*> readers_of_unseen_writes_;
   std::unordered_map<const torch::jit::Node*, const char*> objections_;
 };
 

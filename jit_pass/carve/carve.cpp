@@ -5,6 +5,7 @@
 #include <torch/csrc/jit/passes/lower_tuples.h>
 
 #include "jit_pass/carve/block_plan.h"
+#include "jit_pass/carve/lifetimes.h"
 #include "jit_pass/carve/outline.h"
 #include "jit_pass/carve/rewrites.h"
 #include "jit_pass/pass_log.h"
@@ -88,6 +89,9 @@ void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& o
   placement.propagate(*graph);
   for (const BlockPlan& plan : planGraph(*graph, placement, options)) {
     applyPlan(plan, options.differentiable);
+  }
+  if (options.differentiable) {
+    recordLifetimes(*graph, options.boundary);
   }
   GRAPH_DUMP("After carving: ", graph);
 }

@@ -8,13 +8,17 @@ struct Node;
 
 namespace tsfuser {
 
+struct Lifetimes;
+
 using NodeSet = std::unordered_set<const torch::jit::Node*>;
 
 struct CarveOptions {
-  // Whether each group is one autograd node. Otherwise a group runs unfused when an input needs gradients.
+  // Whether each group records autograd nodes of its own. Otherwise a group runs unfused when an input needs gradients.
   bool differentiable = false;
   // Nodes of the graph that join no group.
   NodeSet left_out;
+  // If the graph is the program of a differentiable group: what becomes of its inputs and results.
+  const Lifetimes* boundary = nullptr;
 };
 
 }  // namespace tsfuser

@@ -60,14 +60,16 @@ void buildGatedLinearUnit(Call& call) {
 }  // namespace
 
 void addActivationRows(OpRows& rows) {
-  addFunction(rows, "aten::relu", Types::Numeric, relu);
+  addFunction(rows, "aten::relu", Types::Numeric, relu).with(&OpRow::saves_result, true);
   addFunction(rows, "aten::relu6", Types::Numeric, [](const Term& x) { return hardTanh(x, 0, 6); });
-  addFunction(rows, "aten::silu", Types::Floating, silu);
+  addFunction(rows, "aten::silu", Types::Floating, silu).with(&OpRow::saves_operands, true);
   addFunction(rows, "aten::mish", Types::Floating, mish);
   addFunction(rows, "aten::hardsigmoid", Types::Floating, hardSigmoid);
   addFunction(rows, "aten::hardswish", Types::Floating, hardSwish);
   addFunction(rows, "aten::selu", Types::Floating, [](const Term& x) { return elu(x, kSeluAlpha, kSeluScale); });
-  addFormula(rows, {"aten::gelu"}, Types::Floating, 1, chosenGelu).with(&OpRow::slow_alone, SlowAlone::In16Bits);
+  addFormula(rows, {"aten::gelu"}, Types::Floating, 1, chosenGelu)
+      .with(&OpRow::slow_alone, SlowAlone::In16Bits)
+      .with(&OpRow::saves_operands, true);
   addFormula(rows, {"aten::elu"}, Types::Floating, 1,
              [](const Arguments& a) { return elu(a[0], a.parameter(1), a.parameter(2), a.parameter(3)); });
   addFormula(rows, {"aten::celu"}, Types::Floating, 1, continuousElu);

@@ -84,7 +84,9 @@ void buildSquare(Call& call) {
 
 void addFunctionRows(OpRows& rows) {
   for (const MathFunction& row : kMathFunctions) {
-    addFunction(rows, (std::string("aten::") + row.name).c_str(), Types::ToFloating, row.function);
+    addFunction(rows, (std::string("aten::") + row.name).c_str(), Types::ToFloating, row.function)
+        .with(&OpRow::saves_operands, row.saves == MathFunction::Saves::Operand)
+        .with(&OpRow::saves_result, row.saves == MathFunction::Saves::Result);
   }
   addFunction(rows, "aten::special_ndtr", Types::ToFloating, normalCdf);
   addFunction(rows, "aten::abs", Types::Numeric, abs).with(&OpRow::on_integers, integer_rules::kAbs);

@@ -13,6 +13,7 @@ void addLibraryRows(OpRows& rows) {
     }
     return NewRows(rows, first);
   };
+  const size_t first_product = rows.size();
   add({"aten::linear", "aten::matmul", "aten::mm", "aten::mm.dtype", "aten::bmm", "aten::bmm.dtype", "aten::addmm",
        "aten::addmm.dtype", "aten::scaled_dot_product_attention"});
 
@@ -20,6 +21,7 @@ void addLibraryRows(OpRows& rows) {
   add({"aten::conv2d", "aten::conv2d.padding", "aten::conv_transpose2d.input"}).with(&OpRow::convolved_axes, 2);
   add({"aten::conv3d", "aten::conv3d.padding", "aten::conv_transpose3d.input"}).with(&OpRow::convolved_axes, 3);
   add({"aten::convolution", "aten::_convolution", "aten::_convolution.deprecated"}).with(&OpRow::convolved_axes, 0);
+  NewRows(rows, first_product).with(&OpRow::saves_operands, true);
 
   add({"aten::batch_norm_update_stats", "aten::batch_norm_gather_stats", "aten::batch_norm_gather_stats_with_counts"})
       .with(&OpRow::updates_statistics, true);

@@ -176,6 +176,8 @@ void addNormalisationRows(OpRows& rows) {
   const size_t first = rows.size();
   addSoftmax(rows, "aten::softmax.int", "aten::_softmax", softmax);
   addSoftmax(rows, "aten::log_softmax.int", "aten::_log_softmax", logSoftmax);
+  NewRows(rows, first).with(&OpRow::saves_result, true);
+  const size_t first_norm = rows.size();
   addRows(rows, {"aten::layer_norm"}, [](Call& call) { giveLayerNorm(call, false); });
   addRows(rows, {"aten::native_layer_norm"}, [](Call& call) { giveLayerNorm(call, true); });
   addRows(rows, {"aten::rms_norm"}, buildRmsNorm);
@@ -183,6 +185,7 @@ void addNormalisationRows(OpRows& rows) {
   addRows(rows, {"aten::batch_norm"}, [](Call& call) { giveBatchNorm(call, false); });
   addRows(rows, {"aten::_batch_norm_impl_index"}, buildBatchNormWithIndex);
   addRows(rows, {"aten::instance_norm"}, buildInstanceNorm);
+  NewRows(rows, first_norm).with(&OpRow::saves_operands, true);
   NewRows(rows, first).with(&OpRow::slow_alone, SlowAlone::Always);
 }
 

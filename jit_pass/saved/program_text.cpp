@@ -3,6 +3,7 @@
 #include <c10/util/hash.h>
 #include <torch/csrc/jit/ir/irparser.h>
 
+#include <array>
 #include <charconv>
 #include <cmath>
 
@@ -20,6 +21,11 @@ namespace prim = c10::prim;
 constexpr std::string_view kMagic = "tsfuser-group ";
 constexpr std::string_view kDifferentiable = "differentiable";
 constexpr std::string_view kPlain = "plain";
+// These start comments, so a reader that knows nothing of lifetimes passes over them.
+constexpr std::string_view kInputLifetimes = "# inputs:";
+constexpr std::string_view kResultLifetimes = "# results:";
+constexpr std::array<std::pair<Lifetime, std::string_view>, 3> kLifetimeWords{
+    {{Lifetime::Changes, "changes"}, {Lifetime::Stays, "stays"}, {Lifetime::Retained, "retained"}}};
 constexpr std::string_view kAnnotate = "annotate";
 constexpr std::string_view kEmptyList = "annotate(List[int], [])";
 
@@ -159,6 +165,38 @@ std::shared_ptr<jit::Graph> parseGraph(std::string_view text) {
   return graph;
 }
 
+std::string writeLifetimes(std::string_view label, const std::vector<Lifetime>& lifetimes) {
+  std::string line(label);
+  for (const Lifetime lifetime : lifetimes) {
+    const auto is_named = [&](const auto& entry) { return entry.first == lifetime; };
+    line += fmt::format(" {}", std::find_if(kLifetimeWords.begin(), kLifetimeWords.end(), is_named)->second);
+  }
+  return lifetimes.empty() ? "" : line + '\n';
+}
+
+// Empty if no line of `text` starts with `label`.
+std::vector<Lifetime> readLifetimes(std::string_view text, std::string_view label, size_t count) {
+  const size_t start = text.rfind(fmt::format("\n{}", label));
+  if (start == std::string_view::npos) {
+    return {};
+  }
+  text.remove_prefix(start + 1 + label.size());
+  std::istringstream words{std::string(take(text, '\n'))};
+  std::vector<Lifetime> lifetimes;
+  for (std::string word; words >> word;) {
+    const auto is_word = [&](const auto& entry) { return entry.second == word; };
+    const auto found = std::find_if(kLifetimeWords.begin(), kLifetimeWords.end(), is_word);
+    if (found == kLifetimeWords.end()) {
+      throwDamaged("it has an unknown lifetime");
+    }
+    lifetimes.push_back(found->first);
+  }
+  if (lifetimes.size() != count) {
+    throwDamaged("its lifetimes do not fit its program");
+  }
+  return lifetimes;
+}
+
 }  // namespace
 
 bool survivesAsText(const c10::IValue& constant) {
@@ -189,8 +227,10 @@ std::string textOf(const jit::Node& node) {
 }
 
 std::string writeProgram(const GroupProgram& program) {
-  const std::string text = fmt::format("{}\n{}", program.differentiable ? kDifferentiable : kPlain,
-                                       withoutBareEquals(textOf(*withNarrowedResults(*program.graph))));
+  const std::string text = fmt::format("{}\n{}{}{}", program.differentiable ? kDifferentiable : kPlain,
+                                       withoutBareEquals(textOf(*withNarrowedResults(*program.graph))),
+                                       writeLifetimes(kInputLifetimes, program.lifetimes.inputs),
+                                       writeLifetimes(kResultLifetimes, program.lifetimes.results));
   return fmt::format("{}{} {}\n{}", kMagic, kProgramFormatVersion, sha1(text), text);
 }
 
@@ -208,7 +248,10 @@ GroupProgram readProgram(const std::string& text) {
   if (mode != kDifferentiable && mode != kPlain) {
     throwDamaged("its mode is unknown");
   }
-  return {parseGraph(rest), mode == kDifferentiable};
+  GroupProgram program{parseGraph(rest), mode == kDifferentiable};
+  program.lifetimes = {readLifetimes(rest, kInputLifetimes, program.graph->inputs().size()),
+                       readLifetimes(rest, kResultLifetimes, program.graph->outputs().size())};
+  return program;
 }
 
 }  // namespace tsfuser

@@ -5,6 +5,8 @@
 #include <memory>
 #include <string>
 
+#include "jit_pass/lifetimes.h"
+
 namespace c10 {
 struct IValue;
 }
@@ -21,6 +23,7 @@ constexpr int kProgramFormatVersion = 1;
 struct GroupProgram {
   std::shared_ptr<torch::jit::Graph> graph;
   bool differentiable = false;
+  Lifetimes lifetimes = {};  // of a differentiable program
 };
 
 // Whether a constant is sure to be read back as it was. Any other is passed to the group as an argument.

@@ -19,6 +19,7 @@ at::Tensor inSeparateMemory(const at::Tensor& tensor) {
   stand_in.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
   if (tensor.requires_grad()) {
     stand_in.set_requires_grad(true);
+    return tensor.is_leaf() ? stand_in : stand_in.alias();
   }
   return stand_in;
 }

@@ -44,6 +44,16 @@ TEST(ProgramText, IsWrittenAsItWasRead) {
   EXPECT_EQ(writeProgram(program), sealed(kBody));
 }
 
+TEST(ProgramText, LifetimesAreCommentsThatMustFitTheProgram) {
+  EXPECT_EQ(readProgram(sealed(kBody)).lifetimes.ofInput(0), Lifetime::Changes);
+  const std::string text = sealed(kBody + std::string("# inputs: retained stays\n# results: stays changes\n"));
+  const GroupProgram program = readProgram(text);
+  EXPECT_THAT(program.lifetimes.inputs, testing::ElementsAre(Lifetime::Retained, Lifetime::Stays));
+  EXPECT_EQ(writeProgram(program), text);
+  EXPECT_THROW(readProgram(sealed(kBody + std::string("# inputs: stays\n"))), UserError);
+  EXPECT_THROW(readProgram(sealed(kBody + std::string("# inputs: stays lingers\n"))), UserError);
+}
+
 TEST(ProgramText, EveryCutAndEveryChangedByteIsRefused) {
   const std::string text = sealed(kBody);
   for (size_t k = 0; k < text.size(); ++k) {

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 
-#include "fuser/autodiff/derivative.h"
+#include "fuser/autodiff/backward_plan.h"
 #include "fuser/ops/arithmetic.h"
 #include "fuser/ops/inputs.h"
+#include "fuser/ops/reductions.h"
 #include "fuser/ops/views.h"
 
 namespace tsfuser {
@@ -14,6 +15,7 @@ namespace {
 
 using testing::ElementsAre;
 using testing::IsEmpty;
+using testing::SizeIs;
 using testing::UnorderedElementsAre;
 
 class Autodiff : public testing::Test {
@@ -35,33 +37,119 @@ class Autodiff : public testing::Test {
     return gatherRead(table, index->sizes(), map, {checkIndex(index, rows)});
   }
 
+  TensorView* addOutput(TensorView* value) {
+    TensorView* output = elementwise(Op::Copy, {value}, value->dtype());
+    fusion_.addOutput(output);
+    return output;
+  }
+
+  // Inputs keep their values and outputs do not, unless `lifetimes_` says otherwise.
+  std::vector<NodePlan> plan(const Tensors& values, const Tensors& sources) {
+    Tensors outputs;
+    for (TensorView* value : values) {
+      outputs.push_back(fusion_.isOutput(value) ? value : addOutput(value));
+    }
+    for (const TensorView* tensor : dependencyOrder(outputs)) {
+      if (tensor->definition() == nullptr) {
+        lifetimes_.emplace(tensor, Lifetime::Stays);
+      }
+    }
+    return planBackward(fusion_, outputs, sources, lifetimes_, [&](TensorView* value) {
+      stored_.push_back(value);
+      return addOutput(value);
+    });
+  }
+
+  // The inputs and outputs that the one node saves, apart from those that are stored for it alone.
+  Tensors saved(const Tensors& values, const Tensors& sources) {
+    const std::vector<NodePlan> nodes = plan(values, sources);
+    EXPECT_THAT(nodes, SizeIs(1));
+    Tensors holders;
+    for (const NodePlan::Saved& each : nodes[0].saved) {
+      if (lifetimes_.count(each.holder) != 0) {
+        holders.push_back(each.holder);
+      }
+    }
+    return holders;
+  }
+
   Fusion fusion_;
   FusionGuard guard_{&fusion_};
+  TensorLifetimes lifetimes_;
+  Tensors stored_;
 };
 
-TEST_F(Autodiff, ASumKeepsNothing) {
+TEST_F(Autodiff, ASumSavesNothing) {
   TensorView* x = makeContiguousTensor(2);
   TensorView* bias = makeContiguousTensor(1);
-  const Derivative derivative(fusion_, {add(x, bias)}, {x, bias});
-  EXPECT_THAT(derivative.needs().sources, UnorderedElementsAre(x, bias));
-  EXPECT_THAT(derivative.needs().inputs, IsEmpty());
-  EXPECT_THAT(derivative.needs().results, IsEmpty());
+  const std::vector<NodePlan> nodes = plan({add(x, bias)}, {x, bias});
+  ASSERT_THAT(nodes, SizeIs(1));
+  EXPECT_THAT(nodes[0].sources, UnorderedElementsAre(x, bias));
+  EXPECT_THAT(nodes[0].saved, IsEmpty());
 }
 
-TEST_F(Autodiff, AProductKeepsOnlyTheOtherFactor) {
+TEST_F(Autodiff, AProductSavesOnlyTheOtherFactor) {
   TensorView* x = makeContiguousTensor(1);
   TensorView* y = makeContiguousTensor(1);
-  EXPECT_THAT(Derivative(fusion_, {mul(x, y)}, {x}).needs().inputs, ElementsAre(y));
+  EXPECT_THAT(saved({mul(x, y)}, {x}), ElementsAre(y));
+  EXPECT_THAT(stored_, IsEmpty());
 }
 
-TEST_F(Autodiff, ALongReductionIsKeptAndAShortOneIsRepeated) {
+TEST_F(Autodiff, ALongReductionIsSavedAndAShortOneIsRepeated) {
   TensorView* wide = makeConcreteTensor({-1, 17});
   TensorView* narrow = makeConcreteTensor({-1, 3});
+  lifetimes_ = {{wide, Lifetime::Retained}, {narrow, Lifetime::Retained}};
   TensorView* sum = reduce(Op::Add, {1}, wide);
-  const Derivative derivative(fusion_, {sin(sum), sin(reduce(Op::Add, {1}, narrow))}, {wide, narrow});
-  EXPECT_THAT(derivative.needs().results, ElementsAre(sum));
-  EXPECT_EQ(derivative.needs().differentiable_results, 1);
-  EXPECT_THAT(derivative.needs().inputs, ElementsAre(narrow));
+  const std::vector<NodePlan> nodes = plan({mul(sum, reduce(Op::Add, {1}, narrow))}, {wide, narrow});
+  EXPECT_THAT(stored_, ElementsAre(sum));
+  EXPECT_THAT(nodes.at(0).seeded, SizeIs(2));
+  EXPECT_EQ(nodes.at(0).saved.at(0).holder, narrow);
+}
+
+TEST_F(Autodiff, ASumOfInputsIsSavedInPlaceOfItsTerms) {
+  TensorView* x = makeConcreteTensor({1000});
+  TensorView* sum = add(x, makeConcreteTensor({1000}));
+  EXPECT_THAT(saved({mul(sum, sum)}, {x}), IsEmpty());
+  EXPECT_THAT(stored_, ElementsAre(sum));
+}
+
+TEST_F(Autodiff, AnOutputIsSavedInPlaceOfAnInputOfItsSize) {
+  TensorView* x = makeContiguousTensor(1);
+  TensorView* output = addOutput(tanh(x));
+  lifetimes_[output] = Lifetime::Stays;
+  EXPECT_THAT(saved({output}, {x}), ElementsAre(output));
+}
+
+TEST_F(Autodiff, AnInputThatChangesIsCopied) {
+  TensorView* x = makeContiguousTensor(1);
+  lifetimes_[x] = Lifetime::Changes;
+  EXPECT_THAT(saved({mul(x, x)}, {x}), IsEmpty());
+  EXPECT_THAT(stored_, ElementsAre(x));
+}
+
+TEST_F(Autodiff, AChainOfNormalisationsIsNotRecomputedFromItsStart) {
+  constexpr int kSteps = 2000;
+  TensorView* x = makeConcreteTensor({512, 512});
+  TensorView* h = x;
+  for (int k = 0; k < kSteps; ++k) {
+    h = sub(h, logSumExp(h, {k % 2}, true));
+  }
+  plan({h}, {x});
+  const auto whole = std::count_if(stored_.begin(), stored_.end(), [&](auto* t) { return t->sizes() == x->sizes(); });
+  EXPECT_GE(whole, kSteps / 8);
+  EXPECT_LE(whole, kSteps / 2);
+}
+
+TEST_F(Autodiff, OutputsGetANodeForEachSetOfSources) {
+  TensorView* x = makeConcreteTensor({8});
+  TensorView* weight = makeConcreteTensor({8});
+  TensorView* shared = exp(x);
+  const std::vector<NodePlan> nodes = plan({sin(shared), mul(x, weight), cos(shared), tanh(x)}, {x, weight});
+  ASSERT_THAT(nodes, SizeIs(2));
+  EXPECT_THAT(nodes[0].sources, ElementsAre(x));
+  EXPECT_THAT(nodes[0].seeded, SizeIs(3));
+  EXPECT_EQ(nodes[0].branch_count, 2);
+  EXPECT_THAT(nodes[1].sources, ElementsAre(x, weight));
 }
 
 TEST_F(Autodiff, DetachStopsAGradientAndFloorMakesItZero) {
@@ -99,7 +187,7 @@ TEST_F(Autodiff, ALongChainNeedsNoDeepStack) {
   for (int k = 0; k < 20000; ++k) {
     h = sin(h);
   }
-  EXPECT_THAT(Derivative(fusion_, {h}, {x}).needs().inputs, ElementsAre(x));
+  EXPECT_THAT(saved({h}, {x}), ElementsAre(x));
 }
 
 }  // namespace

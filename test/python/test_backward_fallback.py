@@ -194,7 +194,7 @@ def test_a_backward_that_fails_to_compile_warns_once_and_raises_only_if_strict(t
     x = leaf(4, 5)
     total = optimized(uncompiled)(x, 0.75).sum()
     without_compiler = {"PATH": tmp_path, "TSFUSER_CACHE_MAX_MB": 0}
-    with environment(**without_compiler), pytest.raises(RuntimeError, match="needs a C.. compiler"):
+    with environment(**without_compiler), pytest.raises(RuntimeError, match=r"needs a C\+\+ compiler"):
         torch.autograd.grad(total, x, retain_graph=True)
     with environment(**without_compiler, TSFUSER_STRICT=None), warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")

@@ -12,6 +12,7 @@ class WatchedDevice : public Device {
  public:
   std::function<void()> before_compile = [] {};
   std::function<void()> before_allocate = [] {};
+  std::function<void()> before_launch = [] {};
   bool runs_kernels = true;  // if not, nothing is compiled and a launch does nothing
   std::atomic<int> kernel_requests{0};
 
@@ -24,7 +25,7 @@ class WatchedDevice : public Device {
   std::shared_ptr<const CompiledKernel> kernel(const std::string& name, const std::string& source) override {
     ++kernel_requests;
     before_compile();
-    return runs_kernels ? real_.kernel(name, source) : std::make_shared<Idle>();
+    return std::make_shared<Watched>(*this, runs_kernels ? real_.kernel(name, source) : nullptr);
   }
 
   at::TensorBase allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype) override {
@@ -33,10 +34,21 @@ class WatchedDevice : public Device {
   }
 
  private:
-  struct Idle : CompiledKernel {
-    void launch(const LaunchShape& /*shape*/, const KernelArguments& /*arguments*/) const override {}
+  struct Watched : CompiledKernel {
+    Watched(const WatchedDevice& owner, std::shared_ptr<const CompiledKernel> code)
+        : device(owner), real(std::move(code)) {}
+
+    void launch(const LaunchShape& shape, const KernelArguments& arguments) const override {
+      device.before_launch();
+      if (real != nullptr) {
+        real->launch(shape, arguments);
+      }
+    }
     int registers() const override { return 0; }
     int localBytes() const override { return 0; }
+
+    const WatchedDevice& device;
+    std::shared_ptr<const CompiledKernel> real;
   };
 
   Device& real_ = emulator();
