@@ -1,5 +1,6 @@
-// Goldberg and Tarjan's push-relabel method, highest node first. It carries all the flow down a long chain of nodes in
-// one sweep, where a method that looks for paths would walk the chain once for each path.
+// Goldberg and Tarjan's push-relabel method, in sweeps from the highest node to the lowest. One sweep carries all the
+// flow down a long chain of nodes, where a method that looks for paths would walk the chain once for each path. A node
+// that is raised waits for the next sweep, so that flow which has nowhere to go cannot hold up the rest.
 
 #include "fuser/autodiff/flow_network.h"
 
@@ -26,7 +27,10 @@ std::vector<bool> FlowNetwork::minimumCut() && {
   measureHeights();
   // Heights that rise one step at a time fall behind the true distances. Measuring them again costs as much as looking
   // at every edge, so it is done whenever that much work has gone by.
-  for (size_t work = 0; !active_.empty();) {
+  for (size_t work = 0; !active_.empty() || !raised_.empty();) {
+    if (active_.empty()) {
+      std::swap(active_, raised_);
+    }
     const int node = active_.top().second;
     active_.pop();
     work += discharge(node);
@@ -46,6 +50,7 @@ std::vector<bool> FlowNetwork::minimumCut() && {
 // Sets each height to the node's distance to the sink, along edges that have room.
 void FlowNetwork::measureHeights() {
   active_ = {};
+  raised_ = {};
   for (Node& node : nodes_) {
     node.height = unreachable();
     node.next_edge = 0;
@@ -59,16 +64,16 @@ void FlowNetwork::measureHeights() {
       if (node != kSource && nodes_[node].height == unreachable() && edges_[edge ^ 1].room > 0) {
         nodes_[node].height = nearer.height + 1;
         found.push_back(node);
-        activate(node);
+        activate(node, active_);
       }
     }
   }
 }
 
 // Excess that cannot reach the sink is left where it is: only the cut is wanted, and not the flow.
-void FlowNetwork::activate(int node) {
+void FlowNetwork::activate(int node, Queue& sweep) {
   if (node != kSink && nodes_[node].excess > 0 && nodes_[node].height < unreachable()) {
-    active_.emplace(nodes_[node].height, node);
+    sweep.emplace(nodes_[node].height, node);
   }
 }
 
@@ -80,7 +85,7 @@ void FlowNetwork::push(int from, int edge, double amount) {
   const bool was_idle = receiver.excess == 0;
   receiver.excess += amount;
   if (was_idle) {
-    activate(edges_[edge].to);
+    activate(edges_[edge].to, active_);
   }
 }
 
@@ -103,7 +108,7 @@ size_t FlowNetwork::discharge(int number) {
       node.height = std::min(node.height, nodes_[edges_[edge].to].height + 1);
     }
   }
-  activate(number);
+  activate(number, raised_);
   return node.edges.size();
 }
 

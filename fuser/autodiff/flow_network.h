@@ -33,16 +33,19 @@ class FlowNetwork {
     int height = 0;        // at most its distance to the sink
     double excess = 0;     // what has flowed in and not yet out
   };
+  using Queue = std::priority_queue<std::pair<int, int>>;  // of heights and nodes
 
   int unreachable() const { return static_cast<int>(nodes_.size()); }
   void measureHeights();
-  void activate(int node);
+  void activate(int node, Queue& sweep);
   void push(int from, int edge, double amount);
   size_t discharge(int node);
 
   std::vector<Node> nodes_ = std::vector<Node>(2);
   std::vector<Edge> edges_;
-  std::priority_queue<std::pair<int, int>> active_;  // the height and number of each node that has excess
+  // The nodes that have excess, for this sweep and for the next.
+  Queue active_;
+  Queue raised_;
 };
 
 }  // namespace tsfuser
