@@ -48,6 +48,7 @@ TensorView* deferRounding(TensorView* value, DataType dtype) {
 void resolveRoundings(Fusion& fusion) {
   const Tensors live = fusion.liveTensors();
   std::unordered_set<const TensorView*> stored;
+  std::unordered_set<const TensorView*> before_shared;  // those that lead to a stored value which has other uses
   std::unordered_set<const TensorView*> used_rounded;
   Tensors needed;
   Tensors unneeded;
@@ -61,7 +62,12 @@ void resolveRoundings(Fusion& fusion) {
     const bool narrows = isCast(expr) && is16BitFloat(tensor->dtype());
     const bool is_used = used_rounded.count(tensor) != 0 ||
                          (narrows && std::any_of(tensor->uses().begin(), tensor->uses().end(), isCast));
-    const bool is_stored = stored.count(tensor) != 0;
+    const bool is_shared = tensor->uses().size() > 1;
+    const bool is_before_shared = before_shared.count(tensor) != 0;
+    const bool is_stored = stored.count(tensor) != 0 || (is_before_shared && is_shared);
+    if (is_before_shared || (is_stored && is_shared)) {
+      before_shared.insert(expr->operands.begin(), expr->operands.end());
+    }
     if (expr->deferred_rounding) {
       (is_used || is_stored ? needed : unneeded).push_back(tensor);
       if (expr->operands[0]->definition() != nullptr && expr->operands[0]->uses().size() == 1) {

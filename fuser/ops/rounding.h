@@ -13,7 +13,8 @@ TensorView* deferRounding(TensorView* value, DataType dtype);
 
 // Carries out the deferred roundings that are needed, and bypasses the others. Call it when `fusion` is complete.
 //
-// A value that is stored in 16 bits needs its own rounding, since later code sees the stored one. A value that is
+// A value that is stored in 16 bits needs its own rounding, since later code sees the stored one. If it has other uses,
+// so does each value on its way that has several, as the two may meet: max(h) - h must not be negative. A value that is
 // rounded in order to be used, as by a comparison, needs every rounding on its way too, so that it decides as in eager.
 void resolveRoundings(Fusion& fusion);
 

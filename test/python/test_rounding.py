@@ -15,25 +15,26 @@ def near_one(dtype):
     return x.to(dtype), (1 / x).to(dtype)
 
 
+# A result is multiplied by 0 so that only its NaNs show. isnan() would itself need its operand rounded.
 def guarded_by_magnitude(a: Tensor, b: Tensor) -> Tensor:
     cosine = a * b
-    return torch.where(cosine.abs() <= 1, cosine.acos(), 0.0).isnan()
+    return torch.where(cosine.abs() <= 1, cosine.acos(), 0.0) * 0
 
 
 def guarded_by_square(a: Tensor, b: Tensor) -> Tensor:
     cosine = a * b
-    return torch.where(cosine * cosine <= 1, cosine.asin(), 0.0).isnan()
+    return torch.where(cosine * cosine <= 1, cosine.asin(), 0.0) * 0
 
 
 def guarded_through_views(a: Tensor, b: Tensor) -> Tensor:
     cosine = (a * b).view(30, 10)
-    return torch.where(cosine.t() <= 1, (1 - cosine).sqrt().t(), 0.0).isnan().contiguous()
+    return torch.where(cosine.t() <= 1, (1 - cosine).sqrt().t(), 0.0).contiguous() * 0
 
 
 def guarded_after_a_write(a: Tensor, b: Tensor) -> Tensor:
     cosine = a.clone()
     cosine[:200].mul_(b[:200])
-    return torch.where(cosine <= 1, (1 - cosine).sqrt(), 0.0).isnan()
+    return torch.where(cosine <= 1, (1 - cosine).sqrt(), 0.0) * 0
 
 
 def fraction(a: Tensor, b: Tensor) -> Tensor:
@@ -46,6 +47,18 @@ def returned_and_used(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return cosine, 1 - cosine
 
 
+def returned_maximum(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    cosine = (a * b).view(30, 10)
+    largest = cosine.amax(1, keepdim=True)
+    return largest, (largest - cosine).sqrt() * 0
+
+
+def returned_sum(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    cosine = a * b
+    above = cosine + 1e-6
+    return above, (above - cosine).sqrt() * 0
+
+
 @pytest.mark.parametrize("dtype", NARROW)
 @pytest.mark.parametrize(
     "program",
@@ -56,6 +69,8 @@ def returned_and_used(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         guarded_after_a_write,
         fraction,
         returned_and_used,
+        returned_maximum,
+        returned_sum,
     ],
 )
 def test_every_use_gets_the_rounded_value_if_one_needs_it(program, dtype):
