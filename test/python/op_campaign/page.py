@@ -23,13 +23,16 @@ dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and t
 
 - float16 and bfloat16 are computed in float32 and rounded when they are stored or cast, so a chain of ops keeps more
   digits than in eager and overflows later. An op with a step (a comparison, `floor`, `remainder`, `argmax`, a cast to
-  an integer) rounds its operands first.
+  an integer) rounds its operands first, and every 16-bit result that leads to them. If any use needs a value rounded,
+  all its uses get the rounded value.
+- A product and a sum may become one fused multiply-add, but not where the other term holds a product too. So equal
+  products cancel exactly.
 - Where eager would round a result to 16 bits, `exp`, `log`, `sqrt`, `tanh`, `sigmoid`, `erf`, GELU and division use the
   GPU's approximate instructions or a short polynomial. float32 and float64 never do.
 - A constant whole power up to 16 is a chain of products.
-- Variance is taken in two passes, in the compute type. It is infinite where the sum of the elements or a squared
-  deviation overflows, as the rounding of the mean of equal float32s beyond about 1e26 can make it. Eager's result there
-  depends on the device and on whether an axis is named.
+- Variance is taken in two passes, in the compute type. Equal elements have a variance of exactly 0, at any size. For
+  others it is infinite where their sum or a squared deviation overflows. Eager's result there depends on the device and
+  on whether an axis is named.
 - The gradient of `prod` over a row with no zero is the product divided by the element. So is eager's, unless another
   row has a zero; the two then differ where the product is infinite, NaN or too small for its type. Whether a zero
   beside an overflow gives NaN depends on the order of the products, which in eager differs between devices.
