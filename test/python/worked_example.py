@@ -48,6 +48,9 @@ TorchScript IR, and knows nothing of sizes or dtypes. Printing the optimized fun
 {group}
 ```
 
+The last two lines say whether each input and result may be written after the call. That matters only for choosing
+[what forward saves](training.md#what-forward-saves), and this call needs no gradients.
+
 ## 2. The Fusion as it is built
 
 At the first call, [the builder](builder.md) runs the group's ops on symbolic tensors. Each op becomes a few primitives.
