@@ -4,12 +4,15 @@
 
 #include <array>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "fuser/device_properties.h"
 #include "fuser/index/index.h"
+#include "fuser/ir/data_type.h"
 #include "fuser/ir/iter_domain.h"
+#include "fuser/ir/library_call.h"
 
 namespace tsfuser {
 
@@ -46,12 +49,30 @@ struct KernelSource {
   std::string reason;  // why this work is not part of an earlier kernel
 };
 
+// A tensor that a library step reads or makes. Its strides and its offset count elements.
+struct LibraryTensor {
+  std::optional<Parameter> buffer;  // an input, an output or scratch; none for a result that nothing needs
+  DataType dtype = DataType::Float;
+  Indices sizes;
+  Indices strides;
+  Index offset;
+};
+
+// The memory of each result is the library's to allocate.
+struct LibraryStep {
+  std::shared_ptr<const LibraryFunction> function;
+  std::vector<LibraryTensor> operands;
+  std::vector<LibraryTensor> results;
+  size_t kernels_before = 0;  // how many of the compilation's kernels it follows
+};
+
 // The kernels that compute a Fusion's outputs, in the order to launch them. They hold for all sizes and strides that
 // meet the guards of the Fusion's IndexContext. An output that is a Write has no memory of its own, and every other
 // output is taken to be aligned as its layout says.
 struct Compilation {
   std::vector<KernelSource> kernels;
-  Indices scratch_bytes;  // each needed from the first kernel that names it to the last
+  std::vector<LibraryStep> library_steps;  // in order, between the kernels
+  Indices scratch_bytes;                   // each needed from the first step that names it to the last
 };
 
 struct CompileOptions {

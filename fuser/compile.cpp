@@ -43,21 +43,53 @@ void addKernel(Compilation& compilation, KernelSource kernel, const Indices& scr
 
 using ScratchNumbers = std::unordered_map<const GlobalBuffer*, int>;
 
-// The last kernel was lowered from a Fusion of its own, whose inputs are `buffers`. This has its parameters name the
-// inputs, outputs and scratch buffers of the whole compilation instead.
-void bindBuffers(Compilation& compilation, const std::vector<const GlobalBuffer*>& buffers, ScratchNumbers& numbers) {
-  for (Parameter& parameter : compilation.kernels.back().parameters) {
-    if (parameter.kind != Parameter::Kind::Input) {
-      continue;
+// How the compilation names `buffer`. Scratch buffers are numbered as they are first met.
+Parameter parameterFor(const GlobalBuffer* buffer, Compilation& compilation, ScratchNumbers& numbers) {
+  Parameter parameter = buffer->parameter;
+  if (buffer->isScratch()) {
+    const auto [entry, is_new] = numbers.emplace(buffer, compilation.scratch_bytes.size());
+    if (is_new) {
+      compilation.scratch_bytes.push_back(buffer->elements * sizeOf(buffer->dtype));
     }
-    const GlobalBuffer* buffer = buffers[parameter.number];
-    parameter = buffer->parameter;
-    if (buffer->isScratch()) {
-      const auto [entry, is_new] = numbers.emplace(buffer, compilation.scratch_bytes.size());
-      if (is_new) {
-        compilation.scratch_bytes.push_back(buffer->elements * sizeOf(buffer->dtype));
+    parameter.number = entry->second;
+  }
+  return parameter;
+}
+
+void addLibraryStep(Compilation& compilation, const segment::LibraryUse& use, ScratchNumbers& numbers) {
+  const auto describe = [&](const std::vector<segment::BufferView>& views) {
+    std::vector<LibraryTensor> tensors(views.size());
+    for (size_t k = 0; k < views.size(); ++k) {
+      if (const auto& [buffer, sizes, strides, offset] = views[k]; buffer != nullptr) {
+        tensors[k] = {parameterFor(buffer, compilation, numbers), buffer->dtype, sizes, strides, offset};
       }
-      parameter.number = entry->second;
+    }
+    return tensors;
+  };
+  compilation.library_steps.push_back(
+      {use.function, describe(use.operands), describe(use.results), compilation.kernels.size()});
+}
+
+// Schedules and lowers one kernel, and generates its source.
+void addSegmentedKernel(Compilation& compilation, segment::SegmentedKernel& segmented, const Fusion& fusion,
+                        const CompileOptions& options, ScratchNumbers& numbers) {
+  KernelGraph& graph = segmented.graph;
+  verify(graph);
+  dumpIf(options.dump_kernel_graph, graph);
+  const schedule::KernelFusion scheduled = schedule::scheduleKernel(graph, fusion.sharedIndices(), options.device);
+  dumpIf(options.dump_ir, scheduled.fusion());
+  const lower::Kernel lowered =
+      lower::lowerFusion(scheduled.fusion(), {options.device, {}, true, scheduled.stages_short_rows});
+  KernelSource kernel = codegen::generate(lowered, codegen::kernelName(scheduled.fusion()), scheduled.least_blocks);
+  kernel.scheduler = scheduled.scheduler;
+  kernel.reason = segmented.reason;
+  kernel.vector_width = scheduled.vector_width;
+  kernel.bytes_moved = schedule::bytesMoved(graph);
+  addKernel(compilation, std::move(kernel), lowered.scratch_bytes, options.device);
+  // The kernel was lowered from a Fusion of its own, whose inputs stand for buffers of the whole compilation.
+  for (Parameter& parameter : compilation.kernels.back().parameters) {
+    if (parameter.kind == Parameter::Kind::Input) {
+      parameter = parameterFor(scheduled.buffers()[parameter.number], compilation, numbers);
     }
   }
 }
@@ -69,20 +101,12 @@ Compilation compileFusion(Fusion& fusion, const CompileOptions& options) {
   segment::Segmentation segmentation = segment::segmentFusion(fusion, options);
   Compilation compilation;
   ScratchNumbers scratch_numbers;
-  for (auto& [graph, reason] : segmentation.kernels) {
-    verify(graph);
-    dumpIf(options.dump_kernel_graph, graph);
-    const schedule::KernelFusion scheduled = schedule::scheduleKernel(graph, fusion.sharedIndices(), options.device);
-    dumpIf(options.dump_ir, scheduled.fusion());
-    const lower::Kernel lowered =
-        lower::lowerFusion(scheduled.fusion(), {options.device, {}, true, scheduled.stages_short_rows});
-    KernelSource kernel = codegen::generate(lowered, codegen::kernelName(scheduled.fusion()), scheduled.least_blocks);
-    kernel.scheduler = scheduled.scheduler;
-    kernel.reason = reason;
-    kernel.vector_width = scheduled.vector_width;
-    kernel.bytes_moved = schedule::bytesMoved(graph);
-    addKernel(compilation, std::move(kernel), lowered.scratch_bytes, options.device);
-    bindBuffers(compilation, scheduled.buffers(), scratch_numbers);
+  for (segment::Step& step : segmentation.steps) {
+    if (auto* kernel = std::get_if<segment::SegmentedKernel>(&step)) {
+      addSegmentedKernel(compilation, *kernel, fusion, options, scratch_numbers);
+    } else {
+      addLibraryStep(compilation, std::get<segment::LibraryUse>(step), scratch_numbers);
+    }
   }
   return compilation;
 }

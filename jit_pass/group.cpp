@@ -5,11 +5,13 @@
 #include <numeric>
 
 #include "jit_pass/autograd/differentiable_program.h"
+#include "jit_pass/autograd/library_steps.h"
 #include "jit_pass/autograd/partial_gradients.h"
 #include "jit_pass/carve/effects.h"
 #include "jit_pass/fallback.h"
 #include "jit_pass/needs_gradients.h"
 #include "jit_pass/script/build_graph.h"
+#include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
 #include "kernel_cache/stats.h"
 
@@ -37,6 +39,7 @@ struct Source {
     try {
       const std::vector<SymbolicValue> results = buildGraph(*graph, definition);
       if (recordsGradients(definition.arguments())) {
+        checkLibraryStepsMayBeHidden(definition, results);
         warnOfPartialGradients(definition, results);
       }
     } catch (const UnsupportedNode& refusal) {
@@ -56,6 +59,9 @@ struct Group::State {
     source->nodes = allNodes(*given.graph);
     for (int position = 0; position < static_cast<int>(source->nodes.size()); ++position) {
       const jit::Node* node = source->nodes[position];
+      if (fusibleKind(node) == OpKind::Library) {
+        library_ops.push_back(position);
+      }
       if (writesTensor(node)) {
         writes.push_back(position);
         last_declared_write = node->schema().is_mutable() ? position : last_declared_write;
@@ -86,6 +92,7 @@ struct Group::State {
   const size_t input_count;
   const bool differentiable;
 
+  std::vector<int> library_ops;  // their positions
   std::vector<int> writes;  // the positions of the nodes that write to a tensor
   // The last of those whose schema shows the write. Autograd does not see the others, which update running statistics.
   int last_declared_write = kNoNode;
@@ -112,6 +119,12 @@ void Group::run(jit::Stack& stack) {
     for (c10::IValue& result : results) {
       stack.push_back(std::move(result));
     }
+    return;
+  }
+  // Many library steps cannot be part of an autograd node. The groups between them then take the call, and say
+  // themselves if anything else is in the way.
+  if (state.differentiable && !state.library_ops.empty() && recordsGradients(jit::last(stack, state.input_count))) {
+    state.fallbacks.run({state.library_ops}, stack);
     return;
   }
   if (outcome == Outcome::Refused) {

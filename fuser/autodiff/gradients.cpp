@@ -4,6 +4,7 @@
 
 #include "fuser/autodiff/rebuilder.h"
 #include "fuser/error.h"
+#include "fuser/ops/library.h"
 #include "fuser/ops/primitive_table.h"
 #include "fuser/ops/reductions.h"
 #include "fuser/ops/views.h"
@@ -75,6 +76,19 @@ TensorView* reductionGradient(const Expr& expr, TensorView* gradient) {
   // differently from the one that forward saw.
   const Term is_extreme = eq(x, spread(reductionOp(expr.op, axes, expr.number, x))) | isNan(x);
   return spread(gradient) / count(is_extreme) * is_extreme;
+}
+
+// The gradient of a factor of a matrix product is another product, in the factors' type.
+TensorView* productGradient(const Expr& expr, size_t k, TensorView* gradient) {
+  TSFUSER_ASSERT(dynamic_cast<const MatrixProduct*>(expr.call->function.get()) != nullptr, "{} has no gradient",
+                 expr.call->function->name());
+  if (k == 2) {
+    return reduce(Op::Add, {0}, gradient);
+  }
+  TensorView* other = expr.operands[1 - k];
+  TensorView* transposed = permute(other, other->rank() == 2 ? std::vector{1, 0} : std::vector{0, 2, 1});
+  TensorView* stored = asStored(gradient, other->dtype());
+  return cast(k == 0 ? matrixProduct(stored, transposed) : matrixProduct(transposed, stored), gradient->dtype());
 }
 
 // The parts of y = exp(x) * (1 / sum(exp(x))).
@@ -159,6 +173,9 @@ void contribute(const Expr& expr, size_t k, TensorView* gradient, Contributions&
     case ExprKind::Reduce:
       into.add(reductionGradient(expr, gradient));
       break;
+    case ExprKind::Library:
+      into.add(productGradient(expr, k, gradient));
+      break;
     case ExprKind::Read:
       if (expr.inverse) {
         into.add(read(gradient, sizes, *expr.inverse, expr.map));
@@ -184,6 +201,8 @@ bool passesGradient(const Expr& expr, size_t k) {
       return k == 0;
     case ExprKind::Accumulate:
       return k < 2;
+    case ExprKind::Library:
+      return true;
     default:
       return false;
   }

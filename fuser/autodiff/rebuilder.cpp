@@ -1,6 +1,7 @@
 #include "fuser/autodiff/rebuilder.h"
 
 #include "fuser/error.h"
+#include "fuser/ops/library.h"
 #include "fuser/ops/primitives.h"
 
 namespace tsfuser {
@@ -45,6 +46,9 @@ TensorView* Rebuilder::callPrimitive(const TensorView& tensor, const Tensors& op
       checked->definition()->map = map;
       return checked;
     }
+    case ExprKind::Library:
+      // Only matrix products are differentiated, and so made again. They have one result.
+      return callLibrary(expr.call, operands, {{tensor.dtype(), sizes}}).at(0);
     case ExprKind::Write:
       break;
   }

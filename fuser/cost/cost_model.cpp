@@ -30,6 +30,7 @@ double instructionsPerElement(const Expr& expr) {
     case ExprKind::Read:
     case ExprKind::Accumulate:
     case ExprKind::Write:
+    case ExprKind::Library:
       break;
   }
   return 0;
@@ -49,7 +50,7 @@ bool isLongReduction(const TensorView& tensor) {
 
 bool isRecomputable(const TensorView& tensor) {
   return tensor.definition() != nullptr && tensor.definition()->kind != ExprKind::Accumulate &&
-         !isLongReduction(tensor);
+         tensor.definition()->kind != ExprKind::Library && !isLongReduction(tensor);
 }
 
 double kernelCost(double bytes, double arithmetic) {

@@ -11,6 +11,8 @@ namespace tsfuser::cost {
 constexpr double kInstruction = 0.125;
 // A launch takes about 2.5 us, of the host's time or as a gap between kernels.
 constexpr double kLaunch = 8e6;
+// Taking a scratch buffer from the allocator and giving it back, in the host's time.
+constexpr double kAllocation = kLaunch / 4;
 // The instructions of a load that a cache serves, with its address and its predicate.
 constexpr double kLoadInstructions = 4;
 // The further instructions for each point that cost nothing, as a kernel waits for memory meanwhile.
@@ -37,8 +39,8 @@ double evaluationCost(const Expr& expr);
 
 // Whether `tensor` is a reduction that threads work out together, and not one that is written out as arithmetic.
 bool isLongReduction(const TensorView& tensor);
-// Whether a kernel can work out any element of `tensor` in passing. It cannot for a long reduction or a scatter, which
-// are therefore never worth computing again.
+// Whether a kernel can work out any element of `tensor` in passing. It cannot for a long reduction, a scatter or a
+// library step, which are therefore never worth computing again.
 bool isRecomputable(const TensorView& tensor);
 
 // A kernel does its arithmetic while it waits for memory, so it takes as long as the slower of the two.

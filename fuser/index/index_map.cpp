@@ -23,7 +23,7 @@ Mapped IndexMap::operator()(const Indices& arguments) const {
     const auto found = std::find(parameters_.begin(), parameters_.end(), leaf);
     return found == parameters_.end() ? leaf : arguments[found - parameters_.begin()];
   };
-  Mapped mapped{{}, substitute(result_.guard, bind)};
+  Mapped mapped{{}, substitute(result_.predicate, bind)};
   for (const Index& coordinate : result_.coordinates) {
     mapped.coordinates.push_back(substitute(coordinate, bind));
   }

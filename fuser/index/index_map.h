@@ -4,10 +4,10 @@
 
 namespace tsfuser {
 
-// Where a map sends one point. Where `guard` is 0 it sends it nowhere, and `coordinates` may be anything.
+// Where a map sends one point. Where `predicate` is 0 it sends it nowhere, and `coordinates` may be anything.
 struct Mapped {
   Indices coordinates;
-  Index guard = 1;
+  Index predicate = 1;
 };
 
 // A function from the coordinates of one tensor to those of another. Every op that only moves data is one of these.

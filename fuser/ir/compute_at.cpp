@@ -109,7 +109,7 @@ TensorView* TensorView::inlineAt(int position) {
   return this;
 }
 
-TensorView* TensorView::replayAs(const TensorView* neighbour) {
+TensorView* TensorView::scheduleLike(const TensorView* neighbour) {
   const Tensors neighbours = neighboursOf(*this);
   TSFUSER_CHECK(std::count(neighbours.begin(), neighbours.end(), neighbour) != 0,
                 "{} is neither a producer nor a consumer of {}", neighbour->name(), name());
@@ -146,7 +146,7 @@ void propagateSchedule(const TensorView* reference) {
     const Step step = steps.top();
     steps.pop();
     if (step.loops > 0 && done.count(step.target) == 0) {
-      finish(step.target->replayAs(step.source));
+      finish(step.target->scheduleLike(step.source));
     }
   }
 }

@@ -59,7 +59,7 @@ Indices Copier::operator()(const Indices& indices) {
 }
 
 IndexMap Copier::operator()(const IndexMap& map) {
-  return {(*this)(map.parameters()), {(*this)(map.result().coordinates), (*this)(map.result().guard)}};
+  return {(*this)(map.parameters()), {(*this)(map.result().coordinates), (*this)(map.result().predicate)}};
 }
 
 Index Copier::copyLeaf(const Index& from) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "fuser/index/index_map.h"
@@ -8,6 +9,7 @@
 
 namespace tsfuser {
 
+struct LibraryCall;
 class TensorView;
 
 // What an expression computes. An operand that is "aligned" has the output's rank, or rank 0, and is read at the
@@ -28,8 +30,10 @@ enum class ExprKind : uint8_t {
   // is an input. The other operands are as for Accumulate. Its output has operand 1's axes and no value.
   Write,
   // Operand 0, an index, after asserting that it is from 0 to below the coordinate that `map` gives. Out of range it
-  // gives 0, so that no later access leaves its tensor. Nothing is asserted where the map's guard is 0.
+  // gives 0, so that no later access leaves its tensor. Nothing is asserted where the map's predicate is 0.
   CheckIndex,
+  // Result number `result` of `call`. Each result of a call has an expression of its own, with the same operands.
+  Library,
 };
 
 // The definition of one tensor.
@@ -49,9 +53,19 @@ struct Expr {
   // Of a Copy: the 16-bit type that eager rounds the value to. See fuser/ops/rounding.h.
   std::optional<DataType> deferred_rounding;
 
+  std::shared_ptr<const LibraryCall> call;
+  size_t result = 0;
+
+  // Whether each element of the output is an element of operand 0 that the coordinates alone pick, as in a view.
+  bool isView() const {
+    return kind == ExprKind::Broadcast ||
+           (kind == ExprKind::Read && operands.size() == 1 && map.result().predicate == 1) ||
+           (kind == ExprKind::Elementwise && (op == Op::Copy || op == Op::Detach) && !deferred_rounding);
+  }
   // Whether operand `k` is read at the output's own coordinates, and not through `map`.
   bool isAligned(size_t k) const {
-    return kind != ExprKind::Accumulate && (k > 0 || (kind != ExprKind::Read && kind != ExprKind::Write));
+    return kind != ExprKind::Accumulate && kind != ExprKind::Library &&
+           (k > 0 || (kind != ExprKind::Read && kind != ExprKind::Write));
   }
 };
 

@@ -22,6 +22,19 @@ Indices reducedSizes(const TensorView& tensor) {
   return sizes;
 }
 
+Indices operandCoordinates(const Expr& view, const Indices& coordinates) {
+  if (view.kind == ExprKind::Read) {
+    return view.map(coordinates).coordinates;
+  }
+  Indices kept;
+  for (size_t k = 0; k < coordinates.size(); ++k) {
+    if (view.kind != ExprKind::Broadcast || !view.new_axes[k]) {
+      kept.push_back(coordinates[k]);
+    }
+  }
+  return kept;
+}
+
 bool isEmpty(const Indices& sizes) {
   return std::any_of(sizes.begin(), sizes.end(), [](const Index& size) { return !holds(size > 0); });
 }

@@ -10,6 +10,9 @@ Indices extentsOf(const TensorView& tensor);
 // The sizes of the axes that the reduction `tensor` combines.
 Indices reducedSizes(const TensorView& tensor);
 
+// The coordinates in the operand of `view`, for which Expr::isView holds, of its element at `coordinates`.
+Indices operandCoordinates(const Expr& view, const Indices& coordinates);
+
 // Whether a tensor of these sizes has no elements. The answer is guarded.
 bool isEmpty(const Indices& sizes);
 

@@ -4,7 +4,7 @@
 
 namespace tsfuser {
 
-// The elementwise primitives. Each has a row in fuser/ops/primitive_table.cpp, in this order. Operands have one type
+// The elementwise primitives. Each has a row in fuser/ops/primitive_table.cpp. Operands have one type
 // unless a comment says otherwise, and only Copy, Cast, Detach and Where see 16-bit floats.
 enum class Op : uint8_t {
   // The passes know these by name.
@@ -97,7 +97,5 @@ enum class Op : uint8_t {
   // (bits, bits, Bool): one of the two normal values that Box-Muller makes. Int32 bits give a Float, Int64 a Double.
   BoxMuller,
 };
-
-constexpr Op kLastOp = Op::BoxMuller;
 
 }  // namespace tsfuser

@@ -78,7 +78,9 @@ class TensorView {
   // Shares this tensor's own first `position` loops with all its consumers.
   TensorView* inlineAt(int position);
   // Takes the loops of `neighbour`, a producer or consumer, with their parallel types.
-  TensorView* replayAs(const TensorView* neighbour);
+  TensorView* scheduleLike(const TensorView* neighbour);
+  // The same, under its earlier name.
+  TensorView* replayAs(const TensorView* neighbour) { return scheduleLike(neighbour); }
   // Moves the reduction over `axes` into a new producer, which is returned. This tensor reduces what is left.
   TensorView* rFactor(const std::vector<int>& axes);
   // A copy in registers between this tensor and its definition; the copy takes over the definition.
@@ -123,7 +125,7 @@ class TensorView {
 
 using Tensors = std::vector<TensorView*>;
 
-// Replays the loops of `reference` on every computed tensor that is connected to it.
+// Gives the loops of `reference` to every computed tensor that is connected to it.
 void propagateSchedule(const TensorView* reference);
 
 }  // namespace tsfuser

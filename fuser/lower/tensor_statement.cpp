@@ -158,11 +158,11 @@ Block TensorStatements::compute(const Position& position) {
     case ExprKind::Read: {
       const Mapped source = applyMap(block, position, 1);
       // Where the map gives no element the result is 0. Registers start as zeros, and memory must be cleared.
-      if (source.guard != 1 && !target.isIn(MemoryType::Local)) {
+      if (source.predicate != 1 && !target.isIn(MemoryType::Local)) {
         appendPredicated(block, position, Assign{target, {literal(false, tensor.dtype())}});
       }
       const Assign load{target, {buffers_.read(*expr.operands[0], position, source.coordinates)}};
-      appendPredicated(block, position, load, source.guard);
+      appendPredicated(block, position, load, source.predicate);
       break;
     }
     case ExprKind::Write: {
@@ -170,17 +170,18 @@ Block TensorStatements::compute(const Position& position) {
       const Element place = buffers_.read(*expr.operands[0], position, destination.coordinates);
       const Statement store =
           expr.op == Op::Add ? Statement(AtomicAdd{place, operand(1)}) : Assign{place, {operand(1)}};
-      appendPredicated(block, position, store, destination.guard);
+      appendPredicated(block, position, store, destination.predicate);
       break;
     }
     case ExprKind::CheckIndex: {
       const Mapped bound = applyMap(block, position, 1);
       const AssignChecked check{target, operand(0), bound.coordinates[0],
-                                allOf({bound.guard, inRange(position), holders.is_last})};
+                                allOf({bound.predicate, inRange(position), holders.is_last})};
       appendPredicated(block, position, check);
       break;
     }
     case ExprKind::Accumulate:
+    case ExprKind::Library:
       throw UserError(
           fmt::format("{} scatters along axis 0, which takes two kernels: schedule it automatically", tensor.name()));
     default: {

@@ -136,7 +136,7 @@ TensorView* pad(TensorView* tensor, const Indices& widths, TensorView* fill) {
     return placed;
   }
   const IndexMap& map = placed->definition()->map;
-  TensorView* inside = positionMask(sizes, [&](const Indices& at) { return map(at).guard; });
+  TensorView* inside = positionMask(sizes, [&](const Indices& at) { return map(at).predicate; });
   return elementwise(Op::Where, {inside, placed, fill}, tensor->dtype());
 }
 

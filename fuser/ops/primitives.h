@@ -4,6 +4,7 @@
 // folder are written with them.
 
 #include "fuser/ir/fusion.h"
+#include "fuser/ir/reduction_identity.h"
 
 namespace tsfuser {
 
@@ -30,7 +31,6 @@ TensorView* expand(TensorView* tensor, const Indices& sizes);
 TensorView* reductionOp(Op op, const std::vector<int>& axes, const Number& initial, TensorView* tensor);
 // The same, from the op's identity.
 TensorView* reduce(Op op, const std::vector<int>& axes, TensorView* tensor);
-Number reductionIdentity(Op op, DataType dtype);
 
 // A tensor of `sizes` whose elements are those of `source` where `map` points, and 0 where it points nowhere. Give the
 // `inverse` if no element is taken twice: its gradient is then another read, and not an atomic accumulation.

@@ -5,6 +5,7 @@
 
 #include <fmt/ranges.h>
 
+#include "fuser/ir/library_call.h"
 #include "fuser/ops/primitive_table.h"
 
 namespace tsfuser {
@@ -26,7 +27,7 @@ std::string indicesText(const Indices& indices) {
 
 std::string mapText(const IndexMap& map) {
   const std::string text = indicesText(map.parameters()) + " -> " + indicesText(map.result().coordinates);
-  return map.result().guard == 1 ? text : text + " if " + toString(map.result().guard);
+  return map.result().predicate == 1 ? text : text + " if " + toString(map.result().predicate);
 }
 
 std::string namesOf(const Tensors& tensors) {
@@ -57,6 +58,8 @@ std::string exprText(const Expr& expr) {
       return fmt::format("accumulate({}) {}", operands, mapText(expr.map));
     case ExprKind::Write:
       return fmt::format("{}({}) {}", expr.op == Op::Add ? "atomic_add" : "write", operands, mapText(expr.map));
+    case ExprKind::Library:
+      return fmt::format("{}({})[{}]", expr.call->function->name(), operands, expr.result);
     case ExprKind::CheckIndex:
       break;
   }

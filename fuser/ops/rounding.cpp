@@ -20,12 +20,22 @@ bool onlyMoves(const Expr& expr) {
   return expr.kind == ExprKind::Read || expr.kind == ExprKind::Broadcast;
 }
 
+// Where the value is stored in 16 bits anyway, its other uses widen the stored one, and so can load it.
 void round(TensorView* deferred) {
-  const Expr& copy = *deferred->definition();
+  Fusion& fusion = *deferred->fusion();
+  TensorView* exact = deferred->definition()->operands[0];
+  const DataType dtype = deferred->definition()->deferred_rounding.value();
+  const auto narrowing = std::find_if(deferred->uses().begin(), deferred->uses().end(),
+                                      [&](const Expr* use) { return isCast(use) && use->output->dtype() == dtype; });
   Expr widening;
   widening.op = Op::Cast;
-  widening.operands = {cast(copy.operands[0], copy.deferred_rounding.value())};
-  deferred->fusion()->define(deferred, std::move(widening));
+  if (narrowing == deferred->uses().end()) {
+    widening.operands = {cast(exact, dtype)};
+  } else {
+    widening.operands = {(*narrowing)->output};
+    fusion.replaceOperand(*narrowing, deferred, exact);
+  }
+  fusion.define(deferred, std::move(widening));
 }
 
 void bypass(TensorView* deferred) {

@@ -299,7 +299,7 @@ TensorView* positionMask(const Indices& sizes, const std::function<Index(const I
   Indices varying;
   for (size_t k = 0; k < sizes.size(); ++k) {
     const Index& coordinate = probe.parameters()[k];
-    varying.push_back(!coordinate.isConstant() && dependsOn(probe.result().guard, coordinate) ? sizes[k] : 1);
+    varying.push_back(!coordinate.isConstant() && dependsOn(probe.result().predicate, coordinate) ? sizes[k] : 1);
   }
   return iota(varying, test, DataType::Bool);
 }
@@ -330,10 +330,10 @@ TensorView* replaceView(TensorView* source, const View& view, TensorView* values
   TSFUSER_SUPPORT(view.inverse.has_value(), "cannot write through a view that shows an element twice");
   const IndexMap& inverse = *view.inverse;
   TensorView* placed = read(values, source->sizes(), inverse, view.map);
-  if (inverse.result().guard == 1) {
+  if (inverse.result().predicate == 1) {
     return placed;
   }
-  TensorView* inside = positionMask(source->sizes(), [&](const Indices& at) { return inverse(at).guard; });
+  TensorView* inside = positionMask(source->sizes(), [&](const Indices& at) { return inverse(at).predicate; });
   return elementwise(Op::Where, {inside, placed, source}, source->dtype());
 }
 

@@ -79,7 +79,7 @@ void storeColumns(KernelFusion& kernel, const KernelGraph& graph, const Member& 
   expr.operands = {kernel.inputFor(member.node->buffer()), partial};
   expr.map = IndexMap(parameters, {{address}});
   TensorView* store = kernel.fusion().define(kernel.fusion().newTensor(partial->dtype(), root), std::move(expr));
-  kernel.fusion().addOutput(store->replayAs(partial));
+  kernel.fusion().addOutput(store->scheduleLike(partial));
   partial->inlineAt(2);
 }
 

@@ -1,6 +1,8 @@
 #include "fuser/segment/buffers.h"
 
 #include "fuser/ir/extents.h"
+#include "fuser/ops/library.h"
+#include "fuser/segment/view_origin.h"
 
 namespace tsfuser::segment {
 namespace {
@@ -13,6 +15,31 @@ bool isDense(const TensorView& tensor) {
   }
   const Indices& strides = tensor.layout().strides;
   return strides.size() == last.size() && dot(last, strides) + 1 == product(tensor.sizes());
+}
+
+bool isElementwise(const TensorView* tensor, Op op) {
+  const Expr* expr = tensor->definition();
+  return expr != nullptr && expr->kind == ExprKind::Elementwise && expr->op == op;
+}
+
+bool isLibraryResult(const TensorView* tensor) {
+  return tensor->definition() != nullptr && tensor->definition()->kind == ExprKind::Library;
+}
+
+// The tensor that could be stored in the memory of `output`, and its strides there. A kernel stores in any layout. A
+// library stores only in its own, which must put each element where the output has it.
+std::optional<std::pair<const TensorView*, Indices>> findContents(const TensorView* output) {
+  const TensorView* source = withoutCopies(output);
+  const Indices& strides = output->layout().strides;
+  const ViewOrigin origin = traceViews(*source, [](const TensorView*) { return false; });
+  if (isLibraryResult(origin.source)) {
+    const Indices own = libraryResultStrides(*origin.source);
+    if (dot(origin.coordinates, own) == dot(origin.variables, strides) &&
+        product(origin.source->sizes()) == product(output->sizes())) {
+      return std::pair(origin.source, own);
+    }
+  }
+  return isLibraryResult(source) ? std::nullopt : std::optional(std::pair(source, strides));
 }
 
 }  // namespace
@@ -34,24 +61,33 @@ Buffers::Buffers(const Fusion& fusion) {
   for (size_t k = 0; k < fusion.outputs().size(); ++k) {
     const TensorView* output = fusion.outputs()[k];
     outputs_.push_back(addBuffer(*output, Parameter::Kind::Output, k));
-    if (output->definition() == nullptr || output->definition()->kind != ExprKind::Write) {
-      memory_.emplace(withoutCopies(output), outputs_.back());
-    }
+    const bool is_write = output->definition() != nullptr && output->definition()->kind == ExprKind::Write;
+    const auto contents = is_write ? std::nullopt : findContents(output);
+    is_filled_.push_back(
+        contents && memory_.emplace(contents->first, TensorMemory{outputs_.back().buffer, contents->second}).second);
   }
 }
 
-const TensorMemory& Buffers::of(const TensorView* tensor) {
+const TensorMemory& Buffers::of(const TensorView* tensor, const Indices& strides) {
   const auto [entry, is_new] = memory_.try_emplace(tensor);
   if (is_new) {
     const Indices extents = extentsOf(*tensor);
-    entry->second = {addScratch(tensor->dtype(), product(extents)), denseStrides(extents)};
+    entry->second = {addScratch(tensor->dtype(), product(extents)), isLibraryResult(tensor)
+                                                                        ? libraryResultStrides(*tensor)
+                                                                    : strides.empty() ? denseStrides(extents)
+                                                                                      : strides};
   }
   return entry->second;
 }
 
-bool Buffers::isReturned(const TensorView* tensor) const {
+const TensorMemory* Buffers::find(const TensorView* tensor) const {
   const auto found = memory_.find(tensor);
-  return found != memory_.end() && found->second.buffer->parameter.kind == Parameter::Kind::Output;
+  return found == memory_.end() ? nullptr : &found->second;
+}
+
+bool Buffers::isReturned(const TensorView* tensor) const {
+  const TensorMemory* memory = find(tensor);
+  return memory != nullptr && memory->buffer->parameter.kind == Parameter::Kind::Output;
 }
 
 const GlobalBuffer* Buffers::addScratch(DataType dtype, const Index& elements) {
@@ -60,13 +96,20 @@ const GlobalBuffer* Buffers::addScratch(DataType dtype, const Index& elements) {
 }
 
 const TensorView* withoutCopies(const TensorView* tensor) {
-  for (const Expr* expr = tensor->definition();
-       expr != nullptr && expr->kind == ExprKind::Elementwise && (expr->op == Op::Copy || expr->op == Op::Detach) &&
-       extentsOf(*expr->operands[0]) == tensor->sizes();
-       expr = tensor->definition()) {
-    tensor = expr->operands[0];
+  const auto operandOf = [](const TensorView* x) { return x->definition()->operands[0]; };
+  while (true) {
+    const TensorView* same = nullptr;
+    if (isElementwise(tensor, Op::Copy) || isElementwise(tensor, Op::Detach)) {
+      same = operandOf(tensor);
+    } else if (is16BitFloat(tensor->dtype()) && isElementwise(tensor, Op::Cast) &&
+               isElementwise(operandOf(tensor), Op::Cast) && operandOf(tensor)->dtype() == DataType::Float) {
+      same = operandOf(operandOf(tensor));
+    }
+    if (same == nullptr || same->dtype() != tensor->dtype() || extentsOf(*same) != tensor->sizes()) {
+      return tensor;
+    }
+    tensor = same;
   }
-  return tensor;
 }
 
 }  // namespace tsfuser::segment

@@ -1,11 +1,13 @@
 #include "fuser/segment/materialization.h"
 
 #include <algorithm>
+#include <set>
 
 #include "fuser/cost/cost_model.h"
 #include "fuser/error.h"
 #include "fuser/ir/extents.h"
 #include "fuser/schedule/row_limits.h"
+#include "fuser/segment/library_operands.h"
 #include "fuser/segment/recomputation.h"
 #include "fuser/segment/rows.h"
 
@@ -14,6 +16,19 @@ namespace {
 
 bool isAccumulate(const TensorView* tensor) {
   return tensor->definition() != nullptr && tensor->definition()->kind == ExprKind::Accumulate;
+}
+
+bool isLibraryResult(const TensorView& tensor) {
+  return tensor.definition()->kind == ExprKind::Library;
+}
+
+// The least level at which a nest runs before all of `readers`.
+int levelBefore(const Readers& readers) {
+  int level = 0;
+  for (const Reader& reader : readers) {
+    level = std::max(level, reader.level + 1);
+  }
+  return level;
 }
 
 // Whether storing `tensor` could be better than storing its operand. It cannot if it only repeats or widens that.
@@ -43,16 +58,35 @@ class Materializer {
     for (size_t k = fusion_.outputs().size(); k-- > 0;) {
       addOutputNest(k);
     }
+    for (const TensorView* tensor : live) {
+      if (tensor->definition() != nullptr && isLibraryResult(*tensor)) {
+        ++libraryCallOf(*tensor).unvisited_results;
+      }
+    }
     for (auto tensor = live.rbegin(); tensor != live.rend(); ++tensor) {
       if ((*tensor)->definition() != nullptr) {
         visit(**tensor);
       }
     }
     std::reverse(result_.nests.begin(), result_.nests.end());
+    for (auto& [position, use] : library_uses_) {
+      result_.library_uses.push_back(std::move(use));
+    }
     return std::move(result_);
   }
 
  private:
+  // A library call, while its results are being visited.
+  struct PendingCall {
+    size_t unvisited_results = 0;
+    int level = 0;
+    std::vector<BufferView> results;
+  };
+
+  PendingCall& libraryCallOf(const TensorView& result) {
+    return calls_[{result.definition()->call.get(), result.definition()->operands}];
+  }
+
   // The number of the new nest, unless there is nothing to store.
   std::optional<size_t> addNest(int level, const TensorView* values, const Indices& sizes, const TensorMemory& memory,
                                 const Expr* scatter = nullptr) {
@@ -77,8 +111,8 @@ class Materializer {
     const TensorMemory& memory = buffers_.ofOutput(number);
     if (const Expr* write = output->definition(); write != nullptr && write->kind == ExprKind::Write) {
       addNest(0, write->operands[1], output->sizes(), buffers_.of(write->operands[0]), write);
-    } else if (const TensorView* source = withoutCopies(output); buffers_.of(source).buffer != memory.buffer) {
-      addNest(0, source, output->sizes(), memory);
+    } else if (!buffers_.holdsComputedTensor(number)) {
+      addNest(0, withoutCopies(output), output->sizes(), memory);
     }
   }
 
@@ -107,8 +141,8 @@ class Materializer {
     return readers;
   }
 
-  // Why `tensor` is materialized, or null if its readers compute it.
-  const char* reasonToMaterialize(const TensorView& tensor, const Readers& readers) const {
+  // Why `tensor` is materialized, or null if its readers compute it. `overhead` is as for isCheaperToStore.
+  const char* reasonToMaterialize(const TensorView& tensor, const Readers& readers, double overhead) const {
     if (isAccumulate(&tensor)) {
       return "it is the result of a scatter";
     }
@@ -125,9 +159,30 @@ class Materializer {
             exceedsCodeLimits(tensor, work, readers, schedule::mostAccumulatorBytes(options_.device))) {
       return excess;
     }
-    return isCheaperToStore(tensor, work, readers, buffers_.isReturned(&tensor))
+    return isCheaperToStore(tensor, work, readers, buffers_.isReturned(&tensor), overhead)
                ? "that costs less than computing it again"
                : nullptr;
+  }
+
+  // Whether the readers that run first compute all of `tensor` in passing, and others come after a library step. The
+  // kernel of the first can then store it without a launch of its own, as a norm stores the residual that it adds up.
+  bool isStoredInPassing(const TensorView& tensor, const Readers& readers) const {
+    const int level = levelBefore(readers) - 1;
+    Readers first;
+    std::copy_if(readers.begin(), readers.end(), std::back_inserter(first),
+                 [&](const Reader& x) { return x.level == level; });
+    const Index elements = product(extentsOf(tensor));
+    const auto isAligned = [&](const Reader& reader) {
+      return reader.demands.size() == 1 && reader.nest->count(reader.nest->all()) == elements &&
+             reader.nest->axesOf(reader.demands[0]->coordinates) == reader.nest->all();
+    };
+    const auto followsStep = [&](const Reader& reader) {
+      const auto step = step_levels_.upper_bound(reader.level);
+      return step != step_levels_.end() && *step < level;
+    };
+    return std::any_of(readers.begin(), readers.end(), followsStep) &&
+           std::all_of(first.begin(), first.end(), isAligned) &&
+           reasonToMaterialize(tensor, first, cost::kLaunch) == nullptr;
   }
 
   void computeInReaders(const TensorView& tensor) {
@@ -144,16 +199,51 @@ class Materializer {
     }
   }
 
-  void visit(const TensorView& tensor) {
+  // Once all its results have been visited, a library step asks for its operands.
+  void visitLibraryResult(const TensorView& tensor) {
+    const Expr& expr = *tensor.definition();
+    const TensorMemory& memory = buffers_.of(&tensor);
+    result_.reasons[memory.buffer] = "it is the result of " + expr.call->function->name();
+    PendingCall& call = libraryCallOf(tensor);
+    call.level = std::max({call.level, levelBefore(readersOf(tensor)), library_operands_[&tensor]});
+    call.results.resize(expr.call->result_orders.size());
+    call.results[expr.result] = {memory.buffer, tensor.sizes(), memory.strides};
+    if (--call.unvisited_results > 0) {
+      return;
+    }
+    step_levels_.insert(call.level);
+    LibraryUse& use = library_uses_[tensor.id()] = {expr.call->function, {}, call.results};
+    for (size_t k = 0; k < expr.operands.size(); ++k) {
+      const auto [view, source, copied_sizes] = findOperandMemory(*expr.operands[k], expr.call->operands[k], buffers_);
+      if (source == nullptr) {
+        addNest(call.level + 1, expr.operands[k], copied_sizes, {view.buffer, view.strides});
+      } else {
+        library_operands_[source] = std::max(library_operands_[source], call.level + 1);
+      }
+      use.operands.push_back(view);
+    }
+  }
+
+  void visitComputed(const TensorView& tensor) {
     const Readers readers = readersOf(tensor);
-    const char* reason = readers.empty() ? nullptr : reasonToMaterialize(tensor, readers);
-    int level = 0;
+    const char* reason = nullptr;
+    int level = levelBefore(readers);
+    if (const auto operand = library_operands_.find(&tensor); operand != library_operands_.end()) {
+      reason = "a library step reads it";
+      level = std::max(level, operand->second);
+    } else if (!readers.empty()) {
+      const bool is_in_passing = isStoredInPassing(tensor, readers);
+      reason = reasonToMaterialize(tensor, readers, is_in_passing ? cost::kAllocation : cost::kLaunch);
+      level = reason == nullptr ? 0 : is_in_passing ? level - 1 : level;
+    }
     if (reason != nullptr) {
       result_.reasons[buffers_.of(&tensor).buffer] = reason;
-      for (const Reader& reader : readers) {
-        level = std::max(level, reader.level + 1);
+      // The demands of the readers that run later stay loads.
+      for (const auto& [nest, demands] : std::exchange(pending_[&tensor], {})) {
+        if (levels_[nest] == level) {
+          pending_[&tensor][nest] = demands;
+        }
       }
-      pending_.erase(&tensor);  // those demands stay loads
     }
     if (const bool is_returned = buffers_.isReturned(&tensor); is_returned || reason != nullptr) {
       if (isAccumulate(&tensor)) {
@@ -163,6 +253,10 @@ class Materializer {
       }
     }
     computeInReaders(tensor);
+  }
+
+  void visit(const TensorView& tensor) {
+    isLibraryResult(tensor) ? visitLibraryResult(tensor) : visitComputed(tensor);
     pending_.erase(&tensor);
   }
 
@@ -175,6 +269,11 @@ class Materializer {
   std::vector<int> levels_;  // of each nest
   // The demands on each tensor that has not been visited, by the number of their nest.
   std::unordered_map<const TensorView*, std::map<size_t, Demands>> pending_;
+  std::map<std::pair<const LibraryCall*, Tensors>, PendingCall> calls_;
+  std::set<int> step_levels_;                   // the levels at which library steps run
+  std::map<int64_t, LibraryUse> library_uses_;  // by the id of a result, which follows the order of the program
+  // The tensors that library steps read from memory, with the least level at which each must be stored.
+  std::unordered_map<const TensorView*, int> library_operands_;
 };
 
 }  // namespace

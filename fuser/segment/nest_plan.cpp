@@ -51,7 +51,7 @@ NestPlan::NestPlan(const TensorView* values, const Indices& sizes, const TensorM
     point.coordinates.push_back(size.highest() <= 1 ? 0 : axis++->variable);
   }
   const Mapped mapped = scatter == nullptr ? Mapped{point.coordinates} : applyMap(*scatter, 2, point, target_.lookups);
-  target_.store = {{memory.buffer, dot(mapped.coordinates, memory.strides), mapped.guard},
+  target_.store = {{memory.buffer, dot(mapped.coordinates, memory.strides), mapped.predicate},
                    scatter != nullptr && scatter->op == Op::Add};
   target_.value = demandAligned(values, point);
 }
@@ -114,16 +114,10 @@ void NestPlan::compute(Demand& demand) {
       return;
     case ExprKind::Elementwise:
       return computeElementwise(demand);
-    case ExprKind::Broadcast: {
-      Indices coordinates;
-      for (size_t k = 0; k < expr.new_axes.size(); ++k) {
-        if (!expr.new_axes[k]) {
-          coordinates.push_back(demand.coordinates[k]);
-        }
-      }
-      demand.operands = {this->demand(expr.operands[0], coordinates, demand.predicate, demand.feeds_reduction)};
+    case ExprKind::Broadcast:
+      demand.operands = {this->demand(expr.operands[0], operandCoordinates(expr, demand.coordinates), demand.predicate,
+                                      demand.feeds_reduction)};
       return;
-    }
     case ExprKind::Reduce:
       return computeReduction(demand);
     case ExprKind::Read:
@@ -133,6 +127,7 @@ void NestPlan::compute(Demand& demand) {
       return;
     case ExprKind::Accumulate:
     case ExprKind::Write:
+    case ExprKind::Library:
       break;
   }
   throw InternalError(fmt::format("tsfuser internal error: {} has no value to compute", demand.tensor->name()));
@@ -163,8 +158,8 @@ void NestPlan::computeRead(Demand& demand) {
   const Expr& expr = *demand.tensor->definition();
   const TensorView* source = expr.operands[0];
   const Mapped mapped = applyMap(expr, 1, demand, demand.operands);
-  const Index predicate = allOf({demand.predicate, mapped.guard});
-  demand.operand_predicate = predicate == 0 || isEmpty(source->sizes()) ? 0 : mapped.guard;
+  const Index predicate = allOf({demand.predicate, mapped.predicate});
+  demand.operand_predicate = predicate == 0 || isEmpty(source->sizes()) ? 0 : mapped.predicate;
   if (demand.operand_predicate != 0) {
     demand.operands.push_back(this->demand(source, mapped.coordinates, predicate, demand.feeds_reduction));
   }

@@ -11,12 +11,39 @@
 namespace tsfuser::segment {
 namespace {
 
-// The order in which to place the nests.
+// For each buffer that a library step needs, directly or through nests, the number of the first such step.
+std::unordered_map<const GlobalBuffer*, size_t> findFirstLibraryUses(const LoopNests& nests,
+                                                                     const std::vector<LibraryUse>& uses) {
+  std::unordered_map<const GlobalBuffer*, size_t> first;
+  const auto need = [&](const GlobalBuffer* buffer, size_t step) {
+    if (!buffer->isInput()) {
+      size_t& known = first.try_emplace(buffer, step).first->second;
+      known = std::min(known, step);
+    }
+  };
+  for (size_t k = 0; k < uses.size(); ++k) {
+    for (const BufferView& operand : uses[k].operands) {
+      need(operand.buffer, k);
+    }
+  }
+  for (auto nest = nests.rbegin(); nest != nests.rend(); ++nest) {
+    if (const auto found = first.find(nest->target); found != first.end()) {
+      const size_t step = found->second;
+      for (const GlobalBuffer* buffer : nest->graph.loadedBuffers()) {
+        need(buffer, step);
+      }
+    }
+  }
+  return first;
+}
+
+// The nests to place before each library step, and last those after them all. A nest waits for the first step that
+// needs it, so that its buffer lives no longer than in the program.
 //
-// Those that others need go first, each as early as it can. Then come the results, and last the writes to inputs, with
-// those first whose targets the fewest other writes read. Among equals, a nest that fixes more about a kernel goes
-// before those that can adapt to it.
-std::vector<const LoopNest*> placementOrder(const LoopNests& nests) {
+// Within each list, those that others need go first, each as early as it can. Then come the results, and last the
+// writes to inputs, with those first whose targets the fewest other writes read. Among equals, a nest that fixes more
+// about a kernel goes before those that can adapt to it.
+std::vector<std::vector<const LoopNest*>> placementOrder(const LoopNests& nests, const std::vector<LibraryUse>& uses) {
   std::unordered_set<const GlobalBuffer*> loaded;
   std::unordered_set<const GlobalBuffer*> added_to;
   std::unordered_map<const GlobalBuffer*, int> reading_writes;
@@ -49,9 +76,11 @@ std::vector<const LoopNest*> placementOrder(const LoopNests& nests) {
     ranked.emplace(std::tuple(group, wave, !nest.stores_rows, !nest.reduces(), !has_inner_rows, -nest.points().hint()),
                    &nest);
   }
-  std::vector<const LoopNest*> order;
+  const auto first_uses = findFirstLibraryUses(nests, uses);
+  std::vector<std::vector<const LoopNest*>> order(uses.size() + 1);
   for (const auto& [rank, nest] : ranked) {
-    order.push_back(nest);
+    const auto use = first_uses.find(nest->target);
+    order[use == first_uses.end() ? uses.size() : use->second].push_back(nest);
   }
   return order;
 }
@@ -66,11 +95,15 @@ class Placer {
     const auto [first, wait] = firstKernelFor(nest);
     std::set<std::string> refusals;
     for (const size_t k : candidatesFor(nest, first)) {
-      if (const std::optional<LoopNest> rest = kernels_[k].joinColumnSums(nest, buffers_, device_)) {
+      auto* kernel = std::get_if<OpenKernel>(&steps_[k]);
+      if (kernel == nullptr) {
+        continue;
+      }
+      if (const std::optional<LoopNest> rest = kernel->joinColumnSums(nest, buffers_, device_)) {
         record(k);
         return place(*rest);
       }
-      const char* refusal = kernels_[k].join(nest, device_);
+      const char* refusal = kernel->join(nest, device_);
       if (refusal == nullptr) {
         return record(k);
       }
@@ -80,21 +113,35 @@ class Placer {
     if (!wait.empty()) {
       reasons.insert(reasons.begin(), wait);
     }
-    kernels_.emplace_back(nest);
-    kernel_reasons_.push_back(fmt::format("{}", fmt::join(reasons, "; ")));
-    record(kernels_.size() - 1);
+    kernel_reasons_[steps_.size()] = fmt::format("{}", fmt::join(reasons, "; "));
+    steps_.emplace_back(OpenKernel(nest));
+    record(steps_.size() - 1);
   }
 
-  SegmentedKernels take() {
-    SegmentedKernels result;
-    for (size_t k = 0; k < kernels_.size(); ++k) {
-      result.push_back({kernels_[k].take(), kernel_reasons_[k]});
+  void place(const LibraryUse& use) {
+    for (const BufferView& operand : use.operands) {
+      uses_[operand.buffer].loads.insert(steps_.size());
+    }
+    for (const BufferView& result : use.results) {
+      uses_[result.buffer].first_load = steps_.size() + 1;
+    }
+    steps_.emplace_back(use);
+  }
+
+  Steps take() {
+    Steps result;
+    for (size_t k = 0; k < steps_.size(); ++k) {
+      if (auto* kernel = std::get_if<OpenKernel>(&steps_[k])) {
+        result.emplace_back(SegmentedKernel{kernel->take(), kernel_reasons_.at(k)});
+      } else {
+        result.emplace_back(std::get<LibraryUse>(steps_[k]));
+      }
     }
     return result;
   }
 
  private:
-  // The kernels that use one buffer.
+  // The steps that use one buffer, by their positions.
   struct Uses {
     std::set<size_t> loads;
     size_t first_load = 0;    // the first kernel that may load it
@@ -136,7 +183,7 @@ class Placer {
     }
     std::vector<size_t> candidates(related.begin(), related.end());
     candidates.resize(std::min(candidates.size(), kMostJoinCandidates));
-    for (size_t k = first; k < std::min(kernels_.size(), first + kMostJoinCandidates); ++k) {
+    for (size_t k = first; k < std::min(steps_.size(), first + kMostJoinCandidates); ++k) {
       if (related.count(k) == 0) {
         candidates.push_back(k);
       }
@@ -145,7 +192,7 @@ class Placer {
   }
 
   void record(size_t kernel) {
-    for (const KernelNode* node : kernels_[kernel].graph().live()) {
+    for (const KernelNode* node : std::get<OpenKernel>(steps_[kernel]).graph().live()) {
       if (node->is<node::Load>()) {
         uses_[node->buffer()].loads.insert(kernel);
       } else if (node->writesMemory()) {
@@ -161,19 +208,25 @@ class Placer {
   Buffers& buffers_;
   const std::unordered_map<const GlobalBuffer*, std::string>& reasons_;
   const DeviceProperties& device_;
-  std::deque<OpenKernel> kernels_;
-  std::vector<std::string> kernel_reasons_;
+  std::deque<std::variant<OpenKernel, LibraryUse>> steps_;
+  std::unordered_map<size_t, std::string> kernel_reasons_;  // by the position among the steps
   std::unordered_map<const GlobalBuffer*, Uses> uses_;
 };
 
 }  // namespace
 
-SegmentedKernels placeInKernels(const LoopNests& nests, Buffers& buffers,
-                                const std::unordered_map<const GlobalBuffer*, std::string>& reasons,
-                                const DeviceProperties& device) {
+Steps placeInKernels(const LoopNests& nests, const std::vector<LibraryUse>& library_uses, Buffers& buffers,
+                     const std::unordered_map<const GlobalBuffer*, std::string>& reasons,
+                     const DeviceProperties& device) {
   Placer placer(buffers, reasons, device);
-  for (const LoopNest* nest : placementOrder(nests)) {
-    placer.place(*nest);
+  const std::vector<std::vector<const LoopNest*>> order = placementOrder(nests, library_uses);
+  for (size_t k = 0; k < order.size(); ++k) {
+    for (const LoopNest* nest : order[k]) {
+      placer.place(*nest);
+    }
+    if (k < library_uses.size()) {
+      placer.place(library_uses[k]);
+    }
   }
   return placer.take();
 }

@@ -121,7 +121,8 @@ const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work
   return is_spread && !work.isTrivial() ? "too many kernels need it" : nullptr;
 }
 
-bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const Readers& readers, bool is_returned) {
+bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const Readers& readers, bool is_returned,
+                      double overhead) {
   struct Level {
     double evaluations = 0;
     double points = 0;
@@ -155,9 +156,9 @@ bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const 
       elements * work.instructions * cost::kInstruction + cost::byteCount(tensor) * (kernels + (is_returned ? 0 : 1));
   // The edges of a gather can multiply while its source stays as it is. Otherwise both costs grow with the sizes.
   if (canOutgrow(most_points, product(extentsOf(tensor)))) {
-    return cost::isWorth(recomputing, storing + cost::kLaunch, most_points);
+    return cost::isWorth(recomputing, storing + overhead, most_points);
   }
-  return cost::isWorth(recomputing - storing, cost::kLaunch, most_points);
+  return cost::isWorth(recomputing - storing, overhead, most_points);
 }
 
 }  // namespace tsfuser::segment

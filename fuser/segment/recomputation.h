@@ -22,7 +22,9 @@ using Readers = std::vector<Reader>;
 const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work, const Readers& readers,
                               int64_t most_accumulator_bytes);
 
-// Whether the cost model prefers storing the tensor. One that `is_returned` is written in any case.
-bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const Readers& readers, bool is_returned);
+// Whether the cost model prefers storing the tensor. One that `is_returned` is written in any case. `overhead` is
+// the cost of the launch and the buffer that storing it would add.
+bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const Readers& readers, bool is_returned,
+                      double overhead);
 
 }  // namespace tsfuser::segment

@@ -25,10 +25,10 @@ Segmentation segmentFusion(const Fusion& fusion, const CompileOptions& options) 
   nests = shapeNests(std::move(nests), options.device);
   nests = replicateScatters(std::move(nests), *buffers);
 
-  SegmentedKernels kernels = placeInKernels(nests, *buffers, materialization.reasons, options.device);
-  kernels = removeUnreadStores(std::move(kernels));
-  kernels = stageUnsafeWrites(std::move(kernels), *buffers, options.device);
-  return {std::move(buffers), std::move(kernels)};
+  Steps steps = placeInKernels(nests, materialization.library_uses, *buffers, materialization.reasons, options.device);
+  steps = removeUnreadStores(std::move(steps));
+  steps = stageUnsafeWrites(std::move(steps), *buffers, options.device);
+  return {std::move(buffers), std::move(steps)};
 }
 
 }  // namespace tsfuser::segment

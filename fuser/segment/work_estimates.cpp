@@ -4,6 +4,7 @@
 
 #include "fuser/cost/cost_model.h"
 #include "fuser/ir/extents.h"
+#include "fuser/ops/library.h"
 #include "fuser/segment/limits.h"
 
 namespace tsfuser::segment {
@@ -73,7 +74,10 @@ class Estimator {
     estimate.element_bytes = sizeOf(tensor.dtype());
     const Indices extents = extentsOf(tensor);
     const bool has_layout = tensor.definition() == nullptr && tensor.layout().strides.size() == extents.size();
-    const Indices strides = has_layout ? tensor.layout().strides : denseStrides(extents);
+    const bool is_from_library = tensor.definition() != nullptr && tensor.definition()->kind == ExprKind::Library;
+    const Indices strides = has_layout        ? tensor.layout().strides
+                            : is_from_library ? libraryResultStrides(tensor)
+                                              : denseStrides(extents);
     for (size_t k = 0; k < extents.size(); ++k) {
       estimate.strides.push_back(extents[k] == 1 ? 0 : static_cast<double>(std::abs(strides[k].hint())));
     }
@@ -129,7 +133,7 @@ class Estimator {
     }
     if (choosesByPosition(expr)) {
       estimate.choosing += 2;  // a comparison and a select
-    } else if (expr.kind == ExprKind::Read && expr.map.result().guard != 1) {
+    } else if (expr.kind == ExprKind::Read && expr.map.result().predicate != 1) {
       estimate.choosing = cost::kLoadInstructions;
     } else if (expr.kind == ExprKind::Reduce) {
       estimate.strides = inMemory(tensor).strides;

@@ -26,32 +26,39 @@ LoopNest stage(KernelGraph& graph, const KernelNode& store, Buffers& buffers) {
   LoopNest nest{{graph.context(), extents, 0}, target.buffer, target.is_atomic, false, extents};
   KernelGraph& copy = nest.graph;
   const Mapped element = IndexMap(variables, {{target.address}, target.predicate})(copy.variables(copy.all()));
-  copy.store({{target.buffer, element.coordinates[0], element.guard}, target.is_atomic},
-             copy.load({staged, copy.position(copy.all()), element.guard}), copy.all());
+  copy.store({{target.buffer, element.coordinates[0], element.predicate}, target.is_atomic},
+             copy.load({staged, copy.position(copy.all()), element.predicate}), copy.all());
   return nest;
+}
+
+void stageUnsafe(KernelGraph& graph, const std::unordered_set<const GlobalBuffer*>& loaded_later, Buffers& buffers,
+                 LoopNests& copies) {
+  std::unordered_set<const GlobalBuffer*> judged;
+  for (const KernelNode* root : KernelNodes(graph.roots())) {
+    const GlobalBuffer* buffer = root->buffer();
+    if (root->is<node::Store>() && buffer->isInput() && judged.insert(buffer).second &&
+        (loaded_later.count(buffer) != 0 || !loadsComeFirst(graph, buffer))) {
+      graph.rewriteStores(buffer, [&](const KernelNode& store) { copies.push_back(stage(graph, store, buffers)); });
+    }
+  }
 }
 
 }  // namespace
 
-SegmentedKernels stageUnsafeWrites(SegmentedKernels kernels, Buffers& buffers, const DeviceProperties& device) {
+Steps stageUnsafeWrites(Steps steps, Buffers& buffers, const DeviceProperties& device) {
   LoopNests copies;
   std::unordered_set<const GlobalBuffer*> loaded_later;
-  for (auto kernel = kernels.rbegin(); kernel != kernels.rend(); ++kernel) {
-    KernelGraph& graph = kernel->graph;
-    std::unordered_set<const GlobalBuffer*> judged;
-    for (const KernelNode* root : KernelNodes(graph.roots())) {
-      const GlobalBuffer* buffer = root->buffer();
-      if (root->is<node::Store>() && buffer->isInput() && judged.insert(buffer).second &&
-          (loaded_later.count(buffer) != 0 || !loadsComeFirst(graph, buffer))) {
-        graph.rewriteStores(buffer, [&](const KernelNode& store) { copies.push_back(stage(graph, store, buffers)); });
-      }
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    if (auto* kernel = std::get_if<SegmentedKernel>(&*step)) {
+      stageUnsafe(kernel->graph, loaded_later, buffers, copies);
     }
-    loaded_later.merge(graph.loadedBuffers());
+    loaded_later.merge(loadedBuffers(*step));
   }
-  for (SegmentedKernel& copy : placeInKernels(copies, buffers, {}, device)) {
-    kernels.push_back({std::move(copy.graph), "it writes an input that other threads had to read first"});
+  for (Step& copy : placeInKernels(copies, {}, buffers, {}, device)) {
+    std::get<SegmentedKernel>(copy).reason = "it writes an input that other threads had to read first";
+    steps.push_back(std::move(copy));
   }
-  return kernels;
+  return steps;
 }
 
 }  // namespace tsfuser::segment

@@ -2,12 +2,12 @@
 
 #include "fuser/device_properties.h"
 #include "fuser/segment/buffers.h"
-#include "fuser/segment/kernel.h"
+#include "fuser/segment/step.h"
 
 namespace tsfuser::segment {
 
 // Delays each write to an input that a load of that input might come after. Its kernel stores the values in scratch
 // memory instead, and kernels after all the others copy them to the input.
-SegmentedKernels stageUnsafeWrites(SegmentedKernels kernels, Buffers& buffers, const DeviceProperties& device);
+Steps stageUnsafeWrites(Steps steps, Buffers& buffers, const DeviceProperties& device);
 
 }  // namespace tsfuser::segment

@@ -10,6 +10,7 @@
 #include "fuser/ops/primitives.h"
 #include "jit_pass/autograd/aten_primitives.h"
 #include "kernel_cache/definition.h"
+#include "kernel_cache/library_function.h"
 
 namespace tsfuser {
 namespace {
@@ -53,7 +54,7 @@ class MappedPoints {
 
   // `values`, with zeros at the points that the map sends nowhere.
   Tensor masked(const Tensor& values) {
-    return map_.result().guard == 1 ? values : values.masked_fill(valueOf(map_.result().guard).eq(0), 0);
+    return map_.result().predicate == 1 ? values : values.masked_fill(valueOf(map_.result().predicate).eq(0), 0);
   }
 
  private:
@@ -193,6 +194,8 @@ class Evaluator {
         return read(expr);
       case ExprKind::Accumulate:
         return accumulate(expr);
+      case ExprKind::Library:
+        return callLibrary(expr);
       case ExprKind::CheckIndex:
         return checkIndex(expr);
       case ExprKind::Write:
@@ -205,6 +208,15 @@ class Evaluator {
   Tensor constantOf(const Expr& expr) const {
     const DataType dtype = computeType(expr.output->dtype());
     return at::scalar_tensor(toScalar(expr.number), optionsFor(*expr.output).dtype(toScalarType(dtype)));
+  }
+
+  Tensor callLibrary(const Expr& expr) const {
+    std::vector<Tensor> operands;
+    operands.reserve(expr.operands.size());
+    for (const TensorView* operand : expr.operands) {
+      operands.push_back(whole(*operand));
+    }
+    return runLibraryFunction(*expr.call->function, operands).at(expr.result);
   }
 
   Tensor resolve(const Expr& expr) const {

@@ -48,7 +48,7 @@ SymbolicValue FusionBuilder::makeArgument(size_t k) {
 
 SymbolicValues FusionBuilder::apply(const OpInstance& op, SymbolicValues arguments) {
   const OpEntry& entry = op.entry;
-  TSFUSER_SUPPORT(entry.kind != OpKind::Library, "PyTorch's libraries run this op");
+  TSFUSER_SUPPORT(entry.row->build != nullptr, "PyTorch's libraries run this op");
   const bool runs_on_host = entry.kind != OpKind::Host && isAllOnHost(arguments);
   if (device_ && !runs_on_host) {
     applyAutocast(op, device_->type(), arguments);

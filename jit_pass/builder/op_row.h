@@ -24,7 +24,7 @@ enum class OpKind : uint8_t {
   InPlace,  // writes an argument
   Random,   // draws numbers, and may alias or write as its schema says
   Host,     // sizes, dtypes, devices, numbers and list plumbing
-  Library,  // makes fresh tensors with PyTorch's own kernels, and joins no group
+  Library,  // makes fresh tensors with PyTorch's own kernels, as a library step of a group
 };
 
 // When PyTorch's kernel for an op is so slow that the op is worth fusing even if it has no neighbour to fuse with.
@@ -56,8 +56,8 @@ struct OpRow {
   // has no such schema.
   std::string schema;
   OpKind kind = OpKind::Compute;
-  // Gives the op's results. It throws wherever eager would raise, and the group then runs unfused. A Library row has
-  // none.
+  // Gives the op's results. It throws wherever eager would raise, and the group then runs unfused. A Library row that
+  // has none joins no group.
   std::function<void(Call&)> build;
   // If there is one, the op joins a group only where it is true.
   std::function<bool(const ConstantArguments&)> accepts = nullptr;

@@ -103,7 +103,7 @@ bool mayHoldTensor(const c10::Type& type) {
 }
 
 bool givesFreshTensors(const jit::Node* node) {
-  return fusibleKind(node) == OpKind::Compute || propertiesOf(node).kind == OpKind::Library;
+  return fusibleKind(node) == OpKind::Compute || (propertiesOf(node).kind == OpKind::Library && (!propertiesOf(node).accepts || fusibleKind(node)));
 }
 
 std::vector<const jit::Value*> writtenTensors(const jit::Node* node) {

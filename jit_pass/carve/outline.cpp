@@ -120,9 +120,8 @@ bool isPure(jit::Graph& graph) {
                         return node->kind() == prim::RaiseException || fusibleKind(node) == OpKind::Random ||
                                writesTensor(node);
                       }) &&
-         std::all_of(graph.outputs().begin(), graph.outputs().end(), [](const jit::Value* output) {
-           return isTensor(output) && fusibleKind(output->node()) == OpKind::Compute;
-         });
+         std::all_of(graph.outputs().begin(), graph.outputs().end(),
+                     [](const jit::Value* output) { return isTensor(output) && givesFreshTensors(output->node()); });
 }
 
 void unpack(jit::Value* list, c10::ArrayRef<jit::Value*> replaced) {

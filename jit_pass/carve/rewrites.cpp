@@ -37,7 +37,7 @@ bool feedsFusibleWork(const jit::Value* value, int views = 4) {
       return views > 0 && std::any_of(outputs.begin(), outputs.end(),
                                       [&](const jit::Value* output) { return feedsFusibleWork(output, views - 1); });
     }
-    return kind != OpKind::Host;
+    return kind != OpKind::Host && kind != OpKind::Library;
   });
 }
 

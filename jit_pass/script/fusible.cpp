@@ -78,7 +78,7 @@ std::optional<OpKind> fusibleKind(const jit::Node* node) {
     return OpKind::Host;
   }
   const OpEntry* entry = findOp(*node);
-  if (entry == nullptr || entry->kind == OpKind::Library || !hasPlainTypes(node) || !isAccepted(*entry->row, *node)) {
+  if (entry == nullptr || !entry->row->build || !hasPlainTypes(node) || !isAccepted(*entry->row, *node)) {
     return std::nullopt;
   }
   return entry->kind;

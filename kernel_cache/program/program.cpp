@@ -208,7 +208,7 @@ Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& res
     return Outcome::Refused;
   }
   // A call cannot start again once a kernel has written to an argument, so such a plan asks about clusters each time.
-  const bool writes_midway = !plan->variant->written.empty() && plan->launches.size() > 1;
+  const bool writes_midway = !plan->variant->written.empty() && plan->variant->steps.size() > 1;
   bool may_have_written = false;
   try {
     if (is_new || writes_midway) {

@@ -1,22 +1,11 @@
 // The path of every call. It allocates nothing but outputs and scratch, up to the sizes of its small vectors.
 
-#include <fmt/ranges.h>
-
-#include <chrono>
-
 #include "kernel_cache/program/plan.h"
 #include "kernel_cache/program/result_view.h"
-#include "kernel_cache/stats.h"
+#include "kernel_cache/program/run_steps.h"
 
 namespace tsfuser {
 namespace {
-
-using Words = c10::SmallVector<uint64_t, 64>;
-using Allocations = c10::SmallVector<at::Tensor, 8>;
-
-uint64_t toWord(const void* address) {
-  return reinterpret_cast<uintptr_t>(address);
-}
 
 bool argumentsOverlap(const Plan& plan, c10::ArrayRef<c10::IValue> arguments) {
   const Variant& variant = *plan.variant;
@@ -57,68 +46,6 @@ uint64_t inputWord(const Variant::Input& input, const HostProgram& host, const H
     default:
       return toWord(random.offset_pointer);
   }
-}
-
-void launchAndReport(const Plan& plan, size_t k, const KernelArguments& arguments) {
-  const Variant& variant = *plan.variant;
-  const LaunchRecord record = plan.describeLaunch(k);
-  if (variant.dumps_launches) {
-    fmt::print("{}: grid ({}), block ({}), cluster ({}), {} bytes of dynamic shared memory\n", record.name,
-               fmt::join(record.shape.grid, ", "), fmt::join(record.shape.block, ", "),
-               fmt::join(record.shape.cluster, ", "), record.shape.shared_bytes);
-  }
-  if (variant.dumps_bandwidth) {
-    variant.device->synchronize();
-  }
-  const auto start = std::chrono::steady_clock::now();
-  variant.kernels[k].code->launch(record.shape, arguments);
-  if (variant.dumps_bandwidth) {
-    variant.device->synchronize();
-    const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-    fmt::print("{}: {} bytes in {:.1f} us, {:.1f} GB/s\n", record.name, record.bytes_moved, time.count(),
-               static_cast<double>(record.bytes_moved) / time.count() / 1e3);
-  }
-  std::fflush(stdout);
-  LaunchLog::record(record);
-}
-
-void launchKernels(const Plan& plan, Words& words) {
-  const Variant& variant = *plan.variant;
-  const bool reports = variant.dumps_launches || variant.dumps_bandwidth || LaunchLog::active();
-  c10::SmallVector<at::TensorBase, 4> scratch(variant.scratch_bytes.size());
-  Words block;
-  int64_t launched = 0;
-  for (size_t k = 0; k < variant.kernels.size(); ++k) {
-    const Variant::Kernel& kernel = variant.kernels[k];
-    const Plan::Launch& launch = plan.launches[k];
-    for (const int buffer : kernel.first_use_of) {
-      scratch[buffer] = variant.device->allocate(plan.words[variant.scratch_bytes[buffer]], 1, c10::kByte);
-      words[variant.firstScratchWord() + buffer] = toWord(scratch[buffer].const_data_ptr());
-    }
-    if (!launch.is_empty) {
-      at::TensorBase tickets;
-      if (kernel.tickets) {
-        tickets = variant.device->tickets(plan.words[*kernel.tickets]);
-        words[variant.ticketsWord()] = toWord(tickets.const_data_ptr());
-      }
-      const int64_t* ready = plan.words.data() + launch.block;
-      block.assign(ready, ready + kernel.parameter_count);
-      for (const Variant::Patch& patch : kernel.patches) {
-        block[patch.parameter] = words[patch.word];
-      }
-      const KernelArguments arguments{block, {ready + kernel.parameter_count, block.size()}};
-      if (reports) {
-        launchAndReport(plan, k, arguments);
-      } else {
-        kernel.code->launch(launch.shape, arguments);
-      }
-      ++launched;
-    }
-    for (const int buffer : kernel.last_use_of) {
-      scratch[buffer].reset();
-    }
-  }
-  counters().launches.fetch_add(launched, std::memory_order_relaxed);
 }
 
 // `layouts` points at the sizes of the first view.
@@ -164,11 +91,15 @@ Outcome runPlan(const Plan& plan, c10::ArrayRef<c10::IValue> arguments, const Ho
     return Outcome::Overlap;
   }
 
-  Allocations allocations;
+  CallMemory call;
+  call.arguments = arguments;
+  Allocations& allocations = call.allocations;
   const int64_t* layouts = plan.words.data() + plan.layouts;
   for (const Variant::Allocation& allocation : variant.allocations) {
     const size_t rank = allocation.sizes.size();
-    allocations.emplace_back(variant.device->allocate({layouts, rank}, {layouts + rank, rank}, allocation.dtype));
+    allocations.emplace_back(allocation.is_library_result
+                                 ? at::TensorBase()
+                                 : variant.device->allocate({layouts, rank}, {layouts + rank, rank}, allocation.dtype));
     layouts += 2 * rank;
   }
 
@@ -176,7 +107,7 @@ Outcome runPlan(const Plan& plan, c10::ArrayRef<c10::IValue> arguments, const Ho
   const RandomState random = variant.random_draws == 0
                                  ? RandomState()
                                  : variant.device->drawRandomState(variant.random_draws * kOffsetPerDraw);
-  Words words;
+  Words& words = call.words;
   words.resize_for_overwrite(variant.ticketsWord() + 1);
   uint64_t* word = words.data();
   for (const Variant::Input& input : variant.inputs) {
@@ -184,10 +115,14 @@ Outcome runPlan(const Plan& plan, c10::ArrayRef<c10::IValue> arguments, const Ho
   }
   for (const Memory output : variant.outputs) {
     const auto memory = static_cast<size_t>(output.id);
-    *word++ = toWord(memory < arguments.size() ? arguments[memory].toTensor().mutable_data_ptr()
-                                               : allocations[memory - arguments.size()].const_data_ptr());
+    if (memory < arguments.size()) {
+      *word++ = toWord(arguments[memory].toTensor().mutable_data_ptr());
+    } else {
+      const at::Tensor& allocation = allocations[memory - arguments.size()];
+      *word++ = allocation.defined() ? toWord(allocation.const_data_ptr()) : 0;
+    }
   }
-  launchKernels(plan, words);
+  runSteps(plan, call);
 
   for (const auto& [argument, count] : variant.version_bumps) {
     for (int k = 0; k < count; ++k) {

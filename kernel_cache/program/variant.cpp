@@ -107,6 +107,13 @@ void addResults(const BuildRecord& record, size_t argument_count, Variant& varia
   }
 }
 
+// The word of a call's table that holds the address of an input, an output or a scratch buffer.
+int wordOf(const Parameter& buffer, const Variant& variant) {
+  return buffer.number + (buffer.kind == Parameter::Kind::Input    ? 0
+                          : buffer.kind == Parameter::Kind::Output ? variant.firstOutputWord()
+                                                                   : variant.firstScratchWord());
+}
+
 Variant::Kernel describeKernel(KernelSource source, const Variant& variant, TapeWriter& tape) {
   Variant::Kernel kernel;
   kernel.name = std::move(source.name);
@@ -118,13 +125,9 @@ Variant::Kernel describeKernel(KernelSource source, const Variant& variant, Tape
     const int number = kernel.parameter_count++;
     switch (parameter.kind) {
       case Parameter::Kind::Input:
-        kernel.patches.push_back({number, parameter.number});
-        break;
       case Parameter::Kind::Output:
-        kernel.patches.push_back({number, variant.firstOutputWord() + parameter.number});
-        break;
       case Parameter::Kind::Scratch:
-        kernel.patches.push_back({number, variant.firstScratchWord() + parameter.number});
+        kernel.patches.push_back({number, wordOf(parameter, variant)});
         break;
       case Parameter::Kind::Tickets:
         TSFUSER_ASSERT(!kernel.tickets, "{} takes tickets twice", kernel.name);
@@ -147,16 +150,56 @@ Variant::Kernel describeKernel(KernelSource source, const Variant& variant, Tape
   return kernel;
 }
 
-void findScratchLifetimes(Variant& variant) {
-  std::vector<Variant::Kernel*> last_user(variant.scratch_bytes.size());
-  for (Variant::Kernel& kernel : variant.kernels) {
-    for (const Variant::Patch& patch : kernel.patches) {
-      if (patch.word >= variant.firstScratchWord() && patch.word < variant.ticketsWord()) {
-        const int scratch = patch.word - variant.firstScratchWord();
-        if (std::exchange(last_user[scratch], &kernel) == nullptr) {
-          kernel.first_use_of.push_back(scratch);
-        }
+// Adds the library steps, and puts them in order with the kernels.
+void addSteps(const std::vector<LibraryStep>& library_steps, size_t argument_count, Variant& variant,
+              TapeWriter& tape) {
+  const auto describe = [&](const std::vector<LibraryTensor>& tensors) {
+    std::vector<Variant::LibraryTensor> described;
+    for (const auto& [buffer, dtype, sizes, strides, offset] : tensors) {
+      described.push_back({buffer ? wordOf(*buffer, variant) : -1, toScalarType(dtype), slotsOf(sizes, tape),
+                           slotsOf(strides, tape), tape.slot(offset)});
+    }
+    return described;
+  };
+  size_t kernels = 0;
+  const auto addKernelsUpTo = [&](size_t end) {
+    for (; kernels < end; ++kernels) {
+      variant.steps.push_back({true, kernels});
+    }
+  };
+  for (const LibraryStep& step : library_steps) {
+    addKernelsUpTo(step.kernels_before);
+    variant.steps.push_back({false, variant.library_steps.size()});
+    variant.library_steps.push_back({step.function, describe(step.operands), describe(step.results)});
+    for (const LibraryTensor& result : step.results) {
+      if (result.buffer && result.buffer->kind == Parameter::Kind::Output) {
+        variant.allocations.at(variant.outputs[result.buffer->number].id - argument_count).is_library_result = true;
       }
+    }
+  }
+  addKernelsUpTo(variant.kernels.size());
+}
+
+void findScratchLifetimes(Variant& variant) {
+  std::vector<Variant::Step*> last_user(variant.scratch_bytes.size());
+  for (Variant::Step& step : variant.steps) {
+    const auto use = [&](int word) {
+      const int scratch = word - variant.firstScratchWord();
+      // A library step is the first to use only its results, which it allocates itself.
+      if (scratch >= 0 && word < variant.ticketsWord() && std::exchange(last_user[scratch], &step) == nullptr &&
+          step.is_kernel) {
+        step.first_use_of.push_back(scratch);
+      }
+    };
+    if (step.is_kernel) {
+      for (const Variant::Patch& patch : variant.kernels[step.number].patches) {
+        use(patch.word);
+      }
+      continue;
+    }
+    const Variant::LibraryStep& library = variant.library_steps[step.number];
+    for (const auto* tensors : {&library.operands, &library.results}) {
+      std::for_each(tensors->begin(), tensors->end(), [&](const Variant::LibraryTensor& tensor) { use(tensor.word); });
     }
   }
   for (size_t scratch = 0; scratch < last_user.size(); ++scratch) {
@@ -208,6 +251,7 @@ std::shared_ptr<const Variant> compileVariant(BuildRecord& record, size_t argume
     }
     variant->kernels.push_back(describeKernel(std::move(source), *variant, tape));
   }
+  addSteps(compilation.library_steps, argument_count, *variant, tape);
   findScratchLifetimes(*variant);
   variant->device = record.device;
   variant->version_bumps = record.version_bumps;

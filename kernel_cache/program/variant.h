@@ -38,8 +38,25 @@ struct Variant {
     std::array<Slot, 3> grid{}, block{}, cluster{};
     Slot shared_bytes = 0;
     Slot bytes_moved = 0;
-    std::vector<int> first_use_of;  // scratch buffers
-    std::vector<int> last_use_of;
+  };
+  // A tensor of a library step, in the memory that one word of the table points to.
+  struct LibraryTensor {
+    int word = -1;  // -1 for a result that nothing needs
+    c10::ScalarType dtype = c10::kFloat;
+    Slots sizes;
+    Slots strides;
+    Slot offset = 0;
+  };
+  struct LibraryStep {
+    std::shared_ptr<const LibraryFunction> function;
+    std::vector<LibraryTensor> operands;
+    std::vector<LibraryTensor> results;
+  };
+  struct Step {
+    bool is_kernel = true;
+    size_t number = 0;                   // among the kernels, or among the library steps
+    std::vector<int> first_use_of = {};  // the scratch buffers to allocate before it
+    std::vector<int> last_use_of = {};   // and those to release after it
   };
   struct Input {
     InputSource source;
@@ -50,6 +67,7 @@ struct Variant {
     c10::ScalarType dtype = c10::kFloat;
     Slots sizes;
     Slots strides;
+    bool is_library_result = false;  // whether a library step allocates it
   };
   struct Result {
     BuildRecord::Result::Kind kind = BuildRecord::Result::Kind::Tensor;
@@ -76,6 +94,8 @@ struct Variant {
   std::vector<Allocation> allocations;
   Slots scratch_bytes;
   std::vector<Kernel> kernels;
+  std::vector<LibraryStep> library_steps;
+  std::vector<Step> steps;  // both kinds, in the order to run them
   std::vector<int> written;
   std::vector<int> tensor_arguments;  // those that the kernels may touch
   std::vector<std::pair<int, int>> version_bumps;

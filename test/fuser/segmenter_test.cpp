@@ -31,9 +31,13 @@ class Segmenter : public testing::Test, protected Building {
     return input(makeTensor(sizes, Contiguity(sizes.size(), true), dtype));
   }
 
-  const segment::SegmentedKernels& kernels() {
+  std::vector<segment::SegmentedKernel> kernels() {
     segmentation_ = segment::segmentFusion(fusion_, options_);
-    return segmentation_.kernels;
+    std::vector<segment::SegmentedKernel> found;
+    for (segment::Step& step : segmentation_.steps) {
+      found.push_back(std::get<segment::SegmentedKernel>(std::move(step)));
+    }
+    return found;
   }
 
   // How often the kernels work out `op`, in all.

@@ -138,7 +138,7 @@ def test_work_under_no_grad_is_not_shared_with_work_outside(pair):
         with torch.no_grad():
             constant = a.sin() * 2
         live = a.sin() * 2
-        return constant @ live
+        return constant.kron(live)
 
     a = pair[0].requires_grad_()
     optimized = tsfuser.optimize(script(twice))

@@ -124,7 +124,7 @@ def test_an_op_that_stock_autodiff_hides_points_to_optimize(pair):
 
 def test_an_op_that_optimize_left_out_is_not_blamed_on_autodiff(pair):
     def selected(a: Tensor) -> Tensor:
-        return ((a.sin() + 1) @ a.t()).relu().cumsum(0)[0]
+        return (a.sin() + 1).msort()[0]
 
     unfused = tsfuser.explain(tsfuser.optimize(script(selected)), pair[0].requires_grad_()).unfused
     assert "only a view" in {op.op: op.reason for op in unfused}["aten::select"]

@@ -104,7 +104,7 @@ def test_both_arms_of_a_branch_on_data_fuse(pair):
 
     scripted = script(choose)
     graph = warm_graph(scripted, pair[0].abs(), pair[1])
-    assert outline(graph) == [("select", "select", "gt"), "Bool", "matmul", ("sin", "add"), "matmul", ("cos", "sub")]
+    assert outline(graph) == [("select", "select", "gt"), "Bool", ("matmul", "sin", "add", "matmul", "cos", "sub")]
     assert_same(scripted(-pair[0].abs(), pair[1]), choose(-pair[0].abs(), pair[1]))
 
 
@@ -129,10 +129,10 @@ def test_strict_fusion_accepts_one_group_and_names_what_is_not_fused(assert_fuse
 
     def unmet(a: Tensor, b: Tensor) -> Tensor:
         with torch.jit.strict_fusion():
-            return (a @ b) * b + a
+            return torch.linalg.solve(a, b) * b + a
 
     assert_fused(met, *pair, kernels=1, eager=lambda a, b: a * b + a)
-    with pytest.raises(RuntimeError, match="aten::matmul"):
+    with pytest.raises(RuntimeError, match="aten::linalg_solve"):
         warm_graph(script(unmet), *pair)
 
 
@@ -228,41 +228,41 @@ def test_the_numbers_of_a_trace_are_not_inputs(pair):
     assert group.inputsSize() == 2
 
 
-# The shape of groups
+# The shape of groups. A Kronecker product stands for any op that joins no group.
 
 
 def test_work_on_both_sides_of_a_product_makes_no_cycle():
     def residual(a: Tensor, w: Tensor) -> Tensor:
         h = a.sin() + 1
-        return (h @ w).cos() * h
+        return h.kron(w).cos() * h
 
-    assert carved(residual) == [("sin", "add"), "matmul", ("cos", "mul")]
+    assert carved(residual) == [("sin", "add"), "kron", ("cos", "mul")]
 
 
 def test_a_late_user_joins_the_group_that_makes_its_operand():
     def late(a: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
         h = a.sin()
-        product = h @ w
+        product = h.kron(w)
         return product, h * 2
 
-    assert carved(late) == [("sin", "mul"), "matmul"]
+    assert carved(late) == [("sin", "mul"), "kron"]
 
 
 def test_a_shortcut_joins_the_group_that_uses_it():
     def shortcut(a: Tensor, w: Tensor) -> Tensor:
         skip = a.sin()
-        return ((a @ w).cos().neg() @ w) + skip
+        return a.kron(w).cos().neg().kron(w) + skip
 
-    assert carved(shortcut) == ["matmul", ("cos", "neg"), "matmul", ("sin", "add")]
+    assert carved(shortcut) == ["kron", ("cos", "neg"), "kron", ("sin", "add")]
 
 
 def test_an_independent_product_moves_out_of_the_way():
     def crossing(a: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
         h = a.sin()
-        first = h @ w
-        return first, h + w @ w
+        first = h.kron(w)
+        return first, h + w.kron(w)
 
-    assert carved(crossing) == ["matmul", ("sin", "add"), "matmul"]
+    assert carved(crossing) == ["kron", ("sin", "add"), "kron"]
 
 
 def test_independent_results_share_a_group_unless_that_is_switched_off():
@@ -281,11 +281,15 @@ def test_a_sum_over_many_products_does_not_keep_them_all(pair):
     def total(a, w):
         result = a
         for _ in range(40):
-            a = a @ w
+            a = a.kron(w)
             result = result + a * a
         return result
 
-    groups = [step for step in outline(tsfuser.optimize(torch.jit.trace(total, pair)).graph) if step != "matmul"]
+    groups = [
+        step
+        for step in outline(tsfuser.optimize(torch.jit.trace(total, (pair[0], pair[1][:1, :1]))).graph)
+        if step != "kron"
+    ]
     assert sum(map(len, groups)) == 80
     assert max(group.count("mul") for group in groups) == 9
 
@@ -293,17 +297,17 @@ def test_a_sum_over_many_products_does_not_keep_them_all(pair):
 def test_a_tensor_is_not_stored_for_its_size_alone():
     def sized(a: Tensor, w: Tensor) -> Tensor:
         h = a + 1
-        return (h.sin() @ w).cos() * h.size(0)
+        return h.sin().kron(w).cos() * h.size(0)
 
-    assert carved(sized) == [("add", "sin", "size"), "matmul", ("cos", "mul")]
+    assert carved(sized) == [("add", "sin", "size"), "kron", ("cos", "mul")]
 
 
 def test_lone_ops_and_views_alone_are_left_to_pytorch(pair):
     def lone(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-        return (a + b) @ b, a.t()[1:]
+        return (a + b).kron(b), a.t()[1:]
 
     with counting() as counts:
-        assert outline(warm_graph(script(lone), *pair)) == ["add", "matmul", "t", "slice"]
+        assert outline(warm_graph(script(lone), *pair)) == ["add", "kron", "t", "slice"]
     assert counts.launches == 0
 
 
@@ -334,7 +338,11 @@ def test_a_group_that_turns_out_to_be_views_launches_nothing(assert_fused, pair)
 
 
 def test_layers_that_are_alike_have_one_program(pair, device):
-    network = nn.Sequential(*(Block() for _ in range(3))).to(device).eval()
+    class Sorted(Block):
+        def forward(self, x):
+            return super().forward(x).msort()
+
+    network = nn.Sequential(*(Sorted() for _ in range(3))).to(device).eval()
     with torch.no_grad():
         programs = programs_of(warm_graph(torch.jit.freeze(torch.jit.trace(network, pair[0])), pair[0]))
     assert len(programs) == 3

@@ -265,7 +265,7 @@ def test_a_traced_and_frozen_module_can_be_optimized_and_saved(assert_fused, dev
     network = nn.Sequential(nn.Conv1d(2, 4, 1), nn.GELU(), nn.LayerNorm(5)).to(device).eval()
     x = torch.randn(3, 2, 5, device=device)
     loaded = torch.jit.load(io.BytesIO(saved(tsfuser.optimize(torch.jit.freeze(torch.jit.trace(network, x))))))
-    assert outline(loaded.graph)[0] == "_convolution"
+    assert outline(loaded.graph)[0][0] == "_convolution"
     assert_fused(loaded, x[:2], kernels=1, eager=network, atol=5e-3, rtol=5e-3)
 
 

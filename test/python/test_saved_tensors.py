@@ -51,7 +51,7 @@ def gradients(way, program, leaves, order=1):
 
 def assert_eagers_gradients(way, program, leaves, order=1, fused=None):
     fused = fused or optimized(copy.deepcopy(program))
-    with counting() as counts:
+    with single_ops(), counting() as counts:
         got = gradients(way, fused, leaves, order)
     assert counts.launches > 0
     torch.testing.assert_close(got, gradients(plainly, program, leaves, order))
@@ -203,6 +203,11 @@ def test_a_saved_module_still_knows_what_it_overwrites():
 
 
 def test_a_group_from_an_older_file_saves_no_input_until_it_is_optimized_again():
+    def residual(x: Tensor, w: Tensor) -> Tensor:
+        h = x.kron(w[:1, :1])
+        h += F.gelu(h + 1.0).kron(w[:1, :1])
+        return h
+
     older = tsfuser.optimize(script(residual))
     text = older.graph.findNode("tsfuser::group").inputsAt(0).node()
     body = text.s("value").partition("\n")[2].partition("# inputs:")[0]
@@ -277,7 +282,7 @@ def sinkhorn(x: Tensor, w: Tensor) -> Tensor:
 )
 def test_backward_holds_at_most_a_quarter_more_than_eagers(program, dtype):
     leaves = leaf(128, 32, dtype=dtype), (leaf(32, 32, dtype=dtype) / 6).detach().requires_grad_()
-    with counting() as counts:
+    with single_ops(), counting() as counts:
         result, sizes = saved_by(optimized(program), *leaves)
     eager_result, eager_sizes = saved_by(program, *leaves)
     assert sum(sizes) <= 1.25 * sum(eager_sizes)

@@ -102,7 +102,10 @@ def test_an_unknown_value_warns_with_the_valid_ones_and_the_log_switches_work():
 
 
 def test_an_unknown_option_warns_with_the_valid_ones():
-    with pytest.warns(UserWarning, match="'kernels'.*fusion_ir, cuda_kernel"), environment(TSFUSER_DUMP="kernels"):
+    with (
+        pytest.warns(UserWarning, match="'kernels'.*fusion_ir, kernel_graph, cuda_kernel"),
+        environment(TSFUSER_DUMP="kernels"),
+    ):
         pass
 
 

@@ -1,0 +1,42 @@
+#pragma once
+
+// A step that a library does, such as a matrix product or a convolution. The compiler knows only where its operands and
+// results lie in memory. Whoever runs the kernels also knows the functions.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace tsfuser {
+
+class LibraryFunction {
+ public:
+  explicit LibraryFunction(std::string name) : name_(std::move(name)) {}
+  virtual ~LibraryFunction() = default;
+
+  const std::string& name() const { return name_; }
+
+ private:
+  std::string name_;
+};
+
+// The layouts in which a function takes an operand as it is. In any other, the operand is copied first.
+enum class OperandLayouts : uint8_t {
+  Dense,    // without gaps, with its axes in the given order
+  Matrix,   // with a stride of 1 along one of its last two axes
+  Strided,  // any strides that are not negative
+};
+
+// An order lists a tensor's axes from the outermost in memory to the innermost.
+struct LibraryCall {
+  struct Operand {
+    OperandLayouts accepts = OperandLayouts::Dense;
+    std::vector<int> order;  // that it gets if it is stored for this call
+  };
+
+  std::shared_ptr<const LibraryFunction> function;
+  std::vector<Operand> operands;
+  std::vector<std::vector<int>> result_orders;  // each result is dense
+};
+
+}  // namespace tsfuser

@@ -1,0 +1,105 @@
+#include "fuser/ops/library.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "fuser/error.h"
+#include "fuser/ir/layout.h"
+#include "fuser/ops/primitives.h"
+
+namespace tsfuser {
+namespace {
+
+std::vector<int> rowMajor(int rank) {
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+bool isCastTo(const Expr* expr, DataType dtype) {
+  return expr->kind == ExprKind::Elementwise && expr->op == Op::Cast && expr->output->dtype() == dtype;
+}
+
+// The one tensor that holds `value` in `dtype`.
+TensorView* converted(TensorView* value, DataType dtype) {
+  if (const Expr* expr = value->definition(); expr != nullptr && isCastTo(expr, DataType::Float) &&
+                                              is16BitFloat(dtype) && expr->operands[0]->dtype() == dtype) {
+    return expr->operands[0];
+  }
+  const auto known =
+      std::find_if(value->uses().begin(), value->uses().end(), [&](const Expr* use) { return isCastTo(use, dtype); });
+  return known == value->uses().end() ? cast(value, dtype) : (*known)->output;
+}
+
+}  // namespace
+
+Tensors callLibrary(const std::shared_ptr<const LibraryCall>& call, const Tensors& operands,
+                    const std::vector<LibraryResult>& results) {
+  TSFUSER_ASSERT(operands.size() == call->operands.size() && results.size() == call->result_orders.size(),
+                 "{} has other operands or results than its call describes", call->function->name());
+  Fusion& fusion = *operands.at(0)->fusion();
+  Tensors tensors;
+  for (const auto& [dtype, sizes] : results) {
+    Expr expr;
+    expr.kind = ExprKind::Library;
+    expr.operands = operands;
+    expr.call = call;
+    expr.result = tensors.size();
+    tensors.push_back(fusion.define(fusion.newTensor(dtype, newAxes(fusion, sizes)), std::move(expr)));
+  }
+  return tensors;
+}
+
+Indices libraryResultStrides(const TensorView& result) {
+  const Expr& expr = *result.definition();
+  return stridesInOrder(result.sizes(), expr.call->result_orders[expr.result]);
+}
+
+TensorView* asStored(TensorView* value, DataType dtype) {
+  if (value->dtype() == dtype) {
+    return value;
+  }
+  std::vector<const Expr*> views;
+  for (; value->definition() != nullptr && value->definition()->isView(); value = value->definition()->operands[0]) {
+    views.push_back(value->definition());
+  }
+  Fusion& fusion = *value->fusion();
+  value = converted(value, dtype);
+  for (auto view = views.rbegin(); view != views.rend(); ++view) {
+    Domain root;
+    for (const IterDomain* axis : (*view)->output->root()) {
+      root.push_back(fusion.newAxis(axis->type(), axis->size()));
+    }
+    Expr expr = **view;
+    expr.operands = {value};
+    value = fusion.define(fusion.newTensor(dtype, root), std::move(expr));
+  }
+  return value;
+}
+
+TensorView* matrixProduct(TensorView* left, TensorView* right, TensorView* addend) {
+  const int rank = left->rank();
+  TSFUSER_ASSERT((rank == 2 || (rank == 3 && addend == nullptr)) && right->rank() == rank,
+                 "a matrix product of ranks {} and {}", rank, right->rank());
+  const DataType dtype = left->dtype();
+  TSFUSER_CHECK(right->dtype() == dtype && (addend == nullptr || addend->dtype() == dtype),
+                "the operands of a matrix product differ in type");
+  Indices sizes = left->sizes();
+  const Indices others = right->sizes();
+  TSFUSER_CHECK(holds(equal(sizes[rank - 1], others[rank - 2])) && (rank == 2 || holds(equal(sizes[0], others[0]))) &&
+                    (addend == nullptr || (addend->rank() == 1 && holds(equal(addend->sizes()[0], others[1])))),
+                "the sizes of a matrix product do not agree");
+  sizes.back() = others.back();
+
+  const LibraryCall::Operand factor{OperandLayouts::Matrix, rowMajor(rank)};
+  const char* name = rank == 3 ? "bmm" : addend == nullptr ? "mm" : "addmm";
+  LibraryCall call{std::make_shared<MatrixProduct>(name), {factor, factor}, {rowMajor(rank)}};
+  Tensors operands{left, right};
+  if (addend != nullptr) {
+    call.operands.push_back({OperandLayouts::Strided, {0}});
+    operands.push_back(addend);
+  }
+  return callLibrary(std::make_shared<LibraryCall>(std::move(call)), operands, {{dtype, sizes}})[0];
+}
+
+}  // namespace tsfuser

@@ -1,0 +1,36 @@
+#pragma once
+
+// Library steps. Their operands and results are in memory, so 16-bit floats have their own type here and not Float.
+
+#include "fuser/ir/fusion.h"
+#include "fuser/ir/library_call.h"
+
+namespace tsfuser {
+
+struct LibraryResult {
+  DataType dtype;
+  Indices sizes;
+};
+
+// The results of `call`. No operand and no result is empty.
+Tensors callLibrary(const std::shared_ptr<const LibraryCall>& call, const Tensors& operands,
+                    const std::vector<LibraryResult>& results);
+
+// The strides of a result of a library step.
+Indices libraryResultStrides(const TensorView& result);
+
+// `value` converted to `dtype`. The conversion goes beneath the views that `value` is made by, so that all the views of
+// one tensor are views of one stored tensor.
+TensorView* asStored(TensorView* value, DataType dtype);
+
+// The function behind matrixProduct. Its operands are the two factors, and then the addend if there is one.
+class MatrixProduct final : public LibraryFunction {
+ public:
+  using LibraryFunction::LibraryFunction;
+};
+
+// The product of an [m, k] and a [k, n] matrix, or of two equally long batches of such. All operands have one floating
+// type. `addend` is null, or is added to each row of a single product.
+TensorView* matrixProduct(TensorView* left, TensorView* right, TensorView* addend = nullptr);
+
+}  // namespace tsfuser

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "fuser/ir/library_call.h"
+
+namespace tsfuser {
+
+// The function of a library step that is an ATen op. It queues its work on the current stream and does not wait.
+class AtenFunction : public LibraryFunction {
+ public:
+  using LibraryFunction::LibraryFunction;
+
+  // Gives new tensors. Any number of threads may call it at once.
+  virtual std::vector<at::Tensor> run(c10::ArrayRef<at::Tensor> operands) const = 0;
+};
+
+// `function` is an AtenFunction or a MatrixProduct. A product has the type of its operands, also under autocast.
+std::vector<at::Tensor> runLibraryFunction(const LibraryFunction& function, c10::ArrayRef<at::Tensor> operands);
+
+}  // namespace tsfuser

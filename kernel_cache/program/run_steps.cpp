@@ -1,0 +1,172 @@
+#include "kernel_cache/program/run_steps.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <fmt/ranges.h>
+
+#include <chrono>
+
+#include "fuser/error.h"
+#include "kernel_cache/library_function.h"
+#include "kernel_cache/stats.h"
+
+namespace tsfuser {
+namespace {
+
+using Scratch = c10::SmallVector<at::Tensor, 4>;
+
+void launchAndReport(const Plan& plan, size_t k, const KernelArguments& arguments) {
+  const Variant& variant = *plan.variant;
+  const LaunchRecord record = plan.describeLaunch(k);
+  if (variant.dumps_launches) {
+    fmt::print("{}: grid ({}), block ({}), cluster ({}), {} bytes of dynamic shared memory\n", record.name,
+               fmt::join(record.shape.grid, ", "), fmt::join(record.shape.block, ", "),
+               fmt::join(record.shape.cluster, ", "), record.shape.shared_bytes);
+  }
+  if (variant.dumps_bandwidth) {
+    variant.device->synchronize();
+  }
+  const auto start = std::chrono::steady_clock::now();
+  variant.kernels[k].code->launch(record.shape, arguments);
+  if (variant.dumps_bandwidth) {
+    variant.device->synchronize();
+    const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
+    fmt::print("{}: {} bytes in {:.1f} us, {:.1f} GB/s\n", record.name, record.bytes_moved, time.count(),
+               static_cast<double>(record.bytes_moved) / time.count() / 1e3);
+  }
+  std::fflush(stdout);
+  LaunchLog::record(record);
+}
+
+void launchKernel(const Plan& plan, size_t k, bool reports, Words& words) {
+  const Variant& variant = *plan.variant;
+  const Variant::Kernel& kernel = variant.kernels[k];
+  const Plan::Launch& launch = plan.launches[k];
+  at::TensorBase tickets;
+  if (kernel.tickets) {
+    tickets = variant.device->tickets(plan.words[*kernel.tickets]);
+    words[variant.ticketsWord()] = toWord(tickets.const_data_ptr());
+  }
+  const int64_t* ready = plan.words.data() + launch.block;
+  Words block(ready, ready + kernel.parameter_count);
+  for (const Variant::Patch& patch : kernel.patches) {
+    block[patch.parameter] = words[patch.word];
+  }
+  const KernelArguments arguments{block, {ready + kernel.parameter_count, block.size()}};
+  if (reports) {
+    launchAndReport(plan, k, arguments);
+  } else {
+    kernel.code->launch(launch.shape, arguments);
+  }
+}
+
+// Runs the library steps of one call, on views of the call's memory.
+class LibraryCaller {
+ public:
+  LibraryCaller(const Plan& plan, CallMemory& memory, Scratch& scratch)
+      : plan_(plan), variant_(*plan.variant), memory_(memory), scratch_(scratch) {}
+
+  void run(const Variant::LibraryStep& step) {
+    // The group as a whole is what autograd sees.
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    c10::SmallVector<at::Tensor, 4> operands;
+    for (const Variant::LibraryTensor& operand : step.operands) {
+      operands.push_back(
+          tensorIn(ownerOf(operand.word), operand.dtype, operand.sizes, operand.strides, plan_.words[operand.offset]));
+    }
+    const std::vector<at::Tensor> results = runLibraryFunction(*step.function, operands);
+    for (size_t k = 0; k < step.results.size(); ++k) {
+      if (const Variant::LibraryTensor& planned = step.results[k]; planned.word >= 0) {
+        at::Tensor& owner = madeOwnerOf(planned.word);
+        owner = adopt(results.at(k), planned, operands, *step.function);
+        memory_.words[planned.word] = toWord(owner.const_data_ptr());
+        if (planned.word < variant_.firstScratchWord()) {
+          // The output has the same elements in the same places, but may have other axes.
+          const Variant::Allocation& output = variant_.allocations[&owner - memory_.allocations.data()];
+          owner = tensorIn(owner, output.dtype, output.sizes, output.strides, 0);
+        }
+      }
+    }
+  }
+
+ private:
+  c10::DimVector valuesOf(const Variant::Slots& slots) const {
+    c10::DimVector values;
+    for (const Variant::Slot slot : slots) {
+      values.push_back(plan_.words[slot]);
+    }
+    return values;
+  }
+
+  // The tensor behind the word of an output or a scratch buffer.
+  at::Tensor& madeOwnerOf(int word) {
+    if (word >= variant_.firstScratchWord()) {
+      return scratch_[word - variant_.firstScratchWord()];
+    }
+    return memory_.allocations[variant_.outputs[word - variant_.firstOutputWord()].id - memory_.arguments.size()];
+  }
+
+  const at::Tensor& ownerOf(int word) {
+    return word < variant_.firstOutputWord() ? memory_.arguments[variant_.inputs[word].source.number].toTensor()
+                                             : madeOwnerOf(word);
+  }
+
+  // A tensor in the memory of `owner`. It is made directly, as a view op would cost a trip through the dispatcher.
+  at::Tensor tensorIn(const at::Tensor& owner, c10::ScalarType dtype, const Variant::Slots& sizes,
+                      const Variant::Slots& strides, int64_t offset) const {
+    auto tensor = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(owner.storage()), owner.key_set(),
+                                                           c10::scalarTypeToTypeMeta(dtype));
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(valuesOf(sizes), valuesOf(strides),
+                                                        owner.storage_offset() + offset);
+    return tensor;
+  }
+
+  // `result` itself if it lies as the kernels expect. A library may choose another layout than it did at the build, as
+  // when its settings have changed, and the result is then copied.
+  at::Tensor adopt(const at::Tensor& result, const Variant::LibraryTensor& planned, c10::ArrayRef<at::Tensor> operands,
+                   const LibraryFunction& function) const {
+    const c10::DimVector sizes = valuesOf(planned.sizes);
+    const c10::DimVector strides = valuesOf(planned.strides);
+    TSFUSER_ASSERT(result.sizes() == c10::IntArrayRef(sizes) && result.scalar_type() == planned.dtype,
+                   "{} gave the sizes {}, and not {}", function.name(), result.sizes().vec(),
+                   c10::IntArrayRef(sizes).vec());
+    bool fits =
+        result.storage_offset() == 0 && toWord(result.const_data_ptr()) % kMaxVectorBytes == 0 &&
+        std::none_of(operands.begin(), operands.end(), [&](const at::Tensor& x) { return x.is_alias_of(result); });
+    for (size_t k = 0; k < sizes.size(); ++k) {
+      fits = fits && (sizes[k] == 1 || result.strides()[k] == strides[k]);
+    }
+    return fits ? result : at::Tensor(variant_.device->allocate(sizes, strides, planned.dtype)).copy_(result);
+  }
+
+  const Plan& plan_;
+  const Variant& variant_;
+  CallMemory& memory_;
+  Scratch& scratch_;
+};
+
+}  // namespace
+
+void runSteps(const Plan& plan, CallMemory& memory) {
+  const Variant& variant = *plan.variant;
+  const bool reports = variant.dumps_launches || variant.dumps_bandwidth || LaunchLog::active();
+  Scratch scratch(variant.scratch_bytes.size());
+  int64_t launched = 0;
+  for (const Variant::Step& step : variant.steps) {
+    for (const int buffer : step.first_use_of) {
+      scratch[buffer] = variant.device->allocate(plan.words[variant.scratch_bytes[buffer]], 1, c10::kByte);
+      memory.words[variant.firstScratchWord() + buffer] = toWord(scratch[buffer].const_data_ptr());
+    }
+    if (!step.is_kernel) {
+      LibraryCaller(plan, memory, scratch).run(variant.library_steps[step.number]);
+    } else if (!plan.launches[step.number].is_empty) {
+      launchKernel(plan, step.number, reports, memory.words);
+      ++launched;
+    }
+    for (const int buffer : step.last_use_of) {
+      scratch[buffer].reset();
+    }
+  }
+  counters().launches.fetch_add(launched, std::memory_order_relaxed);
+}
+
+}  // namespace tsfuser
