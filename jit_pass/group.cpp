@@ -1,26 +1,31 @@
 #include "jit_pass/group.h"
 
 #include <algorithm>
-#include <atomic>
+#include <mutex>
 #include <numeric>
 
 #include "jit_pass/autograd/differentiable_program.h"
 #include "jit_pass/autograd/library_steps.h"
 #include "jit_pass/autograd/partial_gradients.h"
 #include "jit_pass/carve/effects.h"
+#include "jit_pass/carve/options.h"
 #include "jit_pass/fallback.h"
+#include "jit_pass/foreign_tensors.h"
 #include "jit_pass/needs_gradients.h"
+#include "jit_pass/pass_log.h"
 #include "jit_pass/script/build_graph.h"
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
-#include "kernel_cache/stats.h"
+#include "kernel_cache/arguments/modes.h"
 
 namespace tsfuser {
 namespace {
 
 namespace jit = torch::jit;
 
-constexpr int kNoNode = -1;
+using Method = Fallback::Method;
+
+constexpr const char* kOverlap = "it writes to an argument that may overlap another argument, or itself";
 
 std::vector<int> firstNodes(size_t count) {
   std::vector<int> positions(count);
@@ -28,74 +33,124 @@ std::vector<int> firstNodes(size_t count) {
   return positions;
 }
 
+template <typename Predicate>
+std::vector<int> positionsWhere(const std::vector<jit::Node*>& nodes, const Predicate& predicate) {
+  std::vector<int> positions = firstNodes(nodes.size());
+  positions.erase(std::remove_if(positions.begin(), positions.end(), [&](int k) { return !predicate(nodes[k]); }),
+                  positions.end());
+  return positions;
+}
+
+// The nodes that may write to an argument, and the views through which they do.
+std::vector<int> findArgumentWrites(jit::Graph& graph, const std::vector<jit::Node*>& nodes) {
+  const EffectAnalysis effects(graph);
+  NodeSet found;
+  for (const jit::Node* node : nodes) {
+    for (const jit::Value* target : writtenTensors(node)) {
+      if (!effects.mayBeCallers(target)) {
+        continue;
+      }
+      found.insert(node);
+      const jit::Node* view = target->node();
+      while (fusibleKind(view) == OpKind::View && found.insert(view).second) {
+        view = view->input(0)->node();
+      }
+    }
+  }
+  return positionsWhere(nodes, [&](const jit::Node* node) { return found.count(node) > 0; });
+}
+
 // What the build function shares with its group. An autograd node may keep it after the group has gone.
-struct Source {
-  std::shared_ptr<jit::Graph> graph;
-  std::vector<jit::Node*> nodes;  // in the order by which a Fallback numbers them
-  // The position of the first node that any build could not take.
-  std::atomic<int> unsupported{kNoNode};
+class Source {
+ public:
+  explicit Source(std::shared_ptr<jit::Graph> graph) : graph_(std::move(graph)), nodes_(allNodes(*graph_)) {}
+
+  // In the order by which a Fallback numbers them.
+  const std::vector<jit::Node*>& nodes() const { return nodes_; }
 
   void build(Definition& definition) {
     try {
-      const std::vector<SymbolicValue> results = buildGraph(*graph, definition);
+      const std::vector<SymbolicValue> results = buildGraph(*graph_, definition);
       if (recordsGradients(definition.arguments())) {
         checkLibraryStepsMayBeHidden(definition, results);
         warnOfPartialGradients(definition, results);
       }
     } catch (const UnsupportedNode& refusal) {
-      int none = kNoNode;
-      unsupported.compare_exchange_strong(none, std::find(nodes.begin(), nodes.end(), &refusal.node()) - nodes.begin());
+      const auto position = static_cast<int>(std::find(nodes_.begin(), nodes_.end(), &refusal.node()) - nodes_.begin());
+      const std::lock_guard<std::mutex> lock(mutex_);
+      refusals_.emplace(refusal.what(), Fallback{{position}, Method::Carve, /*is_counted=*/!refusal.endsGroup()});
       throw;
     }
   }
+
+  // The fallback without the node that a build has refused for this reason, if one has.
+  std::optional<Fallback> withoutRefusedNode(const std::string& reason) const {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const auto found = refusals_.find(reason);
+    return found != refusals_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+ private:
+  std::shared_ptr<jit::Graph> graph_;
+  std::vector<jit::Node*> nodes_;
+  mutable std::mutex mutex_;
+  std::unordered_map<std::string, Fallback> refusals_;
 };
 
 }  // namespace
 
 struct Group::State {
   explicit State(const GroupProgram& given)
-      : input_count(given.graph->inputs().size()), differentiable(given.differentiable), fallbacks(given) {
-    source->graph = given.graph;
-    source->nodes = allNodes(*given.graph);
-    for (int position = 0; position < static_cast<int>(source->nodes.size()); ++position) {
-      const jit::Node* node = source->nodes[position];
-      if (fusibleKind(node) == OpKind::Library) {
-        library_ops.push_back(position);
-      }
-      if (writesTensor(node)) {
-        writes.push_back(position);
-        last_declared_write = node->schema().is_mutable() ? position : last_declared_write;
-      }
-    }
-  }
+      : source(std::make_shared<Source>(given.graph)),
+        input_count(given.graph->inputs().size()),
+        differentiable(given.differentiable),
+        tensor_ops(positionsWhere(source->nodes(), isTensorOp)),
+        library_ops(positionsWhere(source->nodes(), [](auto* node) { return fusibleKind(node) == OpKind::Library; })),
+        argument_writes(findArgumentWrites(*given.graph, source->nodes())),
+        fallbacks(given) {}
 
   // Leaves out as few nodes as are known to be in the way of a call that ended with `outcome`.
   Fallback fallbackFor(Outcome outcome, c10::ArrayRef<c10::IValue> arguments) const {
     const bool needs_gradients = recordsGradients(arguments);
     // An executor's own groups must not make executors in turn, as TorchScript has already passed over their ops.
-    if (needs_gradients && !differentiable && !Fallbacks::isInExecutor()) {
-      return {firstNodes(source->nodes.size()), /*in_executor=*/true};
-    }
-    // Autograd may have to see any of the writes, and each group among them would be refused in turn.
-    if (needs_gradients && differentiable && last_declared_write != kNoNode) {
-      return {firstNodes(last_declared_write + 1)};
+    if (needs_gradients && !differentiable) {
+      return withoutAll(Fallbacks::isInExecutor() ? Method::Carve : Method::Executor);
     }
     if (outcome == Outcome::Overlap) {
-      return {writes};
+      return argument_writes.empty() ? withoutAll() : Fallback{argument_writes, Method::Carve, /*is_counted=*/false};
     }
-    const int unsupported = source->unsupported;
-    return {unsupported != kNoNode ? std::vector<int>{unsupported} : firstNodes(source->nodes.size())};
+    if (!lastRefusalIsOfAPart() || isDispatchIntercepted()) {
+      return withoutAll();
+    }
+    if (std::vector<int> foreign = findForeignArguments(arguments); !foreign.empty()) {
+      return {{}, Method::Observe, /*is_counted=*/true, std::move(foreign)};
+    }
+    // Many library steps cannot be part of an autograd node. The groups between them then take the call, and say
+    // themselves if anything else is in the way.
+    if (needs_gradients && !library_ops.empty()) {
+      return {library_ops, Method::Carve, /*is_counted=*/false};
+    }
+    if (std::optional<Fallback> fallback = source->withoutRefusedNode(lastRefusal())) {
+      return *std::move(fallback);
+    }
+    if (needs_gradients && !argument_writes.empty()) {
+      return {argument_writes};
+    }
+    // No node is known to be at fault. Of two halves, one that is refused is halved in turn.
+    return tensor_ops.size() > 1 ? Fallback{{tensor_ops[tensor_ops.size() / 2]}, Method::Separate} : withoutAll();
   }
 
-  const std::shared_ptr<Source> source = std::make_shared<Source>();
+  Fallback withoutAll(Method method = Method::Carve) const { return {firstNodes(source->nodes().size()), method}; }
+
+  const std::shared_ptr<Source> source;
   std::shared_ptr<Program> program;
   const size_t input_count;
   const bool differentiable;
 
-  std::vector<int> library_ops;  // their positions
-  std::vector<int> writes;  // the positions of the nodes that write to a tensor
-  // The last of those whose schema shows the write. Autograd does not see the others, which update running statistics.
-  int last_declared_write = kNoNode;
+  // These three hold positions of nodes.
+  const std::vector<int> tensor_ops;
+  const std::vector<int> library_ops;
+  const std::vector<int> argument_writes;
   Fallbacks fallbacks;
 };
 
@@ -110,7 +165,7 @@ Group::Group(const GroupProgram& program) : state_(std::make_unique<State>(progr
 
 Group::~Group() = default;
 
-void Group::run(jit::Stack& stack) {
+std::shared_ptr<const Split> Group::run(jit::Stack& stack) {
   State& state = *state_;
   c10::SmallVector<c10::IValue, 8> results;
   const Outcome outcome = state.program->run(jit::last(stack, state.input_count), results);
@@ -119,22 +174,16 @@ void Group::run(jit::Stack& stack) {
     for (c10::IValue& result : results) {
       stack.push_back(std::move(result));
     }
-    return;
+    return nullptr;
   }
-  // Many library steps cannot be part of an autograd node. The groups between them then take the call, and say
-  // themselves if anything else is in the way.
-  if (state.differentiable && !state.library_ops.empty() && recordsGradients(jit::last(stack, state.input_count))) {
-    state.fallbacks.run({state.library_ops}, stack);
-    return;
-  }
-  if (outcome == Outcome::Refused) {
-    counters().fallbacks.fetch_add(1, std::memory_order_relaxed);
-  }
-  state.fallbacks.run(state.fallbackFor(outcome, jit::last(stack, state.input_count)), stack);
+  const Fallback fallback = state.fallbackFor(outcome, jit::last(stack, state.input_count));
+  return state.fallbacks.run(fallback, outcome == Outcome::Overlap ? kOverlap : lastRefusal(), stack);
 }
 
 void Group::runUnfused(jit::Stack& stack) {
-  state_->fallbacks.run({firstNodes(state_->source->nodes.size())}, stack);
+  Fallback fallback = state_->withoutAll();
+  fallback.is_counted = false;
+  state_->fallbacks.run(fallback, kSwitchedOff, stack);
 }
 
 }  // namespace tsfuser

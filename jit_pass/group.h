@@ -7,6 +7,7 @@
 namespace tsfuser {
 
 struct GroupProgram;
+class Split;
 
 // Runs one carved subgraph: as fused kernels where its inputs allow, and as a Fallback where they do not.
 class Group {
@@ -15,8 +16,8 @@ class Group {
   explicit Group(const GroupProgram& program);
   ~Group();
 
-  // Pops the subgraph's inputs and pushes its outputs. Thread-safe.
-  void run(torch::jit::Stack& stack);
+  // Pops the subgraph's inputs and pushes its outputs. Returns the fallback that ran, or null. Thread-safe.
+  std::shared_ptr<const Split> run(torch::jit::Stack& stack);
   // The same, with every op left to PyTorch.
   void runUnfused(torch::jit::Stack& stack);
 

@@ -6,14 +6,13 @@
 #include <mutex>
 
 #include "fuser/error.h"
+#include "jit_pass/fallback.h"
 #include "jit_pass/group.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/saved/program_text.h"
 #include "jit_pass/script/graph_walk.h"
 #include "jit_pass/switches.h"
 #include "jit_pass/tensor_copier.h"
-#include "kernel_cache/program.h"
-#include "kernel_cache/stats.h"
 
 namespace tsfuser {
 namespace {
@@ -63,6 +62,16 @@ class NodeGroup {
   explicit NodeGroup(const std::string& text) : text_(text), program_(readProgram(text)) {}
 
   jit::Graph& graph() const { return *program_.graph; }
+
+  // Whether it ran fused.
+  bool run(jit::Stack& stack) {
+    std::shared_ptr<const Split> split = groupFor(stack).run(stack);
+    if (C10_LIKELY(split == nullptr)) {
+      return true;
+    }
+    Fallbacks::report(text_, std::move(split));
+    return false;
+  }
 
   Group& groupFor(const jit::Stack& stack) {
     c10::call_once(chosen_,
@@ -133,43 +142,44 @@ class GroupCall {
   }
 
  private:
-  void run(jit::Stack& stack) const {
+  // Whether it ran fused.
+  bool run(jit::Stack& stack) const {
     if (!isEnabled()) {
       node_group_->groupFor(stack).runUnfused(stack);
-    } else if (const std::shared_ptr<const Comparison> listener = comparison()) {
-      runCompared(stack, *listener);
-    } else {
-      node_group_->groupFor(stack).run(stack);
+      return false;
     }
+    const std::shared_ptr<const Comparison> listener = comparison();
+    return listener ? runCompared(stack, *listener) : node_group_->run(stack);
   }
 
-  void runCompared(jit::Stack& stack, const Comparison& listener) const {
+  bool runCompared(jit::Stack& stack, const Comparison& listener) const {
     jit::Stack unfused;
     if (listener.run_unfused) {
+      const PassLog unheard;
       unfused = copyOf(jit::last(stack, inputs_));
       node_group_->groupFor(stack).runUnfused(unfused);
     }
-    node_group_->groupFor(stack).run(stack);
+    const bool is_fused = node_group_->run(stack);
     listener.hear(jit::last(stack, outputs_).vec(), unfused, textOf(node_group_->graph()));
+    return is_fused;
   }
 
+  // A fallback logs its own ops and groups. A group's text has no source lines, so they get the group's.
   void runLogged(jit::Stack& stack, PassLog& log) const {
-    GroupRun record{{}, where_, {}, std::nullopt};
-    for (const jit::Node* node : allNodes(node_group_->graph())) {
-      if (isTensorOp(node)) {
-        record.ops.emplace_back(node->kind().toQualString());
+    const size_t first = log.runs.size();
+    const LaunchLog launches;
+    if (run(stack)) {
+      GroupRun& record = log.runs.emplace_back();
+      record.kernels = launches.records();
+      for (const jit::Node* node : allNodes(node_group_->graph())) {
+        if (isTensorOp(node)) {
+          record.ops.emplace_back(node->kind().toQualString());
+        }
       }
     }
-    const LaunchLog launches;
-    const int64_t fallbacks = counters().fallbacks;
-    run(stack);
-    record.kernels = launches.records();
-    if (!isEnabled()) {
-      record.refusal = kSwitchedOff;
-    } else if (counters().fallbacks != fallbacks) {
-      record.refusal = lastRefusal();
+    for (size_t k = first; k < log.runs.size(); ++k) {
+      log.runs[k].where = where_;
     }
-    log.runs.push_back(std::move(record));
   }
 
   std::shared_ptr<NodeGroup> node_group_;

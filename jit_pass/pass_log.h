@@ -30,6 +30,7 @@ struct UnfusedOp {
   std::string reason;
 };
 
+// One fused call of a group, or one op that a group's fallback left to PyTorch.
 struct GroupRun {
   std::vector<std::string> ops;
   SourceLine where;

@@ -34,5 +34,8 @@ class Program {
 
 // Why this thread's latest refused call was refused.
 const std::string& lastRefusal();
+// Whether parts of the program might take that call. That is not so for a call on which eager raises an error, or for
+// which the compiler fails.
+bool lastRefusalIsOfAPart();
 
 }  // namespace tsfuser

@@ -11,7 +11,6 @@ namespace {
 namespace jit = torch::jit;
 
 constexpr const char* kListCrosses = "its list of tensors is made or used where it cannot be fused";
-constexpr const char* kTooLarge = "it is more than one group may hold: 1000 ops and 128 tensors";
 
 // Works out which earlier units each unit must follow, for the sake of memory and side effects.
 class Sequencer {
@@ -75,7 +74,7 @@ class BlockPlanner {
     makeUnits(bindLists());
     for (const std::vector<int>& cluster : partitionUnits(units_, fusesHorizontally())) {
       if (units_[cluster.front()].fusible) {
-        splitIntoGroups(cluster);
+        join(cluster);
       } else {
         for (const int e : members_[cluster.front()]) {
           leave(entries_[e]);
@@ -192,7 +191,9 @@ class BlockPlanner {
       for (const jit::Value* value : entries_[e].operands) {
         follow(unit, value);
       }
-      sequencer.add(unit, effects_.effectsOf(entries_[e].node), units_[unit].dependencies);
+      Effects effects = effects_.effectsOf(entries_[e].node);
+      effects.ordering = candidates_.separates(entries_[e].node) ? Ordering::Barrier : effects.ordering;
+      sequencer.add(unit, effects, units_[unit].dependencies);
       describe(unit, entries_[e]);
     }
     const int end = addUnit();
@@ -226,69 +227,17 @@ class BlockPlanner {
     }
   }
 
-  // Splits a cluster into runs of units that keep to the limits on a group.
-  void splitIntoGroups(const std::vector<int>& cluster) {
-    const std::vector<int> views_across = countViewsAcross(cluster);
-    for (size_t first = 0, end = 0; first < cluster.size(); first = end) {
-      const size_t limit = endOfLongestRun(cluster, first);
-      // The run ends, if it can within its second half, where no view is in use. Otherwise the next group would take
-      // both a view and its base, and arguments that overlap keep writes from fusing.
-      end = limit;
-      while (views_across[end] > 0 && end > (first + limit + 1) / 2) {
-        --end;
-      }
-      end = std::max(views_across[end] > 0 ? limit : end, first + 1);
-      Step step;
-      Work work;
-      for (size_t k = first; k < end; ++k) {
-        work += work_[cluster[k]];
-        for (const int e : members_[cluster[k]]) {
-          step.nodes.push_back(entries_[e].node);
-        }
-      }
-      step.objection = limit == first ? kTooLarge : work.objection();
-      steps_.push_back(std::move(step));
-    }
-  }
-
-  // For each place between a cluster's units, its ends included: the views that are made before it and used after it.
-  std::vector<int> countViewsAcross(const std::vector<int>& cluster) const {
-    std::vector<int> counts(cluster.size() + 1);
-    std::unordered_set<int> used_later;
-    std::unordered_set<int> members(cluster.begin(), cluster.end());
-    for (size_t k = cluster.size(); k-- > 0;) {
-      used_later.erase(cluster[k]);
-      for (const int maker : units_[cluster[k]].dependencies) {
-        if (units_[maker].only_views && members.count(maker) != 0) {
-          used_later.insert(maker);
-        }
-      }
-      counts[k] = static_cast<int>(used_later.size());
-    }
-    return counts;
-  }
-
-  size_t endOfLongestRun(const std::vector<int>& cluster, size_t first) const {
-    std::unordered_set<int> held;
-    std::unordered_set<const jit::Value*> tensors;
-    int nodes = 0;
-    for (size_t k = first; k < cluster.size(); ++k) {
-      const std::vector<int>& members = members_[cluster[k]];
-      held.insert(members.begin(), members.end());
-      for (const int e : members) {
-        for (const jit::Value* value : entries_[e].operands) {
-          const bool may_be_tensor = isTensor(value) || *value->type() == *c10::OptionalType::ofTensor();
-          if (may_be_tensor && held.count(entryOf(value)) == 0) {
-            tensors.insert(value);
-          }
-        }
-      }
-      nodes += work_[cluster[k]].nodes;
-      if (nodes > kMaxGroupNodes || tensors.size() > kMaxGroupTensorInputs) {
-        return k;
+  void join(const std::vector<int>& cluster) {
+    Step step;
+    Work work;
+    for (const int unit : cluster) {
+      work += work_[unit];
+      for (const int e : members_[unit]) {
+        step.nodes.push_back(entries_[e].node);
       }
     }
-    return cluster.size();
+    step.objection = work.objection();
+    steps_.push_back(std::move(step));
   }
 
   void leave(const Entry& entry) { steps_.push_back({{entry.node}, entry.objection}); }

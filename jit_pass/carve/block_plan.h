@@ -4,10 +4,6 @@
 
 namespace tsfuser {
 
-// The most that one group holds. A larger cluster is split.
-constexpr int kMaxGroupNodes = 1000;
-constexpr int kMaxGroupTensorInputs = 128;
-
 // Nodes that run one after another, and that either become one group or all stay as they are.
 struct Step {
   std::vector<torch::jit::Node*> nodes;

@@ -1,5 +1,6 @@
 #include "jit_pass/carve/candidates.h"
 
+#include "jit_pass/builder/needs_wait.h"
 #include "jit_pass/carve/gradient_targets.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/script/graph_walk.h"
@@ -21,6 +22,20 @@ bool isNumber(const c10::Type& type) {
 
 bool onlyRaises(const jit::Node* node) {
   return isOneOf(node, {prim::RaiseException, aten::format});
+}
+
+// Whether it is `x[mask]`, as far as that is known before a call. The builder finds the other masks.
+bool takesMaskIndex(const jit::Node* node, const Placement& placement) {
+  if (node->kind() != aten::index || !isTensor(node->input(0)) ||
+      node->input(1)->node()->kind() != prim::ListConstruct) {
+    return false;
+  }
+  const auto indices = node->input(1)->node()->inputs();
+  return std::any_of(indices.begin(), indices.end(), [&](const jit::Value* index) {
+    const c10::TensorType* type = placement.seen(index);
+    return type != nullptr ? type->scalarType() == c10::kBool
+                           : isOneOf(index->node(), {aten::lt, aten::le, aten::gt, aten::ge, aten::eq, aten::ne});
+  });
 }
 
 }  // namespace
@@ -71,9 +86,17 @@ const char* Candidates::objection(jit::Node* node) {
   return verdict;
 }
 
+bool Candidates::separates(jit::Node* node) const {
+  bool is_left_out = false;
+  if (options_.separates) {
+    forEachNode(node, [&](const jit::Node* inner) { is_left_out = is_left_out || options_.left_out.count(inner) > 0; });
+  }
+  return is_left_out;
+}
+
 const char* Candidates::judge(jit::Node* node) {
   if (options_.left_out.count(node) > 0) {
-    return "it does not fuse for these inputs";
+    return options_.left_out_reason;
   }
   if (isSkipped(node->kind())) {
     return "its kind is on the skip list";
@@ -94,6 +117,9 @@ const char* Candidates::judge(jit::Node* node) {
   }
   if (propertiesOf(node).reads_number && !placement_.isHostTensor(node->input(0))) {
     return "it brings a tensor's value to the host";
+  }
+  if (isOneOf(node, {aten::nonzero, aten::masked_select}) || takesMaskIndex(node, placement_)) {
+    return kWaitsForMask;
   }
   if (!fusibleKind(node)) {
     return kNoFusedForm;

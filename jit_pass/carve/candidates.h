@@ -31,6 +31,8 @@ class Candidates {
 
   // Why `node`, with all that is nested in it, may not be in a group; null if it may.
   const char* objection(torch::jit::Node* node);
+  // Whether no group may have nodes from both sides of `node`.
+  bool separates(torch::jit::Node* node) const;
   // What PyTorch would have to do for `node`, to which there is no objection, and for the nodes nested in it.
   Work workOf(torch::jit::Node* node) const;
 

@@ -103,7 +103,8 @@ bool mayHoldTensor(const c10::Type& type) {
 }
 
 bool givesFreshTensors(const jit::Node* node) {
-  return fusibleKind(node) == OpKind::Compute || (propertiesOf(node).kind == OpKind::Library && (!propertiesOf(node).accepts || fusibleKind(node)));
+  return fusibleKind(node) == OpKind::Compute ||
+         (propertiesOf(node).kind == OpKind::Library && (!propertiesOf(node).accepts || fusibleKind(node)));
 }
 
 std::vector<const jit::Value*> writtenTensors(const jit::Node* node) {
@@ -192,6 +193,10 @@ void EffectAnalysis::analyze(jit::Node* node) {
 
 bool EffectAnalysis::isChanged(const jit::Value* container) const {
   return changed_containers_.count(classOf(container)) > 0;
+}
+
+bool EffectAnalysis::mayBeCallers(const jit::Value* value) const {
+  return classOf(value) == classes_.find(kOutside);
 }
 
 Effects EffectAnalysis::effectsOf(jit::Node* outer) const {

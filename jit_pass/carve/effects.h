@@ -39,6 +39,8 @@ class EffectAnalysis {
   Effects effectsOf(torch::jit::Node* node) const;
   // Whether the entries of this container may be changed anywhere in the graph.
   bool isChanged(const torch::jit::Value* container) const;
+  // Whether it may share memory with something that the graph's caller holds.
+  bool mayBeCallers(const torch::jit::Value* value) const;
 
  private:
   void analyze(torch::jit::Node* node);

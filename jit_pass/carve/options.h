@@ -17,6 +17,9 @@ struct CarveOptions {
   bool differentiable = false;
   // Nodes of the graph that join no group.
   NodeSet left_out;
+  const char* left_out_reason = "";
+  // Whether the nodes before each of those are kept out of the groups of the nodes after it.
+  bool separates = false;
   // If the graph is the program of a differentiable group: what becomes of its inputs and results.
   const Lifetimes* boundary = nullptr;
 };

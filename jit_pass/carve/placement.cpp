@@ -12,10 +12,6 @@ namespace {
 namespace jit = torch::jit;
 namespace prim = c10::prim;
 
-bool hasKernels(c10::Device device) {
-  return device.is_cuda() || (device.is_cpu() && options().emulate);
-}
-
 bool isProfile(const jit::Node* node) {
   return isOneOf(node, {prim::profile, prim::profile_ivalue}) && node->outputs().size() == 1;
 }
@@ -27,12 +23,6 @@ const jit::Value* behindProfiles(const jit::Value* value) {
   return value;
 }
 
-bool isKernelType(c10::ScalarType dtype) {
-  return dtype == c10::kBool || dtype == c10::kByte || dtype == c10::kChar || dtype == c10::kShort ||
-         dtype == c10::kInt || dtype == c10::kLong || dtype == c10::kHalf || dtype == c10::kBFloat16 ||
-         dtype == c10::kFloat || dtype == c10::kDouble;
-}
-
 std::vector<const jit::Value*> tensorsOf(const jit::Node* node) {
   std::vector<const jit::Value*> tensors;
   std::copy_if(node->inputs().begin(), node->inputs().end(), std::back_inserter(tensors), isTensor);
@@ -41,6 +31,16 @@ std::vector<const jit::Value*> tensorsOf(const jit::Node* node) {
 }
 
 }  // namespace
+
+bool hasKernels(c10::Device device) {
+  return device.is_cuda() || (device.is_cpu() && options().emulate);
+}
+
+bool isKernelType(c10::ScalarType dtype) {
+  return dtype == c10::kBool || dtype == c10::kByte || dtype == c10::kChar || dtype == c10::kShort ||
+         dtype == c10::kInt || dtype == c10::kLong || dtype == c10::kHalf || dtype == c10::kBFloat16 ||
+         dtype == c10::kFloat || dtype == c10::kDouble;
+}
 
 Placement::Placement(jit::Graph& graph) {
   const auto see = [&](const jit::Value* value, const c10::TypePtr& type) {

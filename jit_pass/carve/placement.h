@@ -6,6 +6,9 @@
 
 namespace tsfuser {
 
+bool hasKernels(c10::Device device);
+bool isKernelType(c10::ScalarType dtype);
+
 // What is known or likely about the devices and types of a graph's tensors, from its profile, its types and its ops.
 // It only steers the carving: a group checks its own inputs.
 class Placement {

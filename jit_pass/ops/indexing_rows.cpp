@@ -5,6 +5,7 @@
 #include "fuser/ops/arithmetic.h"
 #include "fuser/ops/indexing.h"
 #include "jit_pass/builder/call.h"
+#include "jit_pass/builder/needs_wait.h"
 #include "jit_pass/builder/storage.h"
 #include "jit_pass/ops/aliases.h"
 #include "jit_pass/ops/op_table.h"
@@ -130,7 +131,10 @@ AxisIndices axisIndicesAt(const Call& call, size_t k) {
 Tensors integerIndices(const AxisIndices& indices) {
   Tensors values;
   for (const std::optional<Operand>& index : indices) {
-    TSFUSER_SUPPORT(!index || isIndexType(index->dtype()), "the shape of the result depends on a mask");
+    if (index && (index->dtype() == c10::kBool || index->dtype() == c10::kByte)) {
+      throw NeedsWait(kWaitsForMask);
+    }
+    TSFUSER_SUPPORT(!index || isIndexType(index->dtype()), "an index is neither a mask nor int32 nor int64");
     values.push_back(index ? index->value() : nullptr);
   }
   return values;
@@ -184,9 +188,10 @@ TensorView* putMasked(const Operand& x, int axis, const Operand& mask, const Ope
                 "the mask does not have the shape of the axes that it indexes");
   Indices rest(x.sizes().begin() + end, x.sizes().end());
   rest.insert(rest.begin(), 1);
-  TSFUSER_SUPPORT(values.sizes().size() <= rest.size() && values.dtype() == x.dtype() &&
-                      (values.sizes().size() < rest.size() || values.sizes()[0] == 1),
-                  "the values differ between the elements that the mask picks, or have another type");
+  if (values.sizes().size() > rest.size() || (values.sizes().size() == rest.size() && values.sizes()[0] != 1)) {
+    throw NeedsWait(kWaitsForMask);  // each element that the mask picks gets a value of its own
+  }
+  TSFUSER_SUPPORT(values.dtype() == x.dtype(), "the values have another type");
   TSFUSER_CHECK(sameSizes(broadcastSizes(rest, values.sizes()), rest), "the values do not fit");
   Indices spread = mask.sizes();
   spread.resize(x.rank() - axis, 1);

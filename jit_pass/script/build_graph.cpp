@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/ir/ir.h>
 
 #include "jit_pass/builder/fusion_builder.h"
+#include "jit_pass/builder/needs_wait.h"
 #include "jit_pass/script/fusible.h"
 
 namespace tsfuser {
@@ -24,8 +25,11 @@ class GraphWalker {
     for (const jit::Node* node : graph.nodes()) {
       try {
         walkNode(*node);
+      } catch (const NeedsWait& wait) {
+        throw UnsupportedNode(*node, wait.what(), /*ends_group=*/true);
       } catch (const Unsupported& refusal) {
-        throw UnsupportedNode(*node, fmt::format("{}: {}", node->kind().toQualString(), refusal.what()));
+        throw UnsupportedNode(*node, fmt::format("{}: {}", node->kind().toQualString(), refusal.what()),
+                              /*ends_group=*/false);
       }
     }
     SymbolicValues results = valuesOf(graph.outputs());

@@ -15,12 +15,16 @@ namespace tsfuser {
 // One node of the graph's own block does not take the arguments at hand, though the others may.
 class UnsupportedNode : public Unsupported {
  public:
-  UnsupportedNode(const torch::jit::Node& node, const std::string& reason) : Unsupported(reason), node_(&node) {}
+  UnsupportedNode(const torch::jit::Node& node, const std::string& reason, bool ends_group)
+      : Unsupported(reason), node_(&node), ends_group_(ends_group) {}
 
   const torch::jit::Node& node() const { return *node_; }
+  // Whether no group could hold the node, as none can hold a wait for the device.
+  bool endsGroup() const { return ends_group_; }
 
  private:
   const torch::jit::Node* node_;
+  bool ends_group_;
 };
 
 // Fills in `definition` with what `graph` does to the definition's arguments, and gives the graph's results. Throws

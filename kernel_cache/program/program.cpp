@@ -22,6 +22,7 @@ using Arguments = c10::ArrayRef<c10::IValue>;
 using Variants = std::vector<std::shared_ptr<const Variant>>;
 
 thread_local std::string last_refusal;
+thread_local bool last_refusal_is_of_a_part = false;
 
 std::string messageOf(const std::exception& error) {
   const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
@@ -135,11 +136,12 @@ std::shared_ptr<const Variant> Program::State::buildVariant(Arguments arguments)
       throw;
     }
     last_refusal = messageOf(error);
+    last_refusal_is_of_a_part = dynamic_cast<const Unsupported*>(&error) != nullptr;
     if (is_failure) {
       warnOnce(last_refusal);
     }
     // A refusal is remembered with its guards, but no guard describes the values for which a host function throws.
-    return record.host_call_threw ? nullptr : refusingVariant(record, last_refusal);
+    return record.host_call_threw ? nullptr : refusingVariant(record, last_refusal, last_refusal_is_of_a_part);
   }
 }
 
@@ -169,6 +171,7 @@ std::shared_ptr<const Plan> Program::State::replan(Arguments arguments, HostValu
   if (latest->size() == kMaxVariants && !options.rethrow) {
     last_refusal =
         fmt::format("it has {} variants already, so an axis, a dtype or a flag keeps changing", kMaxVariants);
+    last_refusal_is_of_a_part = true;
     warnOnce(last_refusal);
     return nullptr;
   }
@@ -205,6 +208,7 @@ Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& res
   }
   if (plan->variant->refusal) {
     last_refusal = *plan->variant->refusal;
+    last_refusal_is_of_a_part = plan->variant->refuses_a_part;
     return Outcome::Refused;
   }
   // A call cannot start again once a kernel has written to an argument, so such a plan asks about clusters each time.
@@ -231,6 +235,10 @@ Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& res
 
 const std::string& lastRefusal() {
   return last_refusal;
+}
+
+bool lastRefusalIsOfAPart() {
+  return last_refusal_is_of_a_part;
 }
 
 }  // namespace tsfuser

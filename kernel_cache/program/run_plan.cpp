@@ -14,13 +14,20 @@ bool argumentsOverlap(const Plan& plan, c10::ArrayRef<c10::IValue> arguments) {
     const uint64_t begin = toWord(arguments[argument].toTensor().const_data_ptr());
     ranges.emplace_back(begin, begin + plan.words[plan.spans + argument]);
   }
-  // The written arguments come first.
-  for (size_t a = 0; a < variant.written.size(); ++a) {
-    for (size_t b = a + 1; b < ranges.size(); ++b) {
-      if (std::max(ranges[a].first, ranges[b].first) < std::min(ranges[a].second, ranges[b].second)) {
-        return true;
-      }
-    }
+  // The written arguments come first. Once they are sorted and known to be apart, a search finds the only one that
+  // another argument could overlap.
+  auto* const others = ranges.begin() + variant.written.size();
+  auto* const written_end = std::remove_if(ranges.begin(), others, [](const auto& r) { return r.first == r.second; });
+  std::sort(ranges.begin(), written_end);
+  const auto meets_written = [&](const auto& range) {
+    const auto* const next =
+        std::partition_point(ranges.begin(), written_end, [&](const auto& r) { return r.second <= range.first; });
+    return range.first != range.second && next != written_end && next->first < range.second;
+  };
+  const auto reaches = [](const auto& a, const auto& b) { return a.second > b.first; };
+  if (std::adjacent_find(ranges.begin(), written_end, reaches) != written_end ||
+      std::any_of(others, ranges.end(), meets_written)) {
+    return true;
   }
   return plan.writes_overlapping_elements;
 }

@@ -268,8 +268,9 @@ std::shared_ptr<const Variant> compileVariant(BuildRecord& record, size_t argume
   return variant;
 }
 
-std::shared_ptr<const Variant> refusingVariant(const BuildRecord& record, std::string reason) {
+std::shared_ptr<const Variant> refusingVariant(const BuildRecord& record, std::string reason, bool refuses_a_part) {
   auto variant = std::make_shared<Variant>();
+  variant->refuses_a_part = refuses_a_part;
   variant->refusal = std::move(reason);
   TapeWriter tape(variant->tape);
   addGuards(record, *variant, tape);

@@ -82,6 +82,7 @@ struct Variant {
 
   // Why calls that meet the guards are refused, if they are. Only the guards are then filled in.
   std::optional<std::string> refusal;
+  bool refuses_a_part = false;  // see lastRefusalIsOfAPart
 
   Tape tape;
   std::vector<std::pair<IntegerSource, Slot>> argument_integers;
@@ -115,6 +116,6 @@ struct Variant {
 // Compiles the record's Fusion, and then its kernels side by side.
 std::shared_ptr<const Variant> compileVariant(BuildRecord& record, size_t argument_count);
 // A variant that refuses the calls that meet the guards which `record` has recorded so far.
-std::shared_ptr<const Variant> refusingVariant(const BuildRecord& record, std::string reason);
+std::shared_ptr<const Variant> refusingVariant(const BuildRecord& record, std::string reason, bool refuses_a_part);
 
 }  // namespace tsfuser

@@ -3,6 +3,7 @@
 import copy
 import html
 import linecache
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -97,8 +98,8 @@ class Explanation:
         for name, reason in dict.fromkeys((k.name, k.reason) for k in self.kernels if k.reason):
             apart.add(name, reason)
         unfused = Table("Unfused", ("op", "times", "line", "source", "reason"))
-        for op in dict.fromkeys(self.unfused):
-            unfused.add(op.op, self.unfused.count(op), op.location, op.source[:60], op.reason)
+        for op, times in Counter(self.unfused).items():
+            unfused.add(op.op, times, op.location, op.source[:60], op.reason)
         return [table for table in (groups, kernels, apart, unfused) if table.rows]
 
     def __repr__(self) -> str:
@@ -181,6 +182,5 @@ def explain(program: Any, /, *args: Any, **kwargs: Any) -> Explanation:
         if run.refusal is None:
             groups.append(Group(run.where.file, run.where.line, run.ops, [kernel_of(k) for k in run.kernels]))
         else:
-            reason = f"its group ran unfused: {run.refusal}"
-            unfused += [UnfusedOp(run.where.file, run.where.line, op, reason) for op in run.ops]
+            unfused += [UnfusedOp(run.where.file, run.where.line, op, run.refusal) for op in run.ops]
     return Explanation(groups, [kernel_of(launch) for launch in launches], unfused)

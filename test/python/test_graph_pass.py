@@ -381,17 +381,17 @@ def test_a_peeled_bias_keeps_the_dtype_of_autocast(assert_fused, device):
         assert_fused(optimized, x, eager=network)
 
 
-# Limits
+# Large groups
 
 
-def test_a_chain_of_ten_thousand_ops_is_split(pair):
+def test_a_chain_of_ten_thousand_ops_is_one_group(pair):
     def chain(a):
         for _ in range(5000):
             a = a.sin().neg()
         return a
 
     groups = outline(tsfuser.optimize(torch.jit.trace(chain, pair[0], check_trace=False)).graph)
-    assert [len(group) for group in groups] == [1000] * 10
+    assert [len(group) for group in groups] == [10000]
 
 
 def test_a_hundred_diamonds_are_one_group(assert_fused, pair):
@@ -403,19 +403,21 @@ def test_a_hundred_diamonds_are_one_group(assert_fused, pair):
     assert_fused(ladder, pair[0], kernels=1, trace=True)
 
 
-def test_five_hundred_inputs_are_split(device):
+def test_a_thousand_inputs_are_one_group(device):
     def total(*terms):
         return sum(terms[1:], terms[0])
 
-    terms = tuple(torch.full((2,), float(k), device=device) for k in range(500))
+    terms = tuple(torch.full((2,), float(k), device=device) for k in range(1000))
     optimized = tsfuser.optimize(torch.jit.trace(total, terms, check_trace=False))
-    assert [len(group) for group in outline(optimized.graph)] == [127, 127, 127, 118]
+    assert [len(group) for group in outline(optimized.graph)] == [999]
     with counting() as counts:
         assert_same(optimized(*terms), total(*terms))
-    assert counts.launches == 4
+    assert 0 < counts.launches <= 16 and counts.fallbacks == 0
 
 
-def test_a_cat_of_more_tensors_than_a_group_takes_is_left_out(device):
-    pieces = tuple(torch.ones(1, device=device) for _ in range(200))
-    traced = torch.jit.trace(lambda *xs: torch.cat(xs).sin() + 1, pieces, check_trace=False)
-    assert outline(tsfuser.optimize(traced).graph) == ["cat", ("sin", "add")]
+def test_a_cat_of_more_tensors_than_a_kernel_takes_is_fused(assert_fused, device):
+    def joined(*pieces):
+        return torch.cat(pieces).sin() + 1
+
+    pieces = tuple(torch.full((1,), float(k), device=device) for k in range(600))
+    assert_fused(joined, *pieces, trace=True, optimize=True)

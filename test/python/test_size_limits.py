@@ -116,7 +116,7 @@ def test_a_long_scan_in_place_is_cut_into_a_few_kernels():
     assert 1 < assert_lines_fuse(lines, torch.randn(5, 100, device=DEVICE)) <= 8
 
 
-def test_a_scan_past_the_limit_of_a_group_is_cut_between_its_steps():
+def test_a_scan_of_twice_the_length_takes_twice_the_kernels():
     lines = [f"x[:, {k + 1}].add_(x[:, {k}] * 0.5)" for k in range(199)]
     assert assert_lines_fuse(lines, torch.randn(5, 200, device=DEVICE)) <= 16
 
