@@ -44,6 +44,9 @@ tsfuser_embed(tsfuser_kernel_cache emulatorHeaders kernel_cache/emulator/include
 if(TORCH_CUDA_VERSION)
   target_include_directories(tsfuser_kernel_cache SYSTEM PRIVATE ${CUDA_DRIVER_INCLUDE_DIR} ${NVRTC_INCLUDE_DIR})
   target_compile_definitions(tsfuser_kernel_cache PRIVATE TSFUSER_WITH_CUDA TSFUSER_CUDA_MAJOR=${TORCH_CUDA_MAJOR})
+  # These stand-ins are searched last, so that a toolkit's own headers win.
+  set_source_files_properties(kernel_cache/cuda/allocator_pool.cpp PROPERTIES
+    COMPILE_OPTIONS "-idirafter;${PROJECT_SOURCE_DIR}/kernel_cache/cuda/include")
 endif()
 # AddressSanitizer cannot follow the emulator from stack to stack, and neither can a shadow stack.
 set_source_files_properties(kernel_cache/emulator/fiber.cpp kernel_cache/emulator/grid.cpp PROPERTIES

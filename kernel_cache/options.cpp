@@ -119,6 +119,9 @@ Options readOptions() {
   result.cache_dir = cacheDirectory();
   result.cache_max_bytes = mebibytesFromEnvironment("TSFUSER_CACHE_MAX_MB").value_or(result.cache_max_bytes);
   result.nvrtc_library = environment("TSFUSER_NVRTC");
+  result.replay = booleanFromEnvironment("TSFUSER_REPLAY").value_or(result.replay);
+  result.replay_threads = booleanFromEnvironment("TSFUSER_REPLAY_THREADS").value_or(result.replay_threads);
+  result.replay_max_bytes = mebibytesFromEnvironment("TSFUSER_REPLAY_MAX_MB").value_or(result.replay_max_bytes);
   return result;
 }
 

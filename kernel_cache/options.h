@@ -39,6 +39,10 @@ struct Options {
   std::string cache_dir;                       // TSFUSER_CACHE_DIR; empty when there is no home folder either
   int64_t cache_max_bytes = int64_t{1} << 30;  // TSFUSER_CACHE_MAX_MB; 0 turns the disk cache off
   std::string nvrtc_library;                   // TSFUSER_NVRTC; empty for the one that came with torch
+
+  bool replay = true;           // TSFUSER_REPLAY
+  bool replay_threads = false;  // TSFUSER_REPLAY_THREADS: capture even while other threads use the device
+  int64_t replay_max_bytes = int64_t{1} << 30;  // TSFUSER_REPLAY_MAX_MB
 };
 
 // The options in force. They are read from the environment at the first call. The reference stays valid for ever.

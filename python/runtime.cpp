@@ -34,7 +34,8 @@ void bindRuntime(py::module_& module) {
   module.def("counters", [] {
     const Counters& totals = counters();
     return py::make_tuple(totals.compiled.load(), totals.disk_hits.load(), totals.launches.load(),
-                          totals.fallbacks.load());
+                          totals.fallbacks.load(), totals.captures.load(), totals.replays.load(),
+                          totals.replay_bytes.load());
   });
   module.def("compute_contiguity", &computeContiguity);
   module.def("last_refusal", &lastRefusal);

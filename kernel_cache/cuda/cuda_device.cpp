@@ -2,13 +2,13 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
-#include <c10/core/DeviceGuard.h>
 
 #include <atomic>
 #include <limits>
 #include <map>
 
 #include "kernel_cache/cuda/captured_random_state.h"
+#include "kernel_cache/cuda/cuda_graphs.h"
 #include "kernel_cache/cuda/cuda_kernel.h"
 #include "kernel_cache/cuda/nvrtc.h"
 #include "kernel_cache/kernel_table.h"
@@ -16,10 +16,6 @@
 
 namespace tsfuser {
 namespace {
-
-c10::DeviceIndex currentDevice() {
-  return c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
-}
 
 Gpu openGpu(c10::DeviceIndex index) {
   at::globalContext().lazyInitDevice(c10::kCUDA);
@@ -45,25 +41,11 @@ DeviceProperties readProperties(const Gpu& gpu, const NvrtcTarget& target) {
   return properties;
 }
 
-// Makes `gpu` current for both the driver and PyTorch. It nearly always is already, and then this costs next to
-// nothing.
-class GpuScope {
+class CudaDevice final : public Device, public CudaGraphs {
  public:
-  explicit GpuScope(const Gpu& gpu) : context_(gpu.api, gpu.workContext()) {
-    if (currentDevice() != gpu.index) {
-      device_.reset_device(c10::Device(c10::kCUDA, gpu.index));
-    }
-  }
-
- private:
-  ContextScope context_;
-  c10::OptionalDeviceGuard device_;
-};
-
-class CudaDevice final : public Device {
- public:
-  explicit CudaDevice(c10::DeviceIndex index)
-      : gpu_(openGpu(index)),
+  explicit CudaDevice(const Gpu& gpu)
+      : CudaGraphs(gpu),
+        gpu_(gpu),
         target_(nvrtcTarget(gpu_.api.architecture(gpu_.device))),
         limits_(readProperties(gpu_, target_)),
         allocator_(at::detail::getCUDAHooks().getCUDADeviceAllocator()),
@@ -154,7 +136,7 @@ Device* openDevice(c10::DeviceIndex index) {
   try {
     const std::lock_guard<std::mutex> lock(mutex);
     if (devices[index] == nullptr) {
-      devices[index] = new CudaDevice(index);
+      devices[index] = new CudaDevice(openGpu(index));
     }
     return devices[index];
   } catch (const std::runtime_error& error) {

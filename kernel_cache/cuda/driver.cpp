@@ -53,10 +53,13 @@ CUcontext Driver::currentContext() const {
 
 bool Driver::isInGreenContextOf(CUdevice device) const {
   // The null stream belongs to whichever context is current. With none, the queries fail.
-  CUgreenCtx green = nullptr;
   CUdevice current = 0;
-  return get_green_context != nullptr && get_green_context(nullptr, &green) == CUDA_SUCCESS && green != nullptr &&
-         cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device;
+  return isInGreenContext(nullptr) && cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device;
+}
+
+bool Driver::isInGreenContext(CUstream stream) const {
+  CUgreenCtx green = nullptr;
+  return get_green_context != nullptr && get_green_context(stream, &green) == CUDA_SUCCESS && green != nullptr;
 }
 
 std::optional<uint64_t> Driver::captureOf(CUstream stream) const {

@@ -36,6 +36,18 @@ struct Driver {
   TSFUSER_SYMBOL(cuMemcpyDtoDAsync);
   TSFUSER_SYMBOL(cuMemsetD32Async);
   TSFUSER_SYMBOL(cuStreamSynchronize);
+  TSFUSER_SYMBOL(cuStreamCreate);
+  TSFUSER_SYMBOL(cuStreamGetId);
+  TSFUSER_SYMBOL(cuStreamBeginCapture);
+  TSFUSER_SYMBOL(cuStreamEndCapture);
+  TSFUSER_SYMBOL(cuGraphInstantiateWithFlags);
+  TSFUSER_SYMBOL(cuGraphLaunch);
+  TSFUSER_SYMBOL(cuGraphDestroy);
+  TSFUSER_SYMBOL(cuGraphExecDestroy);
+  TSFUSER_SYMBOL(cuEventCreate);
+  TSFUSER_SYMBOL(cuEventRecord);
+  TSFUSER_SYMBOL(cuEventSynchronize);
+  TSFUSER_SYMBOL(cuEventDestroy);
   // The headers of CUDA 12 and 13 declare different versions of this function. Every driver has the second.
   using GetCaptureInfo = CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
                                       size_t*);
@@ -59,6 +71,7 @@ struct Driver {
   CUcontext currentContext() const;
   // Whether the thread's current context is a green context: a part of the primary context of `device`.
   bool isInGreenContextOf(CUdevice device) const;
+  bool isInGreenContext(CUstream stream) const;
   // The number of the graph capture that `stream` takes part in, which no other capture of the process has.
   std::optional<uint64_t> captureOf(CUstream stream) const;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <c10/core/Device.h>
+#include <c10/core/DeviceGuard.h>
 
 #include "kernel_cache/cuda/driver.h"
 
@@ -19,6 +19,26 @@ struct Gpu {
 
   // PyTorch's current stream on this GPU, for this thread.
   CUstream stream() const;
+};
+
+// PyTorch's current GPU, for this thread.
+inline c10::DeviceIndex currentDevice() {
+  return c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
+}
+
+// Makes `gpu` current for both the driver and PyTorch. It nearly always is already, and then this costs next to
+// nothing.
+class GpuScope {
+ public:
+  explicit GpuScope(const Gpu& gpu) : context_(gpu.api, gpu.workContext()) {
+    if (currentDevice() != gpu.index) {
+      device_.reset_device(c10::Device(c10::kCUDA, gpu.index));
+    }
+  }
+
+ private:
+  ContextScope context_;
+  c10::OptionalDeviceGuard device_;
 };
 
 }  // namespace tsfuser

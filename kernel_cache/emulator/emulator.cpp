@@ -17,6 +17,7 @@
 #include "kernel_cache/emulator/gpu_models.h"
 #include "kernel_cache/emulator/grid.h"
 #include "kernel_cache/emulator/host_compiler.h"
+#include "kernel_cache/emulator/recording.h"
 #include "kernel_cache/kernel_table.h"
 
 namespace tsfuser {
@@ -52,8 +53,15 @@ class EmulatedKernel final : public CompiledKernel {
       : name_(std::move(name)), binary_(std::move(binary)), gpu_(gpu), limits_(limits), reverse_(reverse) {}
 
   void launch(const LaunchShape& shape, const KernelArguments& arguments) const override {
-    RECORD_USER_SCOPE(name_);  // the profiler sees a GPU's kernels by itself
     const at::TensorBase tickets = std::exchange(lent_tickets, {});
+    if (isRecording()) {
+      recordLaunch([this, shape, tickets, slots = arguments.slots.vec(), bytes = arguments.accessible_bytes.vec()] {
+        lent_tickets = tickets;
+        launch(shape, {slots, bytes});
+      });
+      return;
+    }
+    RECORD_USER_SCOPE(name_);  // the profiler sees a GPU's kernels by itself
     check(shape, arguments);
     if (shape.clusterSize() > gpu_.largest_placed_cluster) {
       limits_.refuseCluster(name_, shape);
@@ -119,7 +127,7 @@ class EmulatedKernel final : public CompiledKernel {
   const int64_t static_shared_bytes_ = copies_[0]->static_shared_end - copies_[0]->static_shared_begin;
 };
 
-class Emulator final : public Device {
+class Emulator final : public Device, public RecordingDevice {
  public:
   explicit Emulator(const EmulatorOptions& options)
       : options_(options), gpu_(gpuModel(options)), limits_(gpu_.properties) {}
@@ -140,7 +148,11 @@ class Emulator final : public Device {
   }
 
   at::TensorBase allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype) override {
-    return filled(at::detail::empty_strided_cpu(sizes, strides, dtype), kPoison);
+    at::TensorBase tensor = filled(at::detail::empty_strided_cpu(sizes, strides, dtype), kPoison);
+    if (isRecording()) {
+      keepInArena(tensor);
+    }
+    return tensor;
   }
 
   at::TensorBase tickets(int64_t count) override {

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <c10/util/CallOnce.h>
+
 #include "kernel_cache/launch_log.h"
 #include "kernel_cache/program.h"
 #include "kernel_cache/program/variant.h"
 
 namespace tsfuser {
+
+class Replayer;
 
 // A variant at exact sizes. It holds the layouts of the outputs, the grids, and each kernel's parameters, to which a
 // call adds only addresses and scalars.
@@ -27,6 +31,9 @@ struct Plan {
   int layouts = 0;   // the sizes and strides of each allocation, and then of each view that is returned
   c10::SmallVector<Launch, 2> launches;
   bool writes_overlapping_elements = false;
+  // Made at the first call that might be replayed.
+  mutable std::shared_ptr<Replayer> replayer;
+  mutable c10::once_flag has_replayer;
 
   // Whether the int arguments and the pinned ones are those that it was made for.
   bool takes(c10::ArrayRef<c10::IValue> arguments) const;

@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "fuser/error.h"
+#include "kernel_cache/graph_device.h"
 #include "kernel_cache/library_function.h"
 #include "kernel_cache/stats.h"
 
@@ -86,9 +87,22 @@ class LibraryCaller {
         }
       }
     }
+    if (memory_.capturing != nullptr) {
+      noteCaptured(step, operands);
+    }
   }
 
  private:
+  void noteCaptured(const Variant::LibraryStep& step, c10::ArrayRef<at::Tensor> operands) {
+    std::vector<at::Tensor> results;
+    for (const Variant::LibraryTensor& planned : step.results) {
+      results.push_back(planned.word < 0
+                            ? at::Tensor()
+                            : tensorIn(ownerOf(planned.word), planned.dtype, planned.sizes, planned.strides, 0));
+    }
+    memory_.capturing->noteLibraryStep(*step.function, operands, results);
+  }
+
   c10::DimVector valuesOf(const Variant::Slots& slots) const {
     c10::DimVector values;
     for (const Variant::Slot slot : slots) {
@@ -148,7 +162,7 @@ class LibraryCaller {
 
 void runSteps(const Plan& plan, CallMemory& memory) {
   const Variant& variant = *plan.variant;
-  const bool reports = variant.dumps_launches || variant.dumps_bandwidth || LaunchLog::active();
+  const bool reports = memory.capturing == nullptr && reportsLaunches(variant);
   Scratch scratch(variant.scratch_bytes.size());
   int64_t launched = 0;
   for (const Variant::Step& step : variant.steps) {
@@ -166,7 +180,9 @@ void runSteps(const Plan& plan, CallMemory& memory) {
       scratch[buffer].reset();
     }
   }
-  counters().launches.fetch_add(launched, std::memory_order_relaxed);
+  if (memory.capturing == nullptr) {
+    counters().launches.fetch_add(launched, std::memory_order_relaxed);
+  }
 }
 
 }  // namespace tsfuser

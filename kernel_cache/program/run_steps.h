@@ -4,6 +4,8 @@
 
 namespace tsfuser {
 
+class GraphArena;
+
 using Words = c10::SmallVector<uint64_t, 64>;
 using Allocations = c10::SmallVector<at::Tensor, 8>;
 
@@ -14,10 +16,17 @@ struct CallMemory {
   Allocations allocations;
   // The table that Variant::Patch describes. The words of the inputs and of the defined outputs are filled in.
   Words words;
+  // Set if the steps are being captured, and so do not run now.
+  GraphArena* capturing = nullptr;
 };
 
 inline uint64_t toWord(const void* address) {
   return reinterpret_cast<uintptr_t>(address);
+}
+
+// Whether somebody wants to hear of each launch.
+inline bool reportsLaunches(const Variant& variant) {
+  return variant.dumps_launches || variant.dumps_bandwidth || LaunchLog::active();
 }
 
 // Queues the plan's kernels and library steps on the current stream. A scratch buffer comes from PyTorch's allocator
