@@ -6,6 +6,8 @@
 
 #include <mutex>
 
+#include "kernel_cache/if_offered.h"
+
 namespace tsfuser {
 namespace {
 
@@ -56,7 +58,10 @@ void AllocatorPool::serve(CUstream stream, c10::function_ref<void()> work) {
     }
     return asking == stream;
   });
+  // Older releases take any pool that is serving as the sign of a capture.
+  ifOffered(*caching::get(), [&](auto& all) -> decltype(all.markCaptureBegin(0)) { all.markCaptureBegin(device_); });
   const auto ender = c10::make_scope_exit([&] {
+    ifOffered(*caching::get(), [&](auto& all) -> decltype(all.markCaptureEnd(0)) { all.markCaptureEnd(device_); });
     caching::endAllocateToPool(device_, id_);
     // Each beginning counts as one more user.
     if (std::exchange(is_held_, true)) {

@@ -22,6 +22,7 @@ class AllocatorPool {
   AllocatorPool& operator=(const AllocatorPool&) = delete;
 
   // Runs `work` with `stream` as PyTorch's current stream, and with this pool serving that stream's allocations.
+  // `work` may capture the stream.
   void serve(CUstream stream, c10::function_ref<void()> work);
   int64_t reservedBytes() const;
   // Gives the memory back to the driver. No queued work may still use it, and the pool must not serve again.

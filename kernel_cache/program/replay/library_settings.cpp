@@ -2,6 +2,8 @@
 
 #include <ATen/Context.h>
 
+#include "kernel_cache/if_offered.h"
+
 namespace tsfuser {
 
 void appendLibrarySettings(c10::SmallVectorImpl<uint64_t>& values) {
@@ -19,6 +21,9 @@ void appendLibrarySettings(c10::SmallVectorImpl<uint64_t>& values) {
   for (const at::SDPBackend backend : context.sDPPriorityOrder()) {
     append(backend);
   }
+  ifOffered(context, [&](auto& c) -> decltype(void(c.cudnnDepthwiseKernel())) { append(c.cudnnDepthwiseKernel()); });
+  ifOffered(context, [&](auto& c) -> decltype(void(c.userEnabledFA3SDP())) { append(c.userEnabledFA3SDP()); });
+  ifOffered(context, [&](auto& c) -> decltype(void(c.userEnabledFA4SDP())) { append(c.userEnabledFA4SDP()); });
 }
 
 }  // namespace tsfuser
