@@ -63,7 +63,8 @@ std::vector<int> findArgumentWrites(jit::Graph& graph, const std::vector<jit::No
 // What the build function shares with its group. An autograd node may keep it after the group has gone.
 class Source {
  public:
-  explicit Source(std::shared_ptr<jit::Graph> graph) : graph_(std::move(graph)), nodes_(allNodes(*graph_)) {}
+  explicit Source(const GroupProgram& program)
+      : graph_(program.graph), lifetimes_(program.lifetimes), nodes_(allNodes(*graph_)) {}
 
   // In the order by which a Fallback numbers them.
   const std::vector<jit::Node*>& nodes() const { return nodes_; }
@@ -72,7 +73,7 @@ class Source {
     try {
       const std::vector<SymbolicValue> results = buildGraph(*graph_, definition);
       if (recordsGradients(definition.arguments())) {
-        checkLibraryStepsMayBeHidden(definition, results);
+        checkLibraryStepsMayBeHidden(definition, results, lifetimes_);
         warnOfPartialGradients(definition, results);
       }
     } catch (const UnsupportedNode& refusal) {
@@ -92,6 +93,7 @@ class Source {
 
  private:
   std::shared_ptr<jit::Graph> graph_;
+  Lifetimes lifetimes_;
   std::vector<jit::Node*> nodes_;
   mutable std::mutex mutex_;
   std::unordered_map<std::string, Fallback> refusals_;
@@ -101,7 +103,7 @@ class Source {
 
 struct Group::State {
   explicit State(const GroupProgram& given)
-      : source(std::make_shared<Source>(given.graph)),
+      : source(std::make_shared<Source>(given)),
         input_count(given.graph->inputs().size()),
         differentiable(given.differentiable),
         tensor_ops(positionsWhere(source->nodes(), isTensorOp)),

@@ -108,7 +108,8 @@ NamedAxes multiply(NamedAxes left, NamedAxes right, const Names& needed, DataTyp
 
   // Without a sum, or with a vector on one side of each small product, no element is used often enough for a library.
   if (inner.empty() || (rows.empty() && columns.empty()) || (!batch.empty() && (rows.empty() || columns.empty()))) {
-    const Names all = left.names.size() >= right.names.size() ? joined({left.names, columns}) : joined({rows, right.names});
+    const Names all =
+        left.names.size() >= right.names.size() ? joined({left.names, columns}) : joined({rows, right.names});
     return summed({mul(arranged(left, all), arranged(right, all)), all}, needed);
   }
   const auto asMatrices = [&](const NamedAxes& factor, const Names& first, const Names& second) {

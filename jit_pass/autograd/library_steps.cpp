@@ -26,7 +26,7 @@ const TensorView* beneathViews(const TensorView* tensor) {
 
 }  // namespace
 
-void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results) {
+void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results, const Lifetimes& lifetimes) {
   const Tensors live = definition.fusion().liveTensors();
   if (std::none_of(live.begin(), live.end(), isLibraryResult)) {
     return;
@@ -41,7 +41,8 @@ void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& 
       trained_bytes += tensor.is_leaf() ? tensor.nbytes() : 0;
     }
   }
-  TSFUSER_SUPPORT(trained_bytes <= kBucketBytes, "one autograd node would hold {} MB of parameters", trained_bytes >> 20);
+  TSFUSER_SUPPORT(trained_bytes <= kBucketBytes, "one autograd node would hold {} MB of parameters",
+                  trained_bytes >> 20);
 
   // Smaller groups end at library steps, so they differ in the most steps on a path from the inputs.
   const TensorSet needing = needingGradients(definition.fusion().outputs(), sources);
@@ -58,15 +59,18 @@ void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& 
   for (auto tensor = live.rbegin(); tensor != live.rend(); ++tensor) {
     const Expr* expr = (*tensor)->definition();
     const auto own = last_uses.find(*tensor);
-    const int last = own != last_uses.end() ? own->second : expr == nullptr || isViewOrCast(*expr) ? -1 : depths.at(*tensor);
+    const int last = own != last_uses.end()                   ? own->second
+                     : expr == nullptr || isViewOrCast(*expr) ? -1
+                                                              : depths.at(*tensor);
     for (size_t k = 0; expr != nullptr && last >= 0 && needing.count(*tensor) != 0 && k < expr->operands.size(); ++k) {
       if (passesGradient(*expr, k)) {
         last_uses[expr->operands[k]] = std::max(last_uses[expr->operands[k]], last);
       }
     }
   }
-  for (const SymbolicValue& result : results) {
-    if (!result.usesDevice() || result.operand().isDetached()) {
+  for (size_t k = 0; k < results.size(); ++k) {
+    const SymbolicValue& result = results[k];
+    if (lifetimes.isInternal(k) || !result.usesDevice() || result.operand().isDetached()) {
       continue;
     }
     const TensorView* tensor = beneathViews(result.operand().storage()->read(nullptr));

@@ -1,15 +1,17 @@
 #pragma once
 
 #include "jit_pass/builder/symbolic_value.h"
+#include "jit_pass/lifetimes.h"
 
 namespace tsfuser {
 
 // One autograd node hides what is inside it. This throws Unsupported for a call that records gradients if its library
 // steps would hide something that smaller groups show:
 //
-// - a returned tensor that is used by or after a library step, whose gradient would then lack those uses;
+// - a result that the caller may get and that is used by or after a library step, whose gradient would then lack those
+//   uses;
 // - more trained parameters than one bucket of DistributedDataParallel, whose reduction could then not overlap with
 //   the rest of backward.
-void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results);
+void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results, const Lifetimes& lifetimes);
 
 }  // namespace tsfuser

@@ -51,6 +51,10 @@ LaterWrites::LaterWrites(jit::Graph& graph, const OpenedGroups& groups, const Li
   } else {
     addCaller(graph);
   }
+  exposed_ = escaping_;
+  for (const jit::Value* value : handed_out_) {
+    exposed_.insert(classOf(value));
+  }
 }
 
 bool LaterWrites::isWrittenAfter(const jit::Value* value, const jit::Node* group) const {
@@ -60,6 +64,10 @@ bool LaterWrites::isWrittenAfter(const jit::Value* value, const jit::Node* group
 
 bool LaterWrites::escapes(const jit::Value* value) const {
   return escaping_.count(classOf(value)) != 0;
+}
+
+bool LaterWrites::isExposed(const jit::Value* value) const {
+  return exposed_.count(classOf(value)) != 0;
 }
 
 int LaterWrites::element(const jit::Value* value) {
@@ -159,6 +167,7 @@ void LaterWrites::addWrites(const jit::Node* node, int loop) {
   if (isOpaqueCall(node)) {
     for (const jit::Value* input : node->inputs()) {
       writes_.push_back({element(input), time_, loop});
+      handed_out_.push_back(input);
       may_write_any_attribute_ = may_write_any_attribute_ || isObject(input);
     }
     return;
@@ -228,6 +237,9 @@ void LaterWrites::addBoundary(const jit::Graph& graph, const Lifetimes& boundary
   for (size_t k = 0; k < graph.outputs().size(); ++k) {
     if (boundary.ofResult(k) == Lifetime::Changes) {
       last_writes_[classOf(graph.outputs()[k])] = kAfterAll;
+    }
+    if (!boundary.isInternal(k)) {
+      handed_out_.push_back(graph.outputs()[k]);
     }
   }
 }

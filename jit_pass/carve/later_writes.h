@@ -25,10 +25,12 @@ class LaterWrites {
   // `boundary` is as for recordLifetimes.
   LaterWrites(torch::jit::Graph& graph, const OpenedGroups& groups, const Lifetimes* boundary);
 
-  // Both take values of the graph or of a group's program that may hold tensors.
+  // All three take values of the graph or of a group's program that may hold tensors.
   bool isWrittenAfter(const torch::jit::Value* value, const torch::jit::Node* group) const;
   // Whether the caller can reach its memory, and so may write to it unseen.
   bool escapes(const torch::jit::Value* value) const;
+  // Whether any code outside the graph can get hold of it: the caller, or a function that the graph calls.
+  bool isExposed(const torch::jit::Value* value) const;
 
  private:
   static constexpr int kNoLoop = -1;
@@ -69,12 +71,14 @@ class LaterWrites {
   int time_ = 0;
   std::vector<Loop> loops_;
   std::vector<Write> writes_;
+  std::vector<const torch::jit::Value*> handed_out_;  // to opaque calls, or past the boundary
   bool may_write_any_attribute_ = false;
   std::unordered_map<const torch::jit::Node*, int> group_ends_;
 
-  // These two are by class.
+  // These three are by class.
   std::unordered_map<int, int> last_writes_;
   std::unordered_set<int> escaping_;
+  std::unordered_set<int> exposed_;
 };
 
 }  // namespace tsfuser

@@ -52,6 +52,9 @@ class LifetimeAnalysis {
     }
     for (size_t k = 0; k < group.results.size(); ++k) {
       lifetimes.results.push_back(ofResult(group.results[k], group.program.graph->outputs()[k], node));
+      if (group.results[k] != nullptr && !writes_.isExposed(group.results[k])) {
+        lifetimes.internal_results.push_back(k);
+      }
     }
     return lifetimes;
   }

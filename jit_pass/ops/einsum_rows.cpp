@@ -73,7 +73,8 @@ void buildEinsum(Call& call) {
   std::map<int, int> counts;
   int most_covered = 0;
   for (size_t start = 0; factors.size() < operands.size();) {
-    const std::string_view term = std::string_view(equation).substr(start, std::min(equation.find(',', start), arrow) - start);
+    const std::string_view term =
+        std::string_view(equation).substr(start, std::min(equation.find(',', start), arrow) - start);
     const Operand& operand = operands[factors.size()];
     const int covered = operand.rank() - static_cast<int>(namesIn(term, 0).size());
     factors.push_back({operand.value(), namesIn(term, covered)});
@@ -82,7 +83,8 @@ void buildEinsum(Call& call) {
     start += term.size() + 1;
   }
   // Without an arrow, the result has the ellipsis, and then the letters that stand once, in alphabetical order.
-  Names result = arrow == std::string::npos ? Names{} : namesIn(std::string_view(equation).substr(arrow + 2), most_covered);
+  Names result =
+      arrow == std::string::npos ? Names{} : namesIn(std::string_view(equation).substr(arrow + 2), most_covered);
   for (const auto& [name, count] : counts) {
     if (arrow == std::string::npos && (name < 0 || count == 1)) {
       result.push_back(name);
@@ -118,7 +120,8 @@ void buildTensordot(Call& call) {
       result.erase(found);
     }
   }
-  call.giveContiguous(einsum({{operands[0].value(), left}, {operands[1].value(), right}}, result, toDataType(dtype)), dtype);
+  call.giveContiguous(einsum({{operands[0].value(), left}, {operands[1].value(), right}}, result, toDataType(dtype)),
+                      dtype);
 }
 
 }  // namespace

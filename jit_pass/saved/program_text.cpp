@@ -1,6 +1,7 @@
 #include "jit_pass/saved/program_text.h"
 
 #include <c10/util/hash.h>
+#include <fmt/ranges.h>
 #include <torch/csrc/jit/ir/irparser.h>
 
 #include <array>
@@ -24,6 +25,7 @@ constexpr std::string_view kPlain = "plain";
 // These start comments, so a reader that knows nothing of lifetimes passes over them.
 constexpr std::string_view kInputLifetimes = "# inputs:";
 constexpr std::string_view kResultLifetimes = "# results:";
+constexpr std::string_view kInternalResults = "# internal:";
 constexpr std::array<std::pair<Lifetime, std::string_view>, 3> kLifetimeWords{
     {{Lifetime::Changes, "changes"}, {Lifetime::Stays, "stays"}, {Lifetime::Retained, "retained"}}};
 constexpr std::string_view kAnnotate = "annotate";
@@ -174,14 +176,33 @@ std::string writeLifetimes(std::string_view label, const std::vector<Lifetime>& 
   return lifetimes.empty() ? "" : line + '\n';
 }
 
-// Empty if no line of `text` starts with `label`.
-std::vector<Lifetime> readLifetimes(std::string_view text, std::string_view label, size_t count) {
+std::string writeInternalResults(const std::vector<size_t>& results) {
+  return results.empty() ? "" : fmt::format("{} {}\n", kInternalResults, fmt::join(results, " "));
+}
+
+// The rest of the last line of `text` that starts with `label`.
+std::optional<std::string> findLine(std::string_view text, std::string_view label) {
   const size_t start = text.rfind(fmt::format("\n{}", label));
   if (start == std::string_view::npos) {
-    return {};
+    return std::nullopt;
   }
   text.remove_prefix(start + 1 + label.size());
-  std::istringstream words{std::string(take(text, '\n'))};
+  return std::string(take(text, '\n'));
+}
+
+std::vector<size_t> readInternalResults(std::string_view text) {
+  std::istringstream numbers(findLine(text, kInternalResults).value_or(""));
+  numbers.imbue(std::locale::classic());
+  return {std::istream_iterator<size_t>(numbers), std::istream_iterator<size_t>()};
+}
+
+// Empty if no line of `text` starts with `label`.
+std::vector<Lifetime> readLifetimes(std::string_view text, std::string_view label, size_t count) {
+  const std::optional<std::string> line = findLine(text, label);
+  if (!line) {
+    return {};
+  }
+  std::istringstream words(*line);
   std::vector<Lifetime> lifetimes;
   for (std::string word; words >> word;) {
     const auto is_word = [&](const auto& entry) { return entry.second == word; };
@@ -227,10 +248,11 @@ std::string textOf(const jit::Node& node) {
 }
 
 std::string writeProgram(const GroupProgram& program) {
-  const std::string text = fmt::format("{}\n{}{}{}", program.differentiable ? kDifferentiable : kPlain,
+  const std::string text = fmt::format("{}\n{}{}{}{}", program.differentiable ? kDifferentiable : kPlain,
                                        withoutBareEquals(textOf(*withNarrowedResults(*program.graph))),
                                        writeLifetimes(kInputLifetimes, program.lifetimes.inputs),
-                                       writeLifetimes(kResultLifetimes, program.lifetimes.results));
+                                       writeLifetimes(kResultLifetimes, program.lifetimes.results),
+                                       writeInternalResults(program.lifetimes.internal_results));
   return fmt::format("{}{} {}\n{}", kMagic, kProgramFormatVersion, sha1(text), text);
 }
 
@@ -250,7 +272,8 @@ GroupProgram readProgram(const std::string& text) {
   }
   GroupProgram program{parseGraph(rest), mode == kDifferentiable};
   program.lifetimes = {readLifetimes(rest, kInputLifetimes, program.graph->inputs().size()),
-                       readLifetimes(rest, kResultLifetimes, program.graph->outputs().size())};
+                       readLifetimes(rest, kResultLifetimes, program.graph->outputs().size()),
+                       readInternalResults(rest)};
   return program;
 }
 

@@ -298,6 +298,21 @@ def test_a_returned_tensor_that_a_library_step_uses_keeps_its_whole_gradient(ret
     assert_same(got, want)
 
 
+def test_a_tensor_that_only_the_script_sees_may_be_used_past_a_library_step():
+    def layers(x: Tensor, weight: Tensor) -> Tensor:
+        h = x.tanh() * 2
+        return (h @ weight).sin().kron(h)
+
+    x, weight = normal(3, 4, requires_grad=True), normal(4, 4, requires_grad=True)
+    result = tsfuser.optimize(script(layers))(x, weight)
+    nodes, pending = set(), [result.grad_fn]
+    while pending:
+        nodes.add(node := pending.pop())
+        pending += [earlier for earlier, _ in node.next_functions if earlier is not None]
+    assert "MmBackward0" not in {node.name() for node in nodes}
+    assert_same(*(torch.autograd.grad(end.sum(), (x, weight)) for end in (result, layers(x, weight))))
+
+
 def test_the_gradients_of_a_large_model_arrive_layer_by_layer():
     arguments = normal(2, 2048), normal(2048, 2048) / 50, normal(2048), normal(2048, 2048) / 50
     with single_ops():
