@@ -9,6 +9,8 @@
 #include "jit_pass/builder/autocast.h"
 #include "jit_pass/builder/in_place.h"
 #include "jit_pass/builder/storage.h"
+#include "kernel_cache/definition/build_record.h"
+#include "kernel_cache/options.h"
 
 namespace tsfuser {
 namespace {
@@ -23,6 +25,10 @@ bool holdsTensor(const SymbolicValue& value) {
 bool isAllOnHost(const SymbolicValues& arguments) {
   return std::none_of(arguments.begin(), arguments.end(), std::mem_fn(&SymbolicValue::usesDevice)) &&
          std::any_of(arguments.begin(), arguments.end(), holdsTensor);
+}
+
+bool isConversion(const OpInstance& op) {
+  return op.schema != nullptr && (op.schema->name() == "aten::to" || op.schema->name() == "aten::type_as");
 }
 
 TensorView* stored(TensorView* value, const Operand& tensor) {
@@ -46,9 +52,35 @@ SymbolicValue FusionBuilder::makeArgument(size_t k) {
   return Operand::argument(definition_, k);
 }
 
+// Whether the op copies a host tensor to a device that has kernels, which then becomes the kernels' device.
+bool FusionBuilder::movesHostTensor(const OpInstance& op, const SymbolicValues& arguments) {
+  if (!isConversion(op) || !arguments[0].isTensor() || arguments[0].usesDevice()) {
+    return false;
+  }
+  const std::optional<int> k = op.schema->argumentIndexWithName("device");
+  if (!k) {
+    const std::optional<int> other = op.schema->argumentIndexWithName("other");
+    return other && arguments[*other].usesDevice();
+  }
+  if (arguments[*k].isNone()) {
+    return false;
+  }
+  const c10::Device target = arguments[*k].pin().toDevice();
+  if (!target.is_cuda() && !(target.is_cpu() && options().emulate && options().emulator.separate_memory)) {
+    return false;
+  }
+  definition_.useDevice(target);
+  device_ = definition_.record().torch_device;
+  return true;
+}
+
 SymbolicValues FusionBuilder::apply(const OpInstance& op, SymbolicValues arguments) {
   const OpEntry& entry = op.entry;
   TSFUSER_SUPPORT(entry.row->build != nullptr, "PyTorch's libraries run this op");
+  if (movesHostTensor(op, arguments)) {
+    const Operand number = arguments[0].operand();  // it reaches the kernels as a parameter
+    arguments[0] = Operand::fresh(number.value(), number.dtype(), {});
+  }
   const bool runs_on_host = entry.kind != OpKind::Host && isAllOnHost(arguments);
   if (device_ && !runs_on_host) {
     applyAutocast(op, device_->type(), arguments);

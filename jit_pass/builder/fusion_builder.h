@@ -22,6 +22,7 @@ class FusionBuilder {
 
  private:
   SymbolicValue makeArgument(size_t k);
+  bool movesHostTensor(const OpInstance& op, const SymbolicValues& arguments);
   void storeWrites(const Operand& argument);
   void addResult(const SymbolicValue& value);
   Memory memoryOf(const Operand& tensor);

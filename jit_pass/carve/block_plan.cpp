@@ -215,7 +215,8 @@ class BlockPlanner {
     const bool gives_tensor = std::any_of(node->outputs().begin(), node->outputs().end(), isTensor);
     unit.fusible = entry.objection == nullptr;
     if (!unit.fusible) {
-      unit.works = gives_tensor && (!node->kind().is_prim() || !node->blocks().empty());
+      unit.works = gives_tensor && node->kind() != c10::aten::__getitem__ &&
+                   (!node->kind().is_prim() || !node->blocks().empty());
       return;
     }
     const Work& work = work_[u] += candidates_.workOf(node);

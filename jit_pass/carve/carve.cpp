@@ -5,6 +5,8 @@
 #include <torch/csrc/jit/passes/lower_tuples.h>
 
 #include "jit_pass/carve/block_plan.h"
+#include "jit_pass/carve/containers.h"
+#include "jit_pass/carve/cpu_tensors.h"
 #include "jit_pass/carve/lifetimes.h"
 #include "jit_pass/carve/outline.h"
 #include "jit_pass/carve/rewrites.h"
@@ -84,6 +86,13 @@ void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& o
   }
   placement.removeProfiles(*graph);
   unwrapTracedNumbers(*graph);
+  // A fallback's graph has been through these, and the nodes that it leaves out must stay.
+  if (options.left_out.empty()) {
+    hoistAttributes(*graph);
+    forwardStoredValues(*graph, placement);
+    takeListsApartInBranches(*graph, placement);
+    replaceCpuTensors(*graph, placement);
+  }
   peelConvolutionBias(*graph, placement);
   shortenListLifetimes(*graph, options.left_out);
   placement.propagate(*graph);

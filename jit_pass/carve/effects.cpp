@@ -2,6 +2,7 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
+#include "jit_pass/carve/containers.h"
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
 
@@ -16,16 +17,28 @@ using c10::TypeKind;
 // The alias class of every value that the graph's caller may hold too.
 constexpr int kOutside = 0;
 
-// Locations are numbered: the random generator has one, and each alias class has two. The elements of its tensors are
-// one location, and the entries of its lists and dicts are another.
+// Locations are numbered. Each alias class has two: the elements of its tensors, and the entries of its lists and
+// dicts. A local list has the entries of a class of its own. The others are negative.
 constexpr int kGenerator = -1;
+// What an op writes that may change any key of a dict.
+constexpr int kAnyKey = -2;
 
 int elementsOf(int alias_class) {
   return 2 * alias_class;
 }
 
-int entriesOf(int alias_class) {
+int entriesOfClass(int alias_class) {
   return 2 * alias_class + 1;
+}
+
+// Two names that share a location only keep an order that they need not keep.
+int locationOf(const NamedAccess& access) {
+  return kAnyKey - 1 - static_cast<int>(std::hash<std::string>()(access.name) % (1U << 30U));
+}
+
+// Whether it only puts values into a container or takes them out, and so looks at no tensor.
+bool movesEntries(const jit::Node* node) {
+  return isOneOf(node, {aten::__getitem__, aten::_set_item, aten::append, aten::len}) && !isTensor(node->input(0));
 }
 
 template <typename Predicate>
@@ -55,7 +68,7 @@ Ordering orderingOf(const jit::Node* node) {
     return Ordering::Fence;
   }
   if (isOneOf(node, {prim::If, prim::Loop, prim::ListUnpack, prim::ConstantChunk, prim::unchecked_cast,
-                     prim::isinstance, prim::AutogradZero}) ||
+                     prim::isinstance, prim::AutogradZero, prim::SetAttr}) ||
       fusibleKind(node)) {
     return Ordering::Plain;
   }
@@ -96,6 +109,16 @@ std::vector<Write> writesOf(const jit::Node* node) {
 
 }  // namespace
 
+bool isBarrier(const jit::Node* node) {
+  return orderingOf(node) == Ordering::Barrier;
+}
+
+bool changesDict(const jit::Node* node) {
+  const std::vector<Write> writes = writesOf(node);
+  return std::any_of(writes.begin(), writes.end(),
+                     [](const Write& write) { return write.target->type()->kind() == TypeKind::DictType; });
+}
+
 bool mayHoldTensor(const c10::Type& type) {
   const TypeKind kind = type.kind();
   return kind == TypeKind::TensorType || kind == TypeKind::AnyType || kind == TypeKind::ClassType ||
@@ -128,11 +151,16 @@ EffectAnalysis::EffectAnalysis(jit::Graph& graph) : classes_(1) {
   const std::vector<jit::Node*> nodes = allNodes(graph);
   for (jit::Node* node : nodes) {
     analyze(node);
+    for (const jit::Value* output : node->outputs()) {
+      if (isLocalList(output)) {
+        local_lists_.emplace(output, entriesOfClass(classes_.add()));
+      }
+    }
   }
   for (const jit::Node* node : nodes) {
     for (const Write& write : writesOf(node)) {
       if (!isTensor(write.target)) {
-        changed_containers_.insert(classOf(write.target));
+        changed_entries_.insert(entriesOf(write.target));
       }
     }
   }
@@ -170,7 +198,7 @@ void EffectAnalysis::analyze(jit::Node* node) {
     }
   } else if (isOneOf(node, {prim::If, prim::Loop})) {
     forEachCarried(node, [this](const jit::Value* a, const jit::Value* b) { unite(a, b); });
-  } else if (orderingOf(node) == Ordering::Barrier) {
+  } else if (isBarrier(node) || node->kind() == prim::SetAttr) {
     forEachOperand(node, escape);
     std::for_each(node->outputs().begin(), node->outputs().end(), escape);
   } else if (!givesFreshTensors(node)) {
@@ -192,11 +220,53 @@ void EffectAnalysis::analyze(jit::Node* node) {
 }
 
 bool EffectAnalysis::isChanged(const jit::Value* container) const {
-  return changed_containers_.count(classOf(container)) > 0;
+  return changed_entries_.count(entriesOf(container)) > 0;
 }
 
 bool EffectAnalysis::mayBeCallers(const jit::Value* value) const {
   return classOf(value) == classes_.find(kOutside);
+}
+
+int EffectAnalysis::entriesOf(const jit::Value* container) const {
+  const auto local = local_lists_.find(container);
+  return local != local_lists_.end() ? local->second : entriesOfClass(classOf(container));
+}
+
+void EffectAnalysis::addReads(const jit::Node* node, Effects& effects) const {
+  if (const std::optional<NamedAccess> access = namedAccessOf(node)) {
+    (access->is_store ? effects.writes : effects.reads).push_back(locationOf(*access));
+    if (node->kind().is_aten()) {
+      effects.reads.push_back(kAnyKey);
+    }
+    return;
+  }
+  const bool reads_elements = orderingOf(node) != Ordering::Plumbing && !movesEntries(node);
+  for (const jit::Value* input : node->inputs()) {
+    if (reads_elements && mayHoldTensor(*input->type())) {
+      effects.reads.push_back(elementsOf(classOf(input)));
+    }
+    if (!isTensor(input) && isMutable(*input->type())) {
+      effects.reads.push_back(entriesOf(input));
+      // A container may hold others, whose entries are those of its class.
+      if (anyContained(*input->type(), [](const c10::Type& inner) { return !inner.containedTypes().empty(); })) {
+        effects.reads.push_back(entriesOfClass(classOf(input)));
+      }
+    }
+  }
+}
+
+void EffectAnalysis::addWrites(const jit::Node* node, Effects& effects) const {
+  for (const Write& write : writesOf(node)) {
+    if (write.to_elements) {
+      effects.writes.push_back(elementsOf(classOf(write.target)));
+    }
+    if (!isTensor(write.target)) {
+      effects.writes.push_back(entriesOf(write.target));
+    }
+  }
+  if (changesDict(node) && !namedAccessOf(node)) {
+    effects.writes.push_back(kAnyKey);
+  }
 }
 
 Effects EffectAnalysis::effectsOf(jit::Node* outer) const {
@@ -204,22 +274,8 @@ Effects EffectAnalysis::effectsOf(jit::Node* outer) const {
   forEachNode(outer, [&](const jit::Node* node) {
     const Ordering ordering = orderingOf(node);
     effects.ordering = std::max(effects.ordering, ordering);
-    for (const jit::Value* input : node->inputs()) {
-      if (ordering != Ordering::Plumbing && mayHoldTensor(*input->type())) {
-        effects.reads.push_back(elementsOf(classOf(input)));
-      }
-      if (!isTensor(input) && isMutable(*input->type())) {
-        effects.reads.push_back(entriesOf(classOf(input)));
-      }
-    }
-    for (const Write& write : writesOf(node)) {
-      if (write.to_elements) {
-        effects.writes.push_back(elementsOf(classOf(write.target)));
-      }
-      if (!isTensor(write.target)) {
-        effects.writes.push_back(entriesOf(classOf(write.target)));
-      }
-    }
+    addReads(node, effects);
+    addWrites(node, effects);
     if (ordering == Ordering::Plain && (fusibleKind(node) == OpKind::Random || node->isNondeterministic())) {
       effects.writes.push_back(kGenerator);
     }

@@ -24,7 +24,8 @@ enum class Ordering : uint8_t {
 // What a node does besides giving its outputs, the nodes nested in it included.
 struct Effects {
   Ordering ordering = Ordering::Plumbing;
-  // Locations: the elements of a class of tensors, the entries of a class of containers, or the random generator.
+  // Locations: the elements of a class of tensors, the entries of a class of containers or of one local list, all
+  // attributes or keys of one name, or the random generator.
   std::vector<int> reads;
   std::vector<int> writes;
 };
@@ -43,6 +44,9 @@ class EffectAnalysis {
   bool mayBeCallers(const torch::jit::Value* value) const;
 
  private:
+  void addReads(const torch::jit::Node* node, Effects& effects) const;
+  void addWrites(const torch::jit::Node* node, Effects& effects) const;
+  int entriesOf(const torch::jit::Value* container) const;
   void analyze(torch::jit::Node* node);
   void unite(const torch::jit::Value* a, const torch::jit::Value* b);
   int element(const torch::jit::Value* value);
@@ -50,9 +54,14 @@ class EffectAnalysis {
 
   DisjointSets classes_;
   std::unordered_map<const torch::jit::Value*, int> elements_;
-  std::unordered_set<int> changed_containers_;
+  std::unordered_map<const torch::jit::Value*, int> local_lists_;  // the location of each one's entries
+  std::unordered_set<int> changed_entries_;
 };
 
+// Whether the node itself, apart from its blocks, may do anything.
+bool isBarrier(const torch::jit::Node* node);
+// Whether it adds, replaces or removes entries of a dict.
+bool changesDict(const torch::jit::Node* node);
 // Whether a value of this type may be a tensor, or have one inside it.
 bool mayHoldTensor(const c10::Type& type);
 // Whether the node's results are known to share memory with nothing.

@@ -77,6 +77,13 @@ void Placement::removeProfiles(jit::Graph& graph) const {
   }
 }
 
+void Placement::replace(jit::Value* value, jit::Value* successor) {
+  if (auto entry = seen_.extract(value)) {
+    seen_.emplace(behindProfiles(successor), std::move(entry.mapped()));
+  }
+  value->replaceAllUsesWith(successor);
+}
+
 void Placement::propagate(jit::Graph& graph) {
   for (const jit::Node* node : allNodes(graph)) {
     if (std::none_of(node->outputs().begin(), node->outputs().end(), isTensor)) {

@@ -21,6 +21,10 @@ class Placement {
   // Removes the profile nodes, except those of the tensors that are left to other fusers.
   void removeProfiles(torch::jit::Graph& graph) const;
 
+  // Call one of these before a value is destroyed. The first hands its uses, and what was seen of it, to `successor`.
+  void replace(torch::jit::Value* value, torch::jit::Value* successor);
+  void forget(const torch::jit::Value* value) { seen_.erase(value); }
+
   // Infers what was not seen. Call it once the graph has its final nodes.
   void propagate(torch::jit::Graph& graph);
 

@@ -38,7 +38,11 @@ void sliceOp(Call& call) {
   const SymbolicValues& elements = call.argument(0).elements();
   const auto size = static_cast<int64_t>(elements.size());
   const int64_t step = call.integer(3);
-  TSFUSER_SUPPORT(step > 0, "a list is sliced backwards");
+  if (step == -1 && call.isNone(1) && call.isNone(2)) {
+    giveList(call, {elements.rbegin(), elements.rend()});
+    return;
+  }
+  TSFUSER_SUPPORT(step > 0, "a part of a list is taken backwards");
   const auto [start, length] =
       sliceBounds(size, call.isNone(1) ? 0 : call.integer(1), call.isNone(2) ? size : call.integer(2), step);
   SymbolicValues kept;
@@ -114,6 +118,7 @@ void addListRows(OpRows& rows) {
       {"aten::ne.int_list", OpKind::Host,
        [](Call& call) { call.give(SymbolicValue::condition(call.definition(), negation(areEqual(call)))); }},
       {"aten::_size_if_not_equal", OpKind::Host, sizeIfNotEqualOp},
+      {"aten::_infer_size", OpKind::Host, broadcastSizesOp},
       {"prim::BroadcastSizes", OpKind::Host, broadcastSizesOp},
   };
   rows.insert(rows.end(), own.begin(), own.end());

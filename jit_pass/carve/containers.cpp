@@ -1,0 +1,240 @@
+#include "jit_pass/carve/containers.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+
+#include "jit_pass/carve/effects.h"
+#include "jit_pass/script/fusible.h"
+#include "jit_pass/script/graph_walk.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+using c10::TypeKind;
+
+// Whether a list that the node takes may become a result, or a part of one.
+bool passesListsOn(const jit::Node* node) {
+  return isOneOf(node, {prim::unchecked_cast, prim::unchecked_unwrap_optional, aten::_unwrap_optional,
+                        prim::ListConstruct, prim::Loop});
+}
+
+bool makesNewList(const jit::Node* node) {
+  return node->kind() == prim::ListConstruct ||
+         (fusibleKind(node) && !passesListsOn(node) && !isOneOf(node, {aten::__getitem__, prim::ListUnpack}));
+}
+
+bool changesList(const jit::Use& use) {
+  return use.offset == 0 && isOneOf(use.user, {aten::append, aten::_set_item}) && !use.user->hasUses();
+}
+
+bool readsList(const jit::Use& use) {
+  if (use.user->kind() == prim::ListUnpack) {
+    return true;
+  }
+  const c10::FunctionSchema* schema = use.user->maybeSchema();
+  if (schema == nullptr || passesListsOn(use.user)) {
+    return false;
+  }
+  if (fusibleKind(use.user)) {
+    return true;
+  }
+  const auto& formals = schema->arguments();
+  return use.user->kind().is_aten() && use.offset < formals.size() && formals[use.offset].alias_info() == nullptr &&
+         formals[use.offset].type()->kind() == TypeKind::ListType;
+}
+
+bool endsGraph(const jit::Use& use) {
+  if (use.user->kind() == prim::TupleConstruct) {
+    const jit::use_list& uses = use.user->output()->uses();
+    return std::all_of(uses.begin(), uses.end(), endsGraph);
+  }
+  return use.user == use.user->owningGraph()->return_node();
+}
+
+bool holdsBarrier(jit::Node* outer) {
+  bool found = false;
+  forEachNode(outer, [&](const jit::Node* node) { found = found || isBarrier(node); });
+  return found;
+}
+
+class AttributeHoister {
+ public:
+  explicit AttributeHoister(jit::Graph& graph) {
+    for (const jit::Node* node : allNodes(graph)) {
+      if (node->kind() == prim::SetAttr) {
+        stored_.insert(node->s(c10::attr::name));
+      }
+    }
+    std::copy_if(graph.inputs().begin(), graph.inputs().end(), std::inserter(modules_, modules_.end()),
+                 [](const jit::Value* input) { return input->type()->is_module(); });
+  }
+
+  // Reads go to the start of the block, or else behind the last node that runs unknown code.
+  void hoist(jit::Block* block) {
+    jit::Node* last = nullptr;
+    const std::vector<jit::Node*> nodes(block->nodes().begin(), block->nodes().end());
+    for (jit::Node* outer : nodes) {
+      if (holdsBarrier(outer)) {
+        for (jit::Block* inner : outer->blocks()) {
+          hoist(inner);
+        }
+        last = outer;
+        continue;
+      }
+      std::vector<jit::Node*> reads;
+      forEachNode(outer, [&](jit::Node* node) {
+        if (node->kind() == prim::GetAttr && modules_.count(node->input()) > 0 &&
+            stored_.count(node->s(c10::attr::name)) == 0) {
+          reads.push_back(node);
+          if (node->output()->type()->is_module()) {
+            modules_.insert(node->output());
+          }
+        }
+      });
+      for (jit::Node* read : reads) {
+        if (jit::Node* place = last != nullptr ? last->next() : block->nodes().front(); place != read) {
+          read->moveBefore(place);
+        }
+        last = read;
+      }
+    }
+  }
+
+ private:
+  std::unordered_set<std::string> stored_;
+  // The values that are sure to be modules, whichever branches a call takes.
+  std::unordered_set<const jit::Value*> modules_;
+};
+
+// For each name, the container in which it was last read or stored, and its value there.
+using KnownValues = std::unordered_map<std::string, std::pair<const jit::Value*, jit::Value*>>;
+
+// Any two containers may be the same one, so a store makes its name unknown in all.
+void forgetWhatChanges(jit::Node* outer, KnownValues& known) {
+  forEachNode(outer, [&](const jit::Node* node) {
+    if (const std::optional<NamedAccess> access = namedAccessOf(node)) {
+      if (access->is_store) {
+        known.erase(access->name);
+      }
+    } else if (isBarrier(node) || changesDict(node)) {
+      known.clear();
+    }
+  });
+}
+
+void forwardIn(jit::Block* block, KnownValues known, Placement& placement) {
+  const std::vector<jit::Node*> nodes(block->nodes().begin(), block->nodes().end());
+  for (jit::Node* node : nodes) {
+    forgetWhatChanges(node, known);
+    for (jit::Block* inner : node->blocks()) {
+      forwardIn(inner, known, placement);
+    }
+    const std::optional<NamedAccess> access = namedAccessOf(node);
+    if (!access) {
+      continue;
+    }
+    const auto entry = known.find(access->name);
+    const bool is_known = entry != known.end() && entry->second.first == node->input(0);
+    jit::Value* value = nullptr;
+    if (node->kind() == aten::__contains__) {
+      const jit::WithInsertPoint before(node);
+      value = is_known ? block->owningGraph()->insertConstant(true) : nullptr;
+    } else if (is_known &&
+               *c10::unshapedType(entry->second.second->type()) == *c10::unshapedType(node->output()->type())) {
+      value = entry->second.second;
+    } else {
+      known[access->name] = {node->input(0), access->is_store ? node->inputs().back() : node->output()};
+    }
+    if (value != nullptr) {
+      placement.replace(node->output(), value);
+      node->destroy();
+    }
+  }
+}
+
+bool isOnlyTakenApart(const jit::Value* list) {
+  const jit::Node* branch = list->node();
+  const auto takes_element = [&](const jit::Use& use) {
+    return use.user->kind() == aten::__getitem__ && use.user->input(1)->node()->kind() == prim::Constant &&
+           use.user->owningBlock() == branch->owningBlock();
+  };
+  const auto gives_new_list = [&](const jit::Block* arm) {
+    const jit::Value* given = arm->outputs()[list->offset()];
+    return given->node()->owningBlock() == arm && makesNewList(given->node()) && given->uses().size() == 1;
+  };
+  return *list->type() == *c10::ListType::ofTensors() &&
+         std::all_of(list->uses().begin(), list->uses().end(), takes_element) &&
+         std::all_of(branch->blocks().begin(), branch->blocks().end(), gives_new_list);
+}
+
+void giveElements(jit::Node* branch, size_t k, Placement& placement) {
+  jit::Graph& graph = *branch->owningGraph();
+  for (const jit::Use& use : jit::use_list(branch->output(k)->uses())) {
+    for (jit::Block* arm : branch->blocks()) {
+      const jit::WithInsertPoint end(arm);
+      jit::Value* position = graph.insertConstant(*jit::toIValue(use.user->input(1)));
+      arm->registerOutput(graph.insertNode(graph.create(aten::__getitem__, {arm->outputs()[k], position}))
+                              ->copyMetadata(use.user)
+                              ->output());
+    }
+    placement.replace(use.user->output(), branch->addOutput());
+    use.user->destroy();
+  }
+  branch->eraseOutput(k);
+  for (jit::Block* arm : branch->blocks()) {
+    arm->eraseOutput(k);
+  }
+}
+
+}  // namespace
+
+bool isLocalList(const jit::Value* list) {
+  return list->type()->kind() == TypeKind::ListType && makesNewList(list->node()) &&
+         std::all_of(list->uses().begin(), list->uses().end(),
+                     [](const jit::Use& use) { return changesList(use) || readsList(use) || endsGraph(use); });
+}
+
+bool isFixedList(const jit::Value* list) {
+  return list->node()->kind() == prim::Constant ||
+         (isLocalList(list) && std::none_of(list->uses().begin(), list->uses().end(), changesList));
+}
+
+std::optional<NamedAccess> namedAccessOf(const jit::Node* node) {
+  if (isOneOf(node, {prim::GetAttr, prim::SetAttr})) {
+    return NamedAccess{"." + node->s(c10::attr::name), node->kind() == prim::SetAttr};
+  }
+  if (!isOneOf(node, {aten::__getitem__, aten::_set_item, aten::__contains__}) ||
+      node->input(0)->type()->kind() != TypeKind::DictType) {
+    return std::nullopt;
+  }
+  const std::optional<c10::IValue> key = jit::toIValue(node->input(1));
+  if (!key || !key->isString()) {
+    return std::nullopt;
+  }
+  return NamedAccess{"[" + key->toStringRef(), node->kind() == aten::_set_item};
+}
+
+void hoistAttributes(jit::Graph& graph) {
+  AttributeHoister(graph).hoist(graph.block());
+}
+
+void forwardStoredValues(jit::Graph& graph, Placement& placement) {
+  forwardIn(graph.block(), {}, placement);
+}
+
+void takeListsApartInBranches(jit::Graph& graph, Placement& placement) {
+  std::vector<jit::Node*> branches = allNodes(graph);
+  branches.erase(std::remove_if(branches.begin(), branches.end(), [](auto* node) { return node->kind() != prim::If; }),
+                 branches.end());
+  for (jit::Node* branch : branches) {
+    for (size_t k = branch->outputs().size(); k-- > 0;) {
+      if (isOnlyTakenApart(branch->output(k))) {
+        giveElements(branch, k, placement);
+      }
+    }
+  }
+}
+
+}  // namespace tsfuser

@@ -1,0 +1,34 @@
+#pragma once
+
+// What a graph does with its lists, dicts and attributes, and rewrites that keep those from cutting a group.
+
+#include <optional>
+#include <string>
+
+#include "jit_pass/carve/placement.h"
+
+namespace tsfuser {
+
+// Whether the graph makes this list and gives it no second name, so that only the value's own uses read or change it.
+bool isLocalList(const torch::jit::Value* list);
+// Whether it is a constant, or a local list that nothing changes.
+bool isFixedList(const torch::jit::Value* list);
+
+// An op on an attribute, or on the entry of a dict under a constant string. The container is the op's first input.
+struct NamedAccess {
+  std::string name;  // an attribute and a key never have the same
+  bool is_store = false;
+};
+
+std::optional<NamedAccess> namedAccessOf(const torch::jit::Node* node);
+
+// Reads the attributes of modules as early as their values allow, and so outside of branches and loops.
+void hoistAttributes(torch::jit::Graph& graph);
+
+// Replaces each read of an attribute or of a dict's entry with the value that is known to be there.
+void forwardStoredValues(torch::jit::Graph& graph, Placement& placement);
+
+// Where a branch gives a list of tensors that is only taken apart, makes it give the elements.
+void takeListsApartInBranches(torch::jit::Graph& graph, Placement& placement);
+
+}  // namespace tsfuser

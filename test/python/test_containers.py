@@ -1,0 +1,143 @@
+"""Lists, dicts and attributes do not cut a group, and every read of one still sees the last store."""
+
+import random
+
+import pytest
+import torch
+from graphs import outline, programs_of
+from support import DEVICE, assert_fused, assert_same, copy_of, script
+from torch import Tensor, nn
+
+import tsfuser
+
+
+def normal(*shape, **options):
+    return torch.randn(shape, device=DEVICE, **options)
+
+
+def on_copies(program):
+    """TorchScript works on a copy of a Python list or dict."""
+    return lambda *arguments: program(*(a.copy() if isinstance(a, list | dict) else a for a in arguments))
+
+
+def groups_of(program):
+    return [step for step in outline(tsfuser.optimize(script(program)).graph) if isinstance(step, tuple)]
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_store_into_one_list_does_not_unfuse_the_cat_of_another(optimize):
+    def step(x: Tensor, y: Tensor, state: list[Tensor]) -> Tensor:
+        z = torch.cat([x, y]).relu() + 1
+        state[0] = z
+        return z
+
+    assert_fused(step, normal(3), normal(3), [normal(6)], kernels=1, optimize=optimize, eager=on_copies(step))
+    assert groups_of(step) == [("cat", "relu", "add")]
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_results_that_pass_through_a_dict_stay_in_one_group(optimize):
+    def layers(data: dict[str, Tensor]) -> dict[str, Tensor]:
+        data["y"] = data["x"][data["j"]] * 2
+        data["z"] = data["y"].sin() * data["w"]
+        if "z" in data:
+            data["x"] = data["z"] + data["y"]
+        return data
+
+    data = {"x": normal(5, 3), "j": torch.tensor([4, 0], device=DEVICE), "w": normal(3)}
+    assert_fused(layers, data, optimize=optimize, eager=on_copies(layers))
+    assert groups_of(layers)[0][:4] == ("index", "mul", "sin", "mul")
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last, self.gain, self.scales = normal(3), normal(3), True
+
+    def forward(self, x: Tensor) -> Tensor:
+        before = self.last
+        self.last = x.sin() + before
+        h = self.last * 2
+        if self.scales:
+            h = h * self.gain
+        return h + before
+
+
+def test_attributes_do_not_cut_a_group():
+    eager, x = Remembering(), normal(3)
+    fused = tsfuser.optimize(torch.jit.script(eager))
+    assert len(programs_of(fused.graph)) == 1
+    for scales in (True, False, True):
+        fused.scales = eager.scales = scales
+        assert_same((fused(x), fused.last), (eager(x), eager.last))
+    assert len(tsfuser.explain(fused, x).kernels) == 1
+
+
+def test_a_split_that_leaves_a_branch_is_fused():
+    def layers(filters: Tensor, x: Tensor) -> Tensor:
+        parts = [filters] * 2 if filters.size(1) == 3 else torch.split(filters.exp() * 2, 3, -1)
+        return (x * parts[0]).cumsum(0).sin() * parts[1]
+
+    assert "split" in groups_of(layers)[0]
+    for width in (3, 6):
+        assert_fused(layers, normal(5, width), normal(5, 3), optimize=True)
+
+
+def test_a_reversed_list_is_fused():
+    def backwards(x: Tensor) -> Tensor:
+        return torch.stack(x.unbind(0)[::-1]) + 1
+
+    assert_fused(backwards, normal(3, 2), kernels=1)
+
+
+HEADER = "def program(x, d: dict[str, Tensor], e: dict[str, Tensor], given: list[Tensor], name: str, flag: bool):"
+STATEMENTS = [
+    "{new} = {a} * 0.5 + {b}",
+    "{new} = torch.cumsum({a}, 0)",
+    "{new} = {a}.mul_(0.5)",
+    "{new} = {dict}[{key}]",
+    "{new} = {dict}[{key}]",
+    "{new} = {dict}[name]",
+    "{new} = {dict}['r'] if 'r' in {dict} else {a}.sin()",
+    "{new} = torch.stack(list({dict}.values())).sum(0)",
+    "{new} = {a}.cos(); {dict}[{key}] = {new}",
+    "{new} = {a}.cos(); {dict}['r'] = {new}",
+    "{new} = {a}.neg(); {dict}[name] = {new}",
+    "{new} = {a}.neg(); {dict}.update({{'q': {new}}})",
+    "{new} = {dict}.pop('r', {a})",
+    "{new} = {a}.sin(); if flag:;     {dict}[{key}] = {new}",
+    "{new} = {a}; for _ in range({a}.size(0)):;     {dict}[{key}] = {dict}[{key}] + {b}",
+    "{new} = {a}.abs(); {list}.append({new})",
+    "{new} = {a}.abs(); {list}[0] = {new}",
+    "{new} = {list}[-1] + {list}[0]",
+    "{new} = torch.stack({list}).sum(0)",
+]
+
+
+def random_source(generator):
+    names = ["x"]
+    lines = [HEADER, "held = [x]", "same = d if flag else e", "other = given if flag else [x]"]
+    for k in range(generator.randint(5, 25)):
+        a, b = generator.choices(names[-4:], k=2)
+        names.append(f"v{k}")
+        places = {
+            "dict": generator.choice(["d", "d", "e", "same"]),
+            "list": generator.choice(["held", "given", "other"]),
+            "key": generator.choice(["'p'", "'q'"]),
+        }
+        lines += generator.choice(STATEMENTS).format(new=names[-1], a=a, b=b, **places).split("; ")
+    return "\n    ".join([*lines, f"return {', '.join(names[-5:])}, held\n"])
+
+
+def test_random_programs_over_containers_compute_the_same_after_carving():
+    groups = 0
+    for seed in range(200):
+        source, scope = random_source(random.Random(seed)), {"torch": torch, "Tensor": Tensor}
+        exec(source, scope)
+        optimized = tsfuser.optimize(torch.jit.CompilationUnit(source).program)
+        groups += len(programs_of(optimized.graph))
+        arguments = normal(3), {"p": normal(3), "q": normal(3)}, {"p": normal(3), "q": normal(3)}, [normal(3)]
+        with tsfuser.enabled(False):  # the order is at stake here, not the kernels
+            results = optimized(*copy_of(arguments), "p", seed % 2 == 0)
+        torch.testing.assert_close(results, scope["program"](*arguments, "p", seed % 2 == 0), msg=source)
+    assert groups > 200
