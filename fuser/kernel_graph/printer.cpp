@@ -67,7 +67,7 @@ std::string toString(const KernelGraph& graph) {
   if (graph.columns.parts != 0) {
     text += fmt::format(", in {} parts for each of {}", graph.columns.parts, axesText(graph, graph.columns.batch));
   }
-  text += "\n";
+  text += '\n';
 
   std::unordered_map<const KernelNode*, std::string> names;
   for (const KernelNode* node : graph.live()) {

@@ -1,4 +1,4 @@
-"""Random TorchScript programs: arithmetic, reductions, views, cats, gathers and in-place writes.
+"""Random TorchScript programs: arithmetic, reductions, views, cats, gathers, products, masks, containers and writes.
 
 A program is *exact* or *smooth*. An exact one works on small whole numbers in any dtype, so it may compare, cast and
 take maxima, and must give eager's very values. A smooth one works on random reals, and has no jumps or kinks.
@@ -203,8 +203,10 @@ class Writer:
         self.program.lines.append(line)
         return True
 
-    def define(self, templates, is_view=False):
+    def define(self, templates, is_view=False, is_floating=False):
         v, name = self.pick(), f"v{len(self.program.lines)}"
+        if is_floating and not self.variables[v].is_floating_point():  # CUDA has no product of integers
+            return
         if self.attempt(f"{name} = {self.fill_in(self.r.choice(templates), v)}"):
             self.roots[name] = self.roots[v] if is_view else name
         else:
@@ -282,6 +284,21 @@ INDEXING += ["{v}[({i} % {v}.size(0)).unsqueeze(1), {i} % {v}.size(1)]"]
 INDEXING += ["{v}.index_add({d}, {i} % {v}.size({d}), {twin}.index_select({d}, ({i} + 1) % {v}.size({d})))"]
 INDEXING += ["{v}.scatter_add({d}, {scattered}, {twin})"]
 INDEXING += ["{v}.index_put([{i} % {v}.size(0)], {twin}[0], accumulate=True)"]
+LIBRARY = ["{v} @ {twin}.transpose(-1, -2)", "{v}.transpose(-1, -2) @ {twin}", "{v} @ {any}", "{v}.cumsum({d})"]
+LIBRARY += ["F.linear({v}, {twin}.flatten(0, -2)[:3])", "{v} @ {twin}.reshape(-1, {v}.size(-1))[0]"]
+LIBRARY += [
+    "F.linear({v}, {v}.flatten(0, -2), {twin}.flatten(0, -2)[:, 0])",
+    "torch.tensordot({v}, {twin}, [[{d}], [{d}]])",
+]
+LIBRARY += [
+    f"torch.einsum('{each}', [{{v}}, {{twin}}])" for each in ("...i,...j->...ji", "i...,j...->ij", "...ij,...kj")
+]
+LIBRARY += [
+    "torch.einsum('ab...,cb...,a...->c...', [{v}, {twin}, {v}[:, 0]])",
+    "torch.bmm({v}, {twin}.permute(0, 2, 1))",
+]
+MASKS = ["{v}[{same} > 0]", "{v}[{v}.reshape({v}.size(0), -1).sum(1) > 0]", "{v}.masked_select({w} != 1)"]
+CONTAINERS = ["[{same}.clone(), {v}][-1]", "{{'a': {v}, 'b': {same}}}['a']", "({same}, {v})[1]"]
 WRITES = ["PART.add_(SOURCE)", "PART.mul_(SOURCE)", "PART.copy_(SOURCE)", "PART.mul_({c})", "PART.fill_({c})"]
 WRITES += ["PART.zero_()", "PART.sub_(SOURCE, alpha=2)", "{v}[{before}{range}] = s"]
 WRITES += ["{v}.index_add_({d}, {i} % {v}.size({d}), {v}.index_select({d}, ({i} + 1) % {v}.size({d})))"]
@@ -298,9 +315,12 @@ def generate(r):
         lambda: writer.define(VIEWS, is_view=True),
         lambda: writer.define(MOVES),
         lambda: writer.define(INDEXING),
+        lambda: writer.define(LIBRARY, is_floating=True),
+        lambda: writer.define(ARITHMETIC if smooth else MASKS),
+        lambda: writer.define(CONTAINERS, is_view=True),
         writer.write,
     ]
-    weights = [r.choice([1, 2]) * weight for weight in (7, 2, 5, 3, 1, 3)]
+    weights = [r.choice([1, 2]) * weight for weight in (7, 2, 5, 3, 1, 3, 0.4, 0.4, 3)]
     length = r.randint(2, 12)
     for _ in range(4 * length):
         if len(writer.program.lines) < length:
