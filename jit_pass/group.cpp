@@ -74,7 +74,7 @@ class Source {
       const std::vector<SymbolicValue> results = buildGraph(*graph_, definition, loops_);
       if (recordsGradients(definition.arguments())) {
         checkLibraryStepsMayBeHidden(definition, results, lifetimes_);
-        warnOfPartialGradients(definition, results);
+        warnOfPartialGradients(definition, results, lifetimes_);
       }
     } catch (const UnsupportedNode& refusal) {
       const auto position = static_cast<int>(std::find(nodes_.begin(), nodes_.end(), &refusal.node()) - nodes_.begin());

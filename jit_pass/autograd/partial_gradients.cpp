@@ -76,7 +76,8 @@ class Warning final : public autograd::FunctionPreHook {
 
 }  // namespace
 
-void warnOfPartialGradients(Definition& definition, const std::vector<SymbolicValue>& results) {
+void warnOfPartialGradients(Definition& definition, const std::vector<SymbolicValue>& results,
+                            const Lifetimes& lifetimes) {
   Operands tensors;
   std::vector<size_t> places;
   for (size_t k = 0; k < results.size(); ++k) {
@@ -87,7 +88,7 @@ void warnOfPartialGradients(Definition& definition, const std::vector<SymbolicVa
   }
   std::vector<size_t> used;
   for (size_t k = 0; tensors.size() > 1 && k < tensors.size(); ++k) {
-    if (isUsedInside(tensors[k], tensors)) {
+    if (!lifetimes.isInternal(places[k]) && isUsedInside(tensors[k], tensors)) {
       used.push_back(places[k]);
     }
   }

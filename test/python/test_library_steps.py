@@ -313,6 +313,55 @@ def test_a_tensor_that_only_the_script_sees_may_be_used_past_a_library_step():
     assert_same(*(torch.autograd.grad(end.sum(), (x, weight)) for end in (result, layers(x, weight))))
 
 
+KEPT = []
+
+
+@torch.jit.ignore
+def keep(x: Tensor) -> None:
+    KEPT.append(x)
+
+
+def two_groups(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    h = x.tanh() * 2
+    return h, (h @ weight).sin().kron(x)
+
+
+class Leaks(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.kept = torch.zeros(())
+
+    @torch.jit.export
+    def through_dict(self, x: Tensor, weight: Tensor) -> dict[str, Tensor]:
+        h, last = two_groups(x, weight)
+        return {"last": last, "middle": torch.atleast_2d(h)}
+
+    @torch.jit.export
+    def through_attribute(self, x: Tensor, weight: Tensor) -> dict[str, Tensor]:
+        self.kept, last = two_groups(x, weight)
+        return {"last": last}
+
+    @torch.jit.export
+    def through_python(self, x: Tensor, weight: Tensor) -> dict[str, Tensor]:
+        h, last = two_groups(x, weight)
+        keep(h)
+        return {"last": last}
+
+
+@pytest.mark.parametrize("method", ["through_dict", "through_attribute", "through_python"])
+def test_a_tensor_that_leaves_the_script_in_any_way_keeps_its_whole_gradient(method):
+    def gradient(module):
+        results = getattr(module, method)(x, weight)
+        middle = KEPT.pop() if KEPT else results.get("middle", module.kept)
+        return torch.autograd.grad(results["last"].sum(), middle)
+
+    x, weight = normal(3, 64, requires_grad=True), normal(64, 64) / 8
+    with counting() as counts:
+        got = gradient(tsfuser.optimize(script(Leaks())))
+    assert counts.launches > 0
+    assert_same(got, gradient(Leaks()), rtol=1e-4, atol=1e-4)
+
+
 def test_the_gradients_of_a_large_model_arrive_layer_by_layer():
     arguments = normal(2, 2048), normal(2048, 2048) / 50, normal(2048), normal(2048, 2048) / 50
     with single_ops():
