@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <string>
 
 #include "kernel_cache/program/host_program.h"
@@ -107,6 +108,8 @@ struct Variant {
   std::function<void(c10::ArrayRef<c10::IValue>)> result_observer;
   bool dumps_launches = false;
   bool dumps_bandwidth = false;
+  // The graphs that were captured of its plans since one of them last paid for itself by its replays.
+  mutable std::atomic<int> unpaid_captures{0};
 
   int firstOutputWord() const { return static_cast<int>(inputs.size()); }
   int firstScratchWord() const { return firstOutputWord() + static_cast<int>(outputs.size()); }

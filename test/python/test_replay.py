@@ -18,6 +18,7 @@ needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 
 WIDTH = 64
 WATCHED_CALLS = 4
+REPLAYS_TO_PAY_OFF = 64
 CLOSE = {"rtol": 1e-3, "atol": 1e-3}
 
 
@@ -120,6 +121,13 @@ def test_an_argument_that_moves_now_and_then_is_not_captured_for_ever():
     counts = check_calls(fused, layers, calls)
     assert counts.captures <= 3
     assert counts.replays >= len(calls) - 30
+
+
+def test_sizes_that_come_back_only_a_few_times_are_soon_not_captured():
+    fused, weights = fuse(layers), (weight(), weight())
+    calls = [arguments for rows in range(20, 180, 8) for arguments in fresh(6, *weights, rows=rows)]
+    assert check_calls(fused, layers, calls).captures == 1
+    assert check_calls(fused, layers, fresh(10, *weights, rows=180)).replays == 2
 
 
 @pytest.mark.parametrize(
@@ -307,24 +315,28 @@ def test_nothing_is_captured_by_default_while_another_thread_calls_groups():
         assert check_calls(fused, layers, fresh(10, *weights)).captures == 0
 
 
+def call_until_paid_off(fused, arguments):
+    for _ in range(2 * WATCHED_CALLS + REPLAYS_TO_PAY_OFF):
+        result = fused(*arguments)
+    assert_same(result, layers(*arguments), **CLOSE)
+
+
 def test_memory_stays_within_the_budget_over_many_sizes():
     fused, weights = replaying()
     # On a GPU an arena starts with cuBLAS's workspaces, and grows by whole segments.
     budget, sizes = (
-        ((tsfuser.stats().replay_bytes >> 20) + 48, range(9, 2009)) if DEVICE == "cuda" else (1, range(9, 49))
+        ((tsfuser.stats().replay_bytes >> 20) + 48, range(9, 2009)) if DEVICE == "cuda" else (1, range(9, 29))
     )
     reserved = 0
     with environment(TSFUSER_REPLAY_MAX_MB=budget), counting() as counts:
         for rows in sizes:
-            calls = fresh(WATCHED_CALLS + 1, *weights, rows=rows)
-            results = [fused(*arguments) for arguments in calls]
-            assert_same(results[-1], layers(*calls[-1]), **CLOSE)
+            call_until_paid_off(fused, *fresh(1, *weights, rows=rows))
             assert tsfuser.stats().replay_bytes <= budget << 20
             if DEVICE == "cuda" and rows % 100 == 9:
                 torch.cuda.empty_cache()
                 reserved = reserved or torch.cuda.memory_reserved()
                 assert torch.cuda.memory_reserved() - reserved <= budget << 20
-    assert counts.replays > len(sizes) // 2
+    assert counts.captures > len(sizes) // 2
 
 
 def test_a_graph_that_is_over_the_budget_alone_is_not_kept():
@@ -423,11 +435,11 @@ def test_another_thread_may_draw_allocate_and_wait_for_its_stream_during_capture
         disturbance = other.submit(disturb)
         try:
             for rows in range(20, 60):
-                check_calls(fused, layers, fresh(WATCHED_CALLS + 1, *weights, rows=rows))
+                call_until_paid_off(fused, *fresh(1, *weights, rows=rows))
         finally:
             done.set()
         disturbance.result()
-    assert counts.replays == 40
+    assert counts.captures == 40
 
 
 PROCESS = """

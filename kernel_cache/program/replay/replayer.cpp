@@ -17,8 +17,10 @@ namespace {
 constexpr int64_t kFirstWatch = 4;
 // A value that has changed so often is expected to change again. A parameter that was replaced once is not.
 constexpr uint8_t kChangesToMove = 2;
-// After so many replays a capture has paid for itself many times over.
-constexpr int64_t kReplaysToPayOff = 1000;
+// The replays that save about as much time as a capture takes.
+constexpr int64_t kReplaysToPayOff = 64;
+// After so many replays, the calls before the capture are forgotten.
+constexpr int64_t kReplaysToForget = 1000;
 // The most streams that one plan keeps a history for.
 constexpr size_t kMaxStreams = 64;
 
@@ -48,7 +50,7 @@ struct History {
 
   // Each capture in vain doubles the wait for the next, so n calls make about log n of them at most.
   void dropCapture() {
-    if (capture != nullptr && capture->replays >= kReplaysToPayOff) {
+    if (capture != nullptr && capture->replays >= kReplaysToForget) {
       *this = History();
     } else {
       capture = nullptr;
@@ -91,7 +93,9 @@ class Replayer {
     const CallValues values = valuesOf(call);
     const std::shared_ptr<Capture> capture = captureFor(*stream);
     if (capture != nullptr && capture->fits(values) && capture->plan->replay(plan_, call)) {
-      capture->replays.fetch_add(1, std::memory_order_relaxed);
+      if (++capture->replays == kReplaysToPayOff) {
+        variant_.unpaid_captures = 0;
+      }
       return;
     }
     // A capture follows a plain run on the same thread, in which the libraries have done what cannot be captured:
@@ -142,7 +146,8 @@ class Replayer {
       history.dropCapture();
     }
     history.observe(values);
-    if (history.calls < history.watch) {
+    // Sizes may change at every step of a simulation, and yet come back within a step, in layers that are alike.
+    if (history.calls < history.watch || (history.calls >> variant_.unpaid_captures) < kFirstWatch) {
       return std::nullopt;
     }
     history.calls = 0;
@@ -199,6 +204,7 @@ class Replayer {
       found->second.dropCapture();
     } else {
       found->second.capture = capture;
+      ++variant_.unpaid_captures;
       counters().captures.fetch_add(1, std::memory_order_relaxed);
     }
   }
