@@ -12,8 +12,10 @@ PATH = Path(__file__).parents[3] / "docs" / "ops.md"
 INTRODUCTION = """\
 # Ops
 
-These ops join a fused group. Any other op stays with PyTorch, and `tsfuser.explain` says so. This page is generated
-from the op table: `python -m op_campaign.page` in `test/python` writes it.
+These ops join a fused group, and become part of its generated kernels. Matrix products, convolutions, attention and a
+few more join a group too, but keep PyTorch's own kernels: they are [library steps](library-steps.md#which-ops). Any
+other op stays with PyTorch, and `tsfuser.explain` says so. This page is generated from the op table:
+`python -m op_campaign.page` in `test/python` writes it.
 
 Tensors may be bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64. A fused op gives eager's
 dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and ties. TorchScript renames aliases such as
