@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/passes/pass_manager.h>
 
 #include "jit_pass/carve/carve.h"
+#include "jit_pass/carve/cpu_tensors.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/script/graph_walk.h"
 #include "jit_pass/script/group_node.h"
@@ -42,6 +43,7 @@ void runPass(std::shared_ptr<jit::Graph>& graph) {
     return;
   }
   carveGroups(graph);
+  copyConstantsWithoutWaiting(*graph);
   removeMetFusionDemands(*graph);
 }
 

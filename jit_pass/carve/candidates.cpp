@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
-#include "jit_pass/builder/needs_wait.h"
+#include "jit_pass/builder/ends_group.h"
 #include "jit_pass/carve/containers.h"
 #include "jit_pass/carve/gradient_targets.h"
 #include "jit_pass/pass_log.h"
@@ -24,8 +24,9 @@ bool isNumber(const c10::Type& type) {
          kind == TypeKind::NumberType;
 }
 
-bool onlyRaises(const jit::Node* node) {
-  return isOneOf(node, {prim::RaiseException, aten::format});
+// The builder refuses an arm that has such a node, so PyTorch does the reporting.
+bool onlyReports(const jit::Node* node) {
+  return isOneOf(node, {prim::RaiseException, aten::warn, aten::format});
 }
 
 // Whether it is a `for` loop whose number of trips is a small constant, or follows from sizes.
@@ -158,7 +159,8 @@ const char* Candidates::judge(jit::Node* node) {
   if (propertiesOf(node).reads_number && !placement_.isHostTensor(node->input(0))) {
     return "it brings a tensor's value to the host";
   }
-  if (isOneOf(node, {aten::nonzero, aten::masked_select}) || takesMaskIndex(node, placement_)) {
+  const bool finds_nonzeros = isOneOf(node, {aten::nonzero, aten::where}) && node->inputs().size() == 1;
+  if (finds_nonzeros || node->kind() == aten::masked_select || takesMaskIndex(node, placement_)) {
     return kWaitsForMask;
   }
   if (!fusibleKind(node)) {
@@ -175,7 +177,7 @@ const char* Candidates::judgeControlFlow(jit::Node* node) {
   }
   for (jit::Block* block : node->blocks()) {
     for (jit::Node* inner : block->nodes()) {
-      const bool fits = isLiteral(inner) || onlyRaises(inner) ? hasPlainTypes(inner) : objection(inner) == nullptr;
+      const bool fits = isLiteral(inner) || onlyReports(inner) ? hasPlainTypes(inner) : objection(inner) == nullptr;
       if (!fits) {
         return kNoFusedForm;
       }

@@ -59,6 +59,12 @@ bool isCpuScalar(const jit::Value* value) {
                   : sizes->node()->kind() == prim::ListConstruct && sizes->node()->inputs().empty();
 }
 
+// A copy from pageable memory has read its source by the time that it returns.
+bool isPageableConstant(const jit::Value* value) {
+  const at::Tensor tensor = jit::constant_as<at::Tensor>(value).value_or(at::Tensor());
+  return tensor.defined() && tensor.is_cpu() && tensor.layout() == c10::kStrided && !tensor.is_pinned();
+}
+
 // Whether it gives tensors on the device of its operands, and changes nothing.
 bool followsOperands(const jit::Node* node) {
   const std::optional<OpKind> kind = fusibleKind(node);
@@ -248,6 +254,19 @@ class CpuTensors {
 
 void replaceCpuTensors(jit::Graph& graph, Placement& placement) {
   CpuTensors(graph, placement).replace();
+}
+
+void copyConstantsWithoutWaiting(jit::Graph& graph) {
+  for (jit::Node* node : allNodes(graph)) {
+    jit::Value* source = node->kind() == aten::to ? node->input(0) : nullptr;
+    while (source != nullptr && source->node()->kind() == prim::profile) {
+      source = source->node()->input();
+    }
+    if (source != nullptr && isPageableConstant(source)) {
+      const jit::WithInsertPoint before(node);
+      node->replaceInput(*node->schema().argumentIndexWithName("non_blocking"), graph.insertConstant(true));
+    }
+  }
 }
 
 }  // namespace tsfuser

@@ -9,4 +9,8 @@ namespace tsfuser {
 // is made there, and one that only serves to broadcast shapes becomes arithmetic on sizes.
 void replaceCpuTensors(torch::jit::Graph& graph, Placement& placement);
 
+// Freezing turns such a tensor into a constant, which has to be copied. This lets the host go on without waiting for
+// the copy. It is not for a graph that may be saved, whose constants may be loaded to a GPU and copied the other way.
+void copyConstantsWithoutWaiting(torch::jit::Graph& graph);
+
 }  // namespace tsfuser

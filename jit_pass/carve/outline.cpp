@@ -117,8 +117,8 @@ bool isPure(jit::Graph& graph) {
   const std::vector<jit::Node*> nodes = allNodes(graph);
   return std::none_of(nodes.begin(), nodes.end(),
                       [](const jit::Node* node) {
-                        return node->kind() == prim::RaiseException || fusibleKind(node) == OpKind::Random ||
-                               writesTensor(node);
+                        return isOneOf(node, {prim::RaiseException, c10::aten::warn}) ||
+                               fusibleKind(node) == OpKind::Random || writesTensor(node);
                       }) &&
          std::all_of(graph.outputs().begin(), graph.outputs().end(),
                      [](const jit::Value* output) { return isTensor(output) && givesFreshTensors(output->node()); });

@@ -23,6 +23,11 @@ const jit::Value* behindProfiles(const jit::Value* value) {
   return value;
 }
 
+bool isConstantOffDevice(const jit::Value* value) {
+  const at::Tensor tensor = jit::constant_as<at::Tensor>(behindProfiles(value)).value_or(at::Tensor());
+  return tensor.defined() && tensor.dim() > 0 && !hasKernels(tensor.device());
+}
+
 std::vector<const jit::Value*> tensorsOf(const jit::Node* node) {
   std::vector<const jit::Value*> tensors;
   std::copy_if(node->inputs().begin(), node->inputs().end(), std::back_inserter(tensors), isTensor);
@@ -187,7 +192,8 @@ const char* Placement::objection(const jit::Node* node) const {
   // A `to(device)` of a tensor whose device is unknown may copy between devices, which would make its group fall back.
   // Leaving it out loses little if no fusible op makes that tensor.
   const jit::Value* target = propertiesOf(node).may_copy ? inputNamed(node, "device") : nullptr;
-  if (target != nullptr && !target->mustBeNone() && !device && !fusibleKind(node->input(0)->node())) {
+  if (target != nullptr && !target->mustBeNone() && !fusibleKind(node->input(0)->node()) &&
+      (!device || isConstantOffDevice(node->input(0)))) {
     return "it may copy between devices";
   }
   return nullptr;

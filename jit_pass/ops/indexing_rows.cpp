@@ -5,7 +5,7 @@
 #include "fuser/ops/arithmetic.h"
 #include "fuser/ops/indexing.h"
 #include "jit_pass/builder/call.h"
-#include "jit_pass/builder/needs_wait.h"
+#include "jit_pass/builder/ends_group.h"
 #include "jit_pass/builder/storage.h"
 #include "jit_pass/ops/aliases.h"
 #include "jit_pass/ops/op_table.h"
@@ -132,7 +132,7 @@ Tensors integerIndices(const AxisIndices& indices) {
   Tensors values;
   for (const std::optional<Operand>& index : indices) {
     if (index && (index->dtype() == c10::kBool || index->dtype() == c10::kByte)) {
-      throw NeedsWait(kWaitsForMask);
+      throw EndsGroup(kWaitsForMask);
     }
     TSFUSER_SUPPORT(!index || isIndexType(index->dtype()), "an index is neither a mask nor int32 nor int64");
     values.push_back(index ? index->value() : nullptr);
@@ -189,7 +189,7 @@ TensorView* putMasked(const Operand& x, int axis, const Operand& mask, const Ope
   Indices rest(x.sizes().begin() + end, x.sizes().end());
   rest.insert(rest.begin(), 1);
   if (values.sizes().size() > rest.size() || (values.sizes().size() == rest.size() && values.sizes()[0] != 1)) {
-    throw NeedsWait(kWaitsForMask);  // each element that the mask picks gets a value of its own
+    throw EndsGroup(kWaitsForMask);  // each element that the mask picks gets a value of its own
   }
   TSFUSER_SUPPORT(values.dtype() == x.dtype(), "the values have another type");
   TSFUSER_CHECK(sameSizes(broadcastSizes(rest, values.sizes()), rest), "the values do not fit");

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "jit_pass/builder/ends_group.h"
 #include "jit_pass/ops/formula.h"
 #include "jit_pass/ops/library_call.h"
 
@@ -78,9 +79,10 @@ void buildOverBatch(Call& call) {
   for (size_t k = 0; k < call.size(); ++k) {
     if (call.argument(k).isTensor() && !call.isNone(k)) {
       const Indices sizes = call.tensor(k).sizes();
-      TSFUSER_SUPPORT(std::all_of(sizes.begin() + (has_batch && !sizes.empty() ? 1 : 0), sizes.end(),
-                                  std::mem_fn(&Index::isConstant)),
-                      "the sizes of argument {} change", k);
+      if (!std::all_of(sizes.begin() + (has_batch && !sizes.empty() ? 1 : 0), sizes.end(),
+                       std::mem_fn(&Index::isConstant))) {
+        throw EndsGroup(fmt::format("the sizes of argument {} of {} change", k, call.op().entry.name));
+      }
     }
   }
   giveAtenCall(call, [&](c10::IntArrayRef present) {

@@ -156,8 +156,12 @@ std::shared_ptr<jit::Graph> parseGraph(std::string_view text) {
   try {
     jit::parseIR(std::string(text), graph.get());
     graph->lint();
-    for (const jit::Node* node : allNodes(*graph)) {
+    for (jit::Node* node : allNodes(*graph)) {
       TSFUSER_CHECK(isWellFormed(node), "a {} node is malformed", node->kind().toQualString());
+      // The interpreter fails on a warning whose source has no file name.
+      if (node->kind() == c10::aten::warn) {
+        node->setSourceRange({std::make_shared<jit::Source>(std::string_view("warn"), "<tsfuser group>"), 0, 1});
+      }
     }
   } catch (const c10::Error& error) {
     throwDamaged(error.msg());

@@ -3,8 +3,8 @@
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/ir/ir.h>
 
+#include "jit_pass/builder/ends_group.h"
 #include "jit_pass/builder/fusion_builder.h"
-#include "jit_pass/builder/needs_wait.h"
 #include "jit_pass/script/fusible.h"
 
 namespace tsfuser {
@@ -47,8 +47,8 @@ class GraphWalker {
       } catch (const LoopRefusal& refusal) {
         loops_.refusal.emplace(*node, refusal.what(), /*ends_group=*/true);
         throw UnsupportedNode(*loops_.refusal);
-      } catch (const NeedsWait& wait) {
-        throw UnsupportedNode(*node, wait.what(), /*ends_group=*/true);
+      } catch (const EndsGroup& end) {
+        throw UnsupportedNode(*node, end.what(), /*ends_group=*/true);
       } catch (const Unsupported& refusal) {
         // A loop that is not unrolled runs its body as groups, which say themselves what is in their way.
         throw UnsupportedNode(*node, fmt::format("{}: {}", node->kind().toQualString(), refusal.what()),

@@ -4,7 +4,7 @@ import io
 
 import pytest
 import torch
-from graphs import nodes_of, outline
+from graphs import nodes_of, outline, warm_graph
 from support import DEVICE, assert_fused, assert_same, environment, script
 from torch import Tensor
 
@@ -121,3 +121,20 @@ def test_a_traced_size_that_is_moved_to_the_device_is_a_parameter():
         fused = tsfuser.optimize(torch.jit.trace(causal, normal(2, 3), check_trace=False))
         for rows in (2, 5, 6):
             assert_fused(fused, normal(rows, 3), kernels=1, eager=causal)
+
+
+class Shifted(torch.nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.sin() + torch.linspace(-1, 1, 100).to(x.device)).relu() * 2
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+def test_a_constant_on_the_cpu_is_copied_without_a_wait():
+    x, frozen = normal(100), torch.jit.freeze(torch.jit.script(Shifted().eval()))
+    assert_fused(frozen, x, eager=Shifted())
+    assert "to" in outline(warm_graph(frozen, x))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        frozen(x)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

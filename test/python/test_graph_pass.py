@@ -1,5 +1,6 @@
 """Which nodes become groups, under each executor and for each kind of program."""
 
+import warnings
 from contextlib import contextmanager
 
 import pytest
@@ -162,6 +163,18 @@ def test_an_assertion_in_a_group_raises_its_own_message(pair):
     assert len(outline(warm_graph(scripted, pair[0]))) == 1
     with pytest.raises(torch.jit.Error, match="two axes are needed"):
         scripted(pair[0][0])
+
+
+def test_a_branch_that_warns_does_not_cut_and_still_warns(assert_fused, pair):
+    def checked(a: Tensor) -> Tensor:
+        h = a + 1
+        if h.dim() != 2:
+            warnings.warn("two axes are better")  # noqa: B028
+        return h * h
+
+    assert_fused(checked, pair[0], kernels=1)
+    with pytest.warns(UserWarning, match="two axes are better"):
+        assert_same(tsfuser.optimize(script(checked))(pair[0][0]), (pair[0][0] + 1) ** 2)
 
 
 def test_the_size_checks_of_a_scripted_norm_do_not_cut(assert_fused, pair):
