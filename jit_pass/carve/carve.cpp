@@ -90,6 +90,8 @@ void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& o
   if (options.left_out.empty()) {
     hoistAttributes(*graph);
     forwardStoredValues(*graph, placement);
+    removeUnreadDicts(*graph, placement);
+    replaceIntegerStores(*graph);
     takeListsApartInBranches(*graph, placement);
     replaceCpuTensors(*graph, placement);
   }

@@ -2,6 +2,8 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
+#include <limits>
+
 #include "jit_pass/carve/effects.h"
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
@@ -108,6 +110,12 @@ class AttributeHoister {
   std::unordered_set<const jit::Value*> modules_;
 };
 
+// The name of a dict's entry, if its key is a constant string.
+std::optional<std::string> entryName(const jit::Value* key) {
+  const std::optional<c10::IValue> constant = jit::toIValue(key);
+  return constant && constant->isString() ? std::optional("[" + constant->toStringRef()) : std::nullopt;
+}
+
 // For each name, the container in which it was last read or stored, and its value there.
 using KnownValues = std::unordered_map<std::string, std::pair<const jit::Value*, jit::Value*>>;
 
@@ -124,12 +132,28 @@ void forgetWhatChanges(jit::Node* outer, KnownValues& known) {
   });
 }
 
+void learnEntries(const jit::Node* dict, KnownValues& known) {
+  KnownValues entries;
+  for (size_t k = 0; k < dict->inputs().size(); k += 2) {
+    const std::optional<std::string> name = entryName(dict->input(k));
+    if (!name) {
+      return;  // this key may repeat any other
+    }
+    entries[*name] = {dict->output(), dict->input(k + 1)};
+  }
+  entries.merge(known);
+  known = std::move(entries);
+}
+
 void forwardIn(jit::Block* block, KnownValues known, Placement& placement) {
   const std::vector<jit::Node*> nodes(block->nodes().begin(), block->nodes().end());
   for (jit::Node* node : nodes) {
     forgetWhatChanges(node, known);
     for (jit::Block* inner : node->blocks()) {
       forwardIn(inner, known, placement);
+    }
+    if (node->kind() == prim::DictConstruct) {
+      learnEntries(node, known);
     }
     const std::optional<NamedAccess> access = namedAccessOf(node);
     if (!access) {
@@ -188,6 +212,22 @@ void giveElements(jit::Node* branch, size_t k, Placement& placement) {
   }
 }
 
+// The list that `store` leaves, as a new one.
+jit::Value* listAfter(jit::Node* store, int64_t position) {
+  jit::Graph& graph = *store->owningGraph();
+  const jit::WithInsertPoint before(store);
+  const auto insert = [&](c10::Symbol kind, c10::ArrayRef<jit::NamedValue> arguments) {
+    return graph.insert(kind, arguments, {}, store->sourceRange());
+  };
+  const c10::IValue none;
+  jit::Value* list = store->input(0);
+  // Reading the old element raises the store's error if there is none.
+  jit::Value* old_element = insert(aten::__getitem__, {list, position});
+  jit::Value* both = graph.insertNode(graph.createList(c10::IntType::get(), {old_element, store->input(2)}))->output();
+  jit::Value* front = insert(aten::add, {insert(aten::slice, {list, none, position}), insert(aten::slice, {both, 1})});
+  return position == -1 ? front : insert(aten::add, {front, insert(aten::slice, {list, position + 1})});
+}
+
 }  // namespace
 
 bool isLocalList(const jit::Value* list) {
@@ -215,11 +255,8 @@ std::optional<NamedAccess> namedAccessOf(const jit::Node* node) {
       node->input(0)->type()->kind() != TypeKind::DictType) {
     return std::nullopt;
   }
-  const std::optional<c10::IValue> key = jit::toIValue(node->input(1));
-  if (!key || !key->isString()) {
-    return std::nullopt;
-  }
-  return NamedAccess{"[" + key->toStringRef(), node->kind() == aten::_set_item};
+  const std::optional<std::string> name = entryName(node->input(1));
+  return name ? std::optional(NamedAccess{*name, node->kind() == aten::_set_item}) : std::nullopt;
 }
 
 void hoistAttributes(jit::Graph& graph) {
@@ -228,6 +265,40 @@ void hoistAttributes(jit::Graph& graph) {
 
 void forwardStoredValues(jit::Graph& graph, Placement& placement) {
   forwardIn(graph.block(), {}, placement);
+}
+
+void removeUnreadDicts(jit::Graph& graph, Placement& placement) {
+  const auto is_store = [](const jit::Use& use) { return use.offset == 0 && use.user->kind() == aten::_set_item; };
+  std::vector<jit::Node*> dicts = allNodes(graph);
+  dicts.erase(
+      std::remove_if(dicts.begin(), dicts.end(), [](auto* node) { return node->kind() != prim::DictConstruct; }),
+      dicts.end());
+  for (jit::Node* dict : dicts) {
+    const jit::use_list uses = dict->output()->uses();
+    if (std::all_of(uses.begin(), uses.end(), is_store)) {
+      std::for_each(uses.begin(), uses.end(), [](const jit::Use& use) { use.user->destroy(); });
+      placement.forget(dict->output());
+      dict->destroy();
+    }
+  }
+}
+
+void replaceIntegerStores(jit::Graph& graph) {
+  for (jit::Node* node : allNodes(graph)) {
+    // In the list's own block, the store is sure to have run before each later use.
+    if (node->kind() != aten::_set_item || *node->input(0)->type() != *c10::ListType::ofInts() ||
+        node->input(0)->node()->owningBlock() != node->owningBlock() || !isLocalList(node->input(0))) {
+      continue;
+    }
+    const std::optional<int64_t> position = jit::constant_as<int64_t>(node->input(1));
+    const jit::use_list& uses = node->input(0)->uses();
+    // A tuple that already holds the list would not see the new one.
+    const auto holds = [&](const jit::Use& use) { return endsGraph(use) && use.user->isBefore(node); };
+    if (position && *position < std::numeric_limits<int64_t>::max() && std::none_of(uses.begin(), uses.end(), holds)) {
+      node->input(0)->replaceAllUsesAfterNodeWith(node, listAfter(node, *position));
+      node->destroy();
+    }
+  }
 }
 
 void takeListsApartInBranches(jit::Graph& graph, Placement& placement) {

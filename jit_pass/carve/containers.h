@@ -31,6 +31,12 @@ void hoistAttributes(torch::jit::Graph& graph);
 // Replaces each read of an attribute or of a dict's entry with the value that is known to be there.
 void forwardStoredValues(torch::jit::Graph& graph, Placement& placement);
 
+// Removes the dicts that the graph makes and only stores to, as their values would otherwise leave their groups.
+void removeUnreadDicts(torch::jit::Graph& graph, Placement& placement);
+
+// Replaces a store such as `sizes[0] = n`, into a local list of ints, with ops that give a new list.
+void replaceIntegerStores(torch::jit::Graph& graph);
+
 // Where a branch gives a list of tensors that is only taken apart, makes it give the elements.
 void takeListsApartInBranches(torch::jit::Graph& graph, Placement& placement);
 

@@ -141,3 +141,77 @@ def test_random_programs_over_containers_compute_the_same_after_carving():
             results = optimized(*copy_of(arguments), "p", seed % 2 == 0)
         torch.testing.assert_close(results, scope["program"](*arguments, "p", seed % 2 == 0), msg=source)
     assert groups > 200
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_dict_that_the_script_makes_and_drops_cuts_no_group(optimize):
+    def layers(x: Tensor, edges: Tensor) -> Tensor:
+        data = {"x": x.sin(), "j": edges[1], "w": x, "w": x.cos()}  # noqa: F601
+        data["y"] = data["x"][data["j"]] * data["w"][data["j"]]
+        return data["y"].tanh()
+
+    assert_fused(layers, normal(5, 3), torch.randint(5, (2, 7), device=DEVICE), kernels=1, optimize=optimize)
+    assert len(groups_of(layers)) == 1
+
+
+def test_a_key_that_is_no_constant_may_replace_any_entry():
+    def layers(x: Tensor, key: str) -> Tensor:
+        data = {"x": x.sin() * 2, key: x.cos() * 3}
+        return data["x"].tanh() + 1
+
+    for key in "xy":
+        assert_fused(layers, normal(5), key, optimize=True)
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_stores_into_a_list_of_sizes_cut_no_group(optimize):
+    def scatter(x: Tensor, index: Tensor, rows: int) -> tuple[Tensor, Tensor, list[int]]:
+        h = x.sin()
+        sizes = list(h.shape)
+        before = h.new_ones(sizes) + h
+        sizes[0] = rows
+        total = h.new_zeros(sizes).index_add(0, index, h)
+        sizes[-1] = 1
+        sizes[-2] = sizes[-2] * h.size(-1)
+        return before, total.cos().view(sizes), sizes
+
+    for rows in (4, 6):
+        assert_fused(scatter, normal(7, 2, 3), torch.randint(4, (7,), device=DEVICE), rows, optimize=optimize)
+    assert len(groups_of(scatter)) == 1
+
+
+def test_a_store_into_a_list_of_sizes_counts_only_where_it_runs():
+    def widen(x: Tensor, trips: int) -> Tensor:
+        sizes = list(x.shape)
+        for _ in range(trips):
+            sizes[0] = sizes[0] + 1
+        return x.new_ones(sizes) * x.sum()
+
+    for trips in (0, 2):
+        assert_fused(widen, normal(3, 2), trips, optimize=True)
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_a_store_past_the_end_of_a_list_of_sizes_raises(shape):
+    def widen(x: Tensor) -> Tensor:
+        sizes = list(x.shape)
+        if x.dim() == 0:
+            first = list(x.shape)
+            first[0] = 2
+            return x.new_ones(first) * x
+        second = sizes[:]
+        second[1] = 2
+        return x.new_ones(second) * x.sum()
+
+    with pytest.raises((RuntimeError, IndexError), match="out of range"):
+        tsfuser.optimize(script(widen))(normal(*shape))
+
+
+def test_a_tuple_sees_a_later_store_into_its_list_of_sizes():
+    def pair(x: Tensor) -> tuple[tuple[Tensor, list[int]], Tensor]:
+        sizes = list(x.shape)
+        result = x.sin() * 2, sizes
+        sizes[0] = 9
+        return result, x.new_ones(sizes)
+
+    assert_fused(pair, normal(3, 2), optimize=True)
