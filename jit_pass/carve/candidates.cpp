@@ -123,11 +123,13 @@ const char* Candidates::objection(jit::Node* node) {
 }
 
 bool Candidates::separates(jit::Node* node) const {
-  bool is_left_out = false;
-  if (options_.separates) {
-    forEachNode(node, [&](const jit::Node* inner) { is_left_out = is_left_out || options_.left_out.count(inner) > 0; });
-  }
-  return is_left_out;
+  bool found = false;
+  forEachNode(node, [&](const jit::Node* inner) {
+    // The caller may ask for the gradient of a stored tensor, and autograd does not see its uses inside its own group.
+    found = found || (options_.differentiable && publishesTensor(inner)) ||
+            (options_.separates && options_.left_out.count(inner) > 0);
+  });
+  return found;
 }
 
 const char* Candidates::judge(jit::Node* node) {

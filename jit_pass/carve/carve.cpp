@@ -89,7 +89,7 @@ void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& o
   // A fallback's graph has been through these, and the nodes that it leaves out must stay.
   if (options.left_out.empty()) {
     hoistAttributes(*graph);
-    forwardStoredValues(*graph, placement);
+    forwardStoredValues(*graph, placement, /*forwards_tensors=*/!options.differentiable);
     removeUnreadDicts(*graph, placement);
     replaceIntegerStores(*graph);
     takeListsApartInBranches(*graph, placement);

@@ -145,18 +145,18 @@ void learnEntries(const jit::Node* dict, KnownValues& known) {
   known = std::move(entries);
 }
 
-void forwardIn(jit::Block* block, KnownValues known, Placement& placement) {
+void forwardIn(jit::Block* block, KnownValues known, Placement& placement, bool forwards_tensors) {
   const std::vector<jit::Node*> nodes(block->nodes().begin(), block->nodes().end());
   for (jit::Node* node : nodes) {
     forgetWhatChanges(node, known);
     for (jit::Block* inner : node->blocks()) {
-      forwardIn(inner, known, placement);
+      forwardIn(inner, known, placement, forwards_tensors);
     }
     if (node->kind() == prim::DictConstruct) {
       learnEntries(node, known);
     }
     const std::optional<NamedAccess> access = namedAccessOf(node);
-    if (!access) {
+    if (!access || (!forwards_tensors && publishesTensor(node))) {
       continue;
     }
     const auto entry = known.find(access->name);
@@ -259,12 +259,24 @@ std::optional<NamedAccess> namedAccessOf(const jit::Node* node) {
   return name ? std::optional(NamedAccess{*name, node->kind() == aten::_set_item}) : std::nullopt;
 }
 
+bool publishesTensor(const jit::Node* node) {
+  const std::optional<NamedAccess> access = namedAccessOf(node);
+  if (!access || !access->is_store || !mayHoldTensor(*node->inputs().back()->type())) {
+    return false;
+  }
+  const jit::use_list& uses = node->input(0)->uses();
+  return node->input(0)->node()->kind() != prim::DictConstruct ||
+         !std::all_of(uses.begin(), uses.end(), [](const jit::Use& use) {
+           return use.offset == 0 && isOneOf(use.user, {aten::__getitem__, aten::_set_item, aten::__contains__});
+         });
+}
+
 void hoistAttributes(jit::Graph& graph) {
   AttributeHoister(graph).hoist(graph.block());
 }
 
-void forwardStoredValues(jit::Graph& graph, Placement& placement) {
-  forwardIn(graph.block(), {}, placement);
+void forwardStoredValues(jit::Graph& graph, Placement& placement, bool forwards_tensors) {
+  forwardIn(graph.block(), {}, placement, forwards_tensors);
 }
 
 void removeUnreadDicts(jit::Graph& graph, Placement& placement) {

@@ -24,12 +24,15 @@ struct NamedAccess {
 };
 
 std::optional<NamedAccess> namedAccessOf(const torch::jit::Node* node);
+// Whether it is such a store, of a tensor, into a container that the graph's caller may see.
+bool publishesTensor(const torch::jit::Node* node);
 
 // Reads the attributes of modules as early as their values allow, and so outside of branches and loops.
 void hoistAttributes(torch::jit::Graph& graph);
 
-// Replaces each read of an attribute or of a dict's entry with the value that is known to be there.
-void forwardStoredValues(torch::jit::Graph& graph, Placement& placement);
+// Replaces each read of an attribute or of a dict's entry with the value that is known to be there. Unless it
+// `forwards_tensors`, a published tensor is not known until it has been read once.
+void forwardStoredValues(torch::jit::Graph& graph, Placement& placement, bool forwards_tensors);
 
 // Removes the dicts that the graph makes and only stores to, as their values would otherwise leave their groups.
 void removeUnreadDicts(torch::jit::Graph& graph, Placement& placement);

@@ -4,9 +4,11 @@ import random
 
 import pytest
 import torch
-from graphs import outline, programs_of
-from support import DEVICE, assert_fused, assert_same, copy_of, script
+from graphs import outline, programs_of, warm_graph
+from support import DEVICE, assert_fused, assert_same, script
 from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map_only
 
 import tsfuser
 
@@ -35,8 +37,7 @@ def test_a_store_into_one_list_does_not_unfuse_the_cat_of_another(optimize):
     assert groups_of(step) == [("cat", "relu", "add")]
 
 
-@pytest.mark.parametrize("optimize", [False, True])
-def test_results_that_pass_through_a_dict_stay_in_one_group(optimize):
+def test_results_that_pass_through_a_dict_stay_in_one_group():
     def layers(data: dict[str, Tensor]) -> dict[str, Tensor]:
         data["y"] = data["x"][data["j"]] * 2
         data["z"] = data["y"].sin() * data["w"]
@@ -45,8 +46,21 @@ def test_results_that_pass_through_a_dict_stay_in_one_group(optimize):
         return data
 
     data = {"x": normal(5, 3), "j": torch.tensor([4, 0], device=DEVICE), "w": normal(3)}
-    assert_fused(layers, data, optimize=optimize, eager=on_copies(layers))
-    assert groups_of(layers)[0][:4] == ("index", "mul", "sin", "mul")
+    assert_fused(layers, data, eager=on_copies(layers))
+    assert tsfuser.explain(layers, data).groups[0].ops[:4] == ["aten::index", "aten::mul", "aten::sin", "aten::mul"]
+
+
+def test_under_optimize_a_stored_tensor_keeps_its_whole_gradient():
+    def layers(data: dict[str, Tensor]) -> dict[str, Tensor]:
+        h = data["x"].sin() * 2
+        data["h"] = h
+        data["y"] = (data["h"].cos() * h).sum()
+        return data
+
+    x = normal(3, requires_grad=True)
+    got, want = (f({"x": x}) for f in (tsfuser.optimize(script(layers)), layers))
+    assert got["h"].grad_fn.name() == got["y"].grad_fn.name() == "tsfuser::FusedBackward"
+    assert_same(*(torch.autograd.grad(data["y"], (data["h"], x)) for data in (got, want)))
 
 
 class Remembering(nn.Module):
@@ -65,8 +79,9 @@ class Remembering(nn.Module):
 
 def test_attributes_do_not_cut_a_group():
     eager, x = Remembering(), normal(3)
-    fused = tsfuser.optimize(torch.jit.script(eager))
-    assert len(programs_of(fused.graph)) == 1
+    fused = torch.jit.script(eager)
+    assert len(programs_of(warm_graph(fused, x))) == 1
+    fused.last = eager.last
     for scales in (True, False, True):
         fused.scales = eager.scales = scales
         assert_same((fused(x), fused.last), (eager(x), eager.last))
@@ -129,18 +144,23 @@ def random_source(generator):
     return "\n    ".join([*lines, f"return {', '.join(names[-5:])}, held\n"])
 
 
-def test_random_programs_over_containers_compute_the_same_after_carving():
+@pytest.mark.parametrize("optimize", [False, True])
+def test_random_programs_over_containers_compute_the_same_after_carving(optimize):
     groups = 0
-    for seed in range(200):
+    for seed in range(150):
         source, scope = random_source(random.Random(seed)), {"torch": torch, "Tensor": Tensor}
         exec(source, scope)
-        optimized = tsfuser.optimize(torch.jit.CompilationUnit(source).program)
-        groups += len(programs_of(optimized.graph))
         arguments = normal(3), {"p": normal(3), "q": normal(3)}, {"p": normal(3), "q": normal(3)}, [normal(3)]
-        with tsfuser.enabled(False):  # the order is at stake here, not the kernels
-            results = optimized(*copy_of(arguments), "p", seed % 2 == 0)
-        torch.testing.assert_close(results, scope["program"](*arguments, "p", seed % 2 == 0), msg=source)
-    assert groups > 200
+        scripted = torch.jit.CompilationUnit(source).program
+        scripted = tsfuser.optimize(scripted) if optimize else scripted
+        # The order is at stake here, not the kernels. Groups run unfused on a tensor that has a tangent.
+        with forward_ad.dual_level():
+            for flag in (True, False, seed % 2 == 0):
+                duals = tree_map_only(Tensor, lambda t: forward_ad.make_dual(t.clone(), t.clone()), arguments)
+                results = scripted(*duals, "p", flag)
+        groups += len(programs_of(torch.jit.last_executed_optimized_graph()))
+        torch.testing.assert_close(results, scope["program"](*arguments, "p", flag), msg=source)
+    assert groups > 150
 
 
 @pytest.mark.parametrize("optimize", [False, True])
