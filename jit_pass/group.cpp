@@ -71,7 +71,7 @@ class Source {
 
   void build(Definition& definition) {
     try {
-      const std::vector<SymbolicValue> results = buildGraph(*graph_, definition, loops_);
+      const std::vector<SymbolicValue> results = buildGraph(*graph_, definition);
       if (recordsGradients(definition.arguments())) {
         checkLibraryStepsMayBeHidden(definition, results, lifetimes_);
         warnOfPartialGradients(definition, results, lifetimes_);
@@ -95,7 +95,6 @@ class Source {
   std::shared_ptr<jit::Graph> graph_;
   Lifetimes lifetimes_;
   std::vector<jit::Node*> nodes_;
-  LoopHistory loops_;  // a Program builds on one thread at a time
   mutable std::mutex mutex_;
   std::unordered_map<std::string, Fallback> refusals_;
 };

@@ -1,12 +1,9 @@
 #include "jit_pass/carve/candidates.h"
 
-#include <torch/csrc/jit/ir/constants.h>
-
 #include "jit_pass/builder/ends_group.h"
 #include "jit_pass/carve/containers.h"
 #include "jit_pass/carve/gradient_targets.h"
 #include "jit_pass/pass_log.h"
-#include "jit_pass/script/build_graph.h"
 #include "jit_pass/script/graph_walk.h"
 #include "jit_pass/switches.h"
 
@@ -27,31 +24,6 @@ bool isNumber(const c10::Type& type) {
 // The builder refuses an arm that has such a node, so PyTorch does the reporting.
 bool onlyReports(const jit::Node* node) {
   return isOneOf(node, {prim::RaiseException, aten::warn, aten::format});
-}
-
-// Whether it is a `for` loop whose number of trips is a small constant, or follows from sizes.
-bool hasFewKnownTrips(const jit::Node* loop) {
-  if (jit::constant_as<bool>(loop->blocks()[0]->outputs()[0]) != true) {
-    return false;
-  }
-  if (const std::optional<int64_t> trips = jit::constant_as<int64_t>(loop->input(0))) {
-    return *trips <= kMostUnrolledTrips;
-  }
-  std::vector<const jit::Node*> pending = {loop->input(0)->node()};
-  for (NodeSet met; !pending.empty();) {
-    const jit::Node* node = pending.back();
-    pending.pop_back();
-    if (isOneOf(node, {prim::Constant, aten::size, aten::len, aten::dim}) || !met.insert(node).second) {
-      continue;
-    }
-    if (fusibleKind(node) != OpKind::Host || !node->blocks().empty()) {
-      return false;
-    }
-    for (const jit::Value* input : node->inputs()) {
-      pending.push_back(input->node());
-    }
-  }
-  return true;
 }
 
 // Whether it is `x[mask]`, as far as that is known before a call. The builder finds the other masks.
@@ -105,13 +77,7 @@ const char* Work::objection() const {
 
 Candidates::Candidates(jit::Graph& graph, const Placement& placement, const EffectAnalysis& effects,
                        const CarveOptions& options)
-    : placement_(placement), effects_(effects), options_(options), gradient_targets_(findGradientTargets(graph)) {
-  for (const jit::Node* node : allNodes(graph)) {
-    if (node->kind() == prim::ListConstruct && isGrownList(node->output())) {
-      grown_lists_.insert(node->output());
-    }
-  }
-}
+    : placement_(placement), effects_(effects), options_(options), gradient_targets_(findGradientTargets(graph)) {}
 
 const char* Candidates::objection(jit::Node* node) {
   if (const auto known = objections_.find(node); known != objections_.end()) {
@@ -142,13 +108,8 @@ const char* Candidates::judge(jit::Node* node) {
   if (!hasPlainTypes(node) || node->kind() == prim::RaiseException) {
     return kNoFusedForm;
   }
-  // A list of tensors is in one group with all its users, or else none of them is in any.
-  if (node->kind() == aten::append && grown_lists_.count(node->input(0)) > 0) {
-    return nullptr;
-  }
   for (const jit::Value* output : node->outputs()) {
-    if (!isTensor(output) && !output->type()->containedTypes().empty() && effects_.isChanged(output) &&
-        grown_lists_.count(output) == 0) {
+    if (!isTensor(output) && !output->type()->containedTypes().empty() && effects_.isChanged(output)) {
       return "the list that it gives is changed later";
     }
     if (gradient_targets_.count(output) > 0) {
@@ -172,7 +133,7 @@ const char* Candidates::judge(jit::Node* node) {
 }
 
 // A branch may join if all that it holds may, since the builder builds only the arm that a call takes. A loop may join
-// only if the builder may be able to unroll it.
+// only if it works out nothing but numbers, since the builder unrolls it.
 const char* Candidates::judgeControlFlow(jit::Node* node) {
   if (!isOneOf(node, {prim::If, prim::Loop})) {
     return kNoFusedForm;
@@ -187,7 +148,7 @@ const char* Candidates::judgeControlFlow(jit::Node* node) {
   }
   if (node->kind() == prim::Loop) {
     const Work work = workOf(node);
-    return work.kernels + work.copies + work.views > 0 && !hasFewKnownTrips(node) ? kNoFusedForm : nullptr;
+    return work.kernels + work.copies + work.views > 0 ? kNoFusedForm : nullptr;
   }
   return nullptr;
 }

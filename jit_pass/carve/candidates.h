@@ -48,7 +48,6 @@ class Candidates {
   const CarveOptions& options_;
   std::unordered_set<const torch::jit::Value*> gradient_targets_;
   std::unordered_map<const torch::jit::Node*, const char*> objections_;
-  std::unordered_set<const torch::jit::Value*> grown_lists_;
 };
 
 }  // namespace tsfuser

@@ -241,12 +241,6 @@ bool isFixedList(const jit::Value* list) {
          (isLocalList(list) && std::none_of(list->uses().begin(), list->uses().end(), changesList));
 }
 
-bool isGrownList(const jit::Value* list) {
-  return *list->type() == *c10::ListType::ofTensors() && isLocalList(list) &&
-         std::all_of(list->uses().begin(), list->uses().end(),
-                     [](const jit::Use& use) { return !changesList(use) || use.user->kind() == aten::append; });
-}
-
 std::optional<NamedAccess> namedAccessOf(const jit::Node* node) {
   if (isOneOf(node, {prim::GetAttr, prim::SetAttr})) {
     return NamedAccess{"." + node->s(c10::attr::name), node->kind() == prim::SetAttr};

@@ -14,9 +14,6 @@ bool isLocalList(const torch::jit::Value* list);
 // Whether it is a constant, or a local list that nothing changes.
 bool isFixedList(const torch::jit::Value* list);
 
-// Whether it is a local list of tensors that nothing but `append` changes.
-bool isGrownList(const torch::jit::Value* list);
-
 // An op on an attribute, or on the entry of a dict under a constant string. The container is the op's first input.
 struct NamedAccess {
   std::string name;  // an attribute and a key never have the same

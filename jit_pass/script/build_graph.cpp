@@ -12,47 +12,24 @@ namespace {
 
 namespace jit = torch::jit;
 
-// For a loop over numbers. Each count is a build of its own.
-constexpr int64_t kMostChangingTrips = 8;
-// The most ops on tensors that all the unrolled loops of a graph may come to.
-constexpr int64_t kMostUnrolledOps = 4096;
-
-class LoopRefusal : public Unsupported {
- public:
-  using Unsupported::Unsupported;
-};
-
-int64_t countTensorOps(const jit::Block& block) {
-  int64_t count = 0;
-  for (const jit::Node* node : block.nodes()) {
-    count += fusibleKind(node).value_or(OpKind::Host) != OpKind::Host ? 1 : 0;
-    for (const jit::Block* inner : node->blocks()) {
-      count += countTensorOps(*inner);
-    }
-  }
-  return count;
-}
+constexpr int64_t kMostFixedTrips = 64;
+constexpr int64_t kMostChangingTrips = 8;  // each count is a build of its own
 
 // Goes through a graph as the interpreter would, and hands each op that it meets to the builder.
 class GraphWalker {
  public:
-  GraphWalker(Definition& definition, LoopHistory& loops)
-      : definition_(definition), builder_(definition), loops_(loops) {}
+  explicit GraphWalker(Definition& definition) : definition_(definition), builder_(definition) {}
 
   SymbolicValues walk(const jit::Graph& graph) {
     bind(graph.inputs(), builder_.arguments());
     for (const jit::Node* node : graph.nodes()) {
       try {
         walkNode(*node);
-      } catch (const LoopRefusal& refusal) {
-        loops_.refusal.emplace(*node, refusal.what(), /*ends_group=*/true);
-        throw UnsupportedNode(*loops_.refusal);
       } catch (const EndsGroup& end) {
         throw UnsupportedNode(*node, end.what(), /*ends_group=*/true);
       } catch (const Unsupported& refusal) {
-        // A loop that is not unrolled runs its body as groups, which say themselves what is in their way.
         throw UnsupportedNode(*node, fmt::format("{}: {}", node->kind().toQualString(), refusal.what()),
-                              /*ends_group=*/node->kind() == jit::prim::Loop);
+                              /*ends_group=*/false);
       }
     }
     SymbolicValues results = valuesOf(graph.outputs());
@@ -89,42 +66,16 @@ class GraphWalker {
       // Only the arm that this call takes is built, so the condition becomes a guard.
       return walkBlock(*node.blocks()[values_.at(node.input(0)).pin().toBool() ? 0 : 1]);
     }
-    if (node.kind() == jit::aten::append) {
-      return {append(node)};
-    }
     return node.kind() == jit::prim::Loop ? unrollLoop(node) : applyOp(node);
   }
 
-  // The graph pass lets in only appends to a list that has no other name. So that name gets a longer list.
-  SymbolicValue append(const jit::Node& node) {
-    SymbolicValue& list = values_.at(node.input(0));
-    SymbolicValues elements = list.elements();
-    elements.push_back(values_.at(node.input(1)));
-    return list = SymbolicValue::list(definition_, std::move(elements), c10::TensorType::get());
-  }
-
-  void checkTrips(const jit::Node& loop, const SymbolicValue& trips) {
-    const int64_t ops = countTensorOps(*loop.blocks()[0]);
-    if (ops == 0) {
-      const int64_t most = trips.isLiteral() ? kMostUnrolledTrips : kMostChangingTrips;
-      TSFUSER_SUPPORT(trips.operand().meets([most](const c10::Scalar& count) { return count.toLong() <= most; }),
-                      "the loop has more than {} trips", most);
-      return;
-    }
-    const int64_t count = trips.pin().toInt();
-    if (loops_.trips.try_emplace(&loop, count).first->second != count) {
-      throw LoopRefusal("the number of trips of its loop changes");
-    }
-    unrolled_ops_ += std::clamp<int64_t>(count, 0, kMostUnrolledTrips) * ops;
-    if (count > kMostUnrolledTrips || unrolled_ops_ > kMostUnrolledOps) {
-      throw LoopRefusal("its loop is too long to unroll");
-    }
-  }
-
+  // The graph pass lets only loops over numbers, such as the sizes of a tensor, into a group.
   SymbolicValues unrollLoop(const jit::Node& node) {
     const jit::Block& body = *node.blocks()[0];
     const SymbolicValue trips = values_.at(node.input(0));
-    checkTrips(node, trips);
+    const int64_t most = trips.isLiteral() ? kMostFixedTrips : kMostChangingTrips;
+    TSFUSER_SUPPORT(trips.operand().meets([most](const c10::Scalar& count) { return count.toLong() <= most; }),
+                    "the loop has more than {} trips", most);
     // The body takes the trip's number and gives the condition to go on. The values that are carried follow both.
     SymbolicValues state = valuesOf(node.inputs().slice(1));
     for (int64_t trip = 0; trip < trips.pin().toInt() && state[0].pin().toBool(); ++trip) {
@@ -169,19 +120,13 @@ class GraphWalker {
 
   Definition& definition_;
   FusionBuilder builder_;
-  LoopHistory& loops_;
-  int64_t unrolled_ops_ = 0;
   std::unordered_map<const jit::Value*, SymbolicValue> values_;
 };
 
 }  // namespace
 
-SymbolicValues buildGraph(const jit::Graph& graph, Definition& definition, LoopHistory& loops) {
-  // Nothing has been assumed of the arguments yet, so this one refusal serves all sizes.
-  if (loops.refusal) {
-    throw UnsupportedNode(*loops.refusal);
-  }
-  return GraphWalker(definition, loops).walk(graph);
+SymbolicValues buildGraph(const jit::Graph& graph, Definition& definition) {
+  return GraphWalker(definition).walk(graph);
 }
 
 }  // namespace tsfuser

@@ -2,9 +2,6 @@
 
 // The builder's front end for TorchScript.
 
-#include <optional>
-#include <unordered_map>
-
 #include "fuser/error.h"
 #include "jit_pass/builder/symbolic_value.h"
 
@@ -22,7 +19,7 @@ class UnsupportedNode : public Unsupported {
       : Unsupported(reason), node_(&node), ends_group_(ends_group) {}
 
   const torch::jit::Node& node() const { return *node_; }
-  // Whether splitting the group there is no failure to fuse, as at a wait for the device.
+  // Whether no group could hold the node, as none can hold a wait for the device.
   bool endsGroup() const { return ends_group_; }
 
  private:
@@ -30,18 +27,8 @@ class UnsupportedNode : public Unsupported {
   bool ends_group_;
 };
 
-// The most trips of a loop that the builder unrolls.
-constexpr int64_t kMostUnrolledTrips = 64;
-
-// What the builds of one graph have learnt of its loops over tensors. Each number of trips is a build of its own, so
-// once a loop's number changes or is too large, every later build refuses that loop.
-struct LoopHistory {
-  std::unordered_map<const torch::jit::Node*, int64_t> trips;
-  std::optional<UnsupportedNode> refusal;
-};
-
 // Fills in `definition` with what `graph` does to the definition's arguments, and gives the graph's results. Throws
 // wherever eager would raise.
-SymbolicValues buildGraph(const torch::jit::Graph& graph, Definition& definition, LoopHistory& loops);
+SymbolicValues buildGraph(const torch::jit::Graph& graph, Definition& definition);
 
 }  // namespace tsfuser
