@@ -203,7 +203,7 @@ class Replayer {
     if (capture->plan == nullptr) {
       found->second.dropCapture();
     } else {
-      found->second.capture = capture;
+      found->second.capture = std::move(capture);
       ++variant_.unpaid_captures;
       counters().captures.fetch_add(1, std::memory_order_relaxed);
     }
