@@ -1,6 +1,9 @@
 // The matmul family. Each op is views around one matrixProduct.
 
+#include "fuser/cost/cost_model.h"
 #include "fuser/ops/library.h"
+#include "fuser/ops/primitives.h"
+#include "fuser/ops/reductions.h"
 #include "jit_pass/ops/library_call.h"
 #include "jit_pass/ops/op_table.h"
 
@@ -34,6 +37,13 @@ TensorView* multiplyRows(TensorView* left, TensorView* right, TensorView* addend
   return reshape(result, sizes);
 }
 
+// Whether each matrix is so small that one thread can hold it. A library would use a sliver of each of its tiles.
+bool hasTinyMatrices(const TensorView& batch) {
+  const Indices sizes = batch.sizes();
+  const Index elements = sizes[sizes.size() - 2] * sizes.back();
+  return elements.isConstant() && elements.constant() <= cost::kLongestUnrolledReduction;
+}
+
 // Both have at least two axes, and those before the last two broadcast.
 TensorView* multiplyBatches(TensorView* left, TensorView* right) {
   Indices batch = leadingSizes(*left, 2);
@@ -49,6 +59,15 @@ TensorView* multiplyBatches(TensorView* left, TensorView* right) {
     leading.insert(leading.end(), sizes.end() - 2, sizes.end());
     return leading;
   };
+  if (hasTinyMatrices(*left) && hasTinyMatrices(*right) && left->dtype() == right->dtype() &&
+      !is16BitFloat(left->dtype())) {
+    const int inner = static_cast<int>(batch.size()) + 1;
+    TSFUSER_CHECK(left->sizes().back() == right->sizes()[right->rank() - 2],
+                  "the sizes of a matrix product do not agree");
+    return sum(mul(unsqueeze(expand(left, inBatch(batch, *left)), inner + 1),
+                   unsqueeze(expand(right, inBatch(batch, *right)), inner - 1)),
+               {inner});
+  }
   const auto flattened = [&](TensorView* x) {
     return reshape(expand(x, inBatch(batch, *x)), inBatch({product(batch)}, *x));
   };

@@ -399,3 +399,18 @@ def test_the_residual_of_a_deep_network_costs_no_launches_of_its_own():
     model = nn.Sequential(*(Block() for _ in range(20))).to(DEVICE).eval().requires_grad_(False)
     frozen = torch.jit.freeze(torch.jit.script(copy.deepcopy(model)))
     assert_fused(frozen, normal(5, 24), optimize=True, eager=model, kernels=21, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((50, 8, 3, 3), (50, 8, 3, 3)), ((50, 1, 2, 4), (8, 4, 3)), ((3,), (50, 3, 2)), ((50, 3, 1), (50, 1, 3))],
+)
+def test_a_batch_of_tiny_matrices_is_multiplied_inside_the_kernel(left, right):
+    def layer(a: Tensor, b: Tensor) -> Tensor:
+        return (a.sin() @ b).tanh()
+
+    a, b = normal(*left, dtype=torch.float64), normal(*right, dtype=torch.float64)
+    assert_fused(layer, a, b, kernels=1, optimize=True)
+    assert torch.autograd.gradcheck(
+        tsfuser.optimize(script(layer)), (a.requires_grad_(), b.requires_grad_()), fast_mode=True
+    )
