@@ -96,7 +96,10 @@ std::optional<LoopNest> unrollAxis(const LoopNest& nest, size_t axis, int64_t pa
       return std::nullopt;
     }
   }
-  if (schedule::accumulatorBytes(rewriter.graph()) > schedule::mostAccumulatorBytes(device)) {
+  const KernelNodes unrolled = rewriter.graph().live();
+  const auto isLoad = [](const KernelNode* node) { return node->is<node::Load>(); };
+  if (std::count_if(unrolled.begin(), unrolled.end(), isLoad) > kMostUnrolledLoads ||
+      schedule::accumulatorBytes(rewriter.graph()) > schedule::mostAccumulatorBytes(device)) {
     return std::nullopt;
   }
   LoopNest result = rewriter.take();

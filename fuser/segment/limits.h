@@ -20,6 +20,9 @@ constexpr size_t kMostKernelBuffers = 160;
 constexpr size_t kMostDemandsInNest = 256;
 constexpr size_t kMostNestsComputing = 64;
 constexpr size_t kMostLevelsComputing = 6;
+// The terms of one short reduction that a loop nest writes out, over all the coordinates at which it needs the result.
+// Each term has loads of its own, which the CUDA compiler tries to hold in registers all at once.
+constexpr size_t kMostUnrolledTerms = 64;
 // How many times over one loop nest may compute the same elements at shifted coordinates: a 3 x 3 stencil's worth.
 constexpr size_t kMostOverlap = 9;
 // A tensor that is this few expressions away from memory is repeated freely, as loading it would take nearly as long.
@@ -34,7 +37,9 @@ constexpr size_t kMostSplitAxes = 24;
 constexpr int64_t kShortAxis = 16;
 // The most points that unrolling gives one thread, whose values must fit its registers.
 constexpr int64_t kMostUnrolled = 64;
-// The same in a scatter, whose inner axis must stay spread over threads for its atomics to coalesce, and in a
+// The most loads that it gives one thread. They are all issued first, so each takes a register.
+constexpr int64_t kMostUnrolledLoads = 320;
+// The points in a scatter, whose inner axis must stay spread over threads for its atomics to coalesce, and in a
 // reduction, where each point has totals of its own.
 constexpr int64_t kMostUnrolledIfShared = 4;
 // A thread takes one element of each part of a cat if the parts are equal, and at most this many.

@@ -50,6 +50,12 @@ bool overlapsTooMuch(const TensorView& tensor, const Reader& reader) {
   return most > kMostOverlap && countEvaluations(reader, false) > kMostOverlap * cost::elementCount(tensor);
 }
 
+// How many terms each element of `tensor` has if it is a short reduction, and otherwise none.
+size_t unrolledTerms(const TensorView& tensor) {
+  const bool is_short = tensor.definition()->kind == ExprKind::Reduce && !cost::isLongReduction(tensor);
+  return is_short ? product(reducedSizes(tensor)).constant() : 0;
+}
+
 int nestedDivisions(const Index& index) {
   if (index.isHost() || isKind(index, IndexKind::Variable)) {
     return 0;
@@ -103,6 +109,9 @@ const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work
     levels.insert(reader.level);
     if (hasDeepCoordinates(reader)) {
       return "it is read through too many reshapes of transposes for one address";
+    }
+    if (reader.demands.size() * unrolledTerms(tensor) > kMostUnrolledTerms) {
+      return "it is a short reduction that its reader needs at too many coordinates";
     }
     if (work.isTrivial()) {
       continue;

@@ -167,3 +167,11 @@ def test_the_gradients_of_many_column_weights_fit_in_shared_memory(gpu):
         got, want = (torch.autograd.grad(f(x, *weights).sum(), weights) for f in (fused, layers))
     assert counts.launches > 1 and counts.fallbacks == 0
     assert_same(got, want, rtol=1e-9, atol=1e-9)
+
+
+def test_nested_short_sums_do_not_make_a_kernel_of_hundreds_of_loads():
+    def quadratic_form(matrices: Tensor, shifts: Tensor, vectors: Tensor) -> Tensor:
+        return (((matrices + shifts) * vectors.unsqueeze(1)).sum(2) * vectors).sum(1)
+
+    kernels = kernels_of(quadratic_form, normal(50, 16, 16), normal(50, 16, 16), normal(50, 16))
+    assert max(kernel.source.count("\n") for kernel in kernels) < 600
