@@ -31,12 +31,12 @@ Indices negated(Indices values) {
   return values;
 }
 
-// A tensor of `sizes` that holds `piece` from `corner` on, and zeros around it.
-TensorView* place(TensorView* piece, const Indices& piece_sizes, const Indices& sizes, const Indices& corner) {
-  return read(piece, sizes, shifted(sizes, piece_sizes, negated(corner)), shifted(piece_sizes, sizes, corner));
+// A tensor of `sizes` that holds `part` from `corner` on, and zeros around it.
+TensorView* place(TensorView* part, const Indices& part_sizes, const Indices& sizes, const Indices& corner) {
+  return read(part, sizes, shifted(sizes, part_sizes, negated(corner)), shifted(part_sizes, sizes, corner));
 }
 
-// Halving keeps the choice among hundreds of pieces short.
+// Halving keeps the choice among hundreds of parts short.
 TensorView* choose(const Tensors& placed, const Indices& starts, int axis, size_t first, size_t end) {
   if (first + 1 == end) {
     return placed[first];
@@ -140,18 +140,18 @@ TensorView* pad(TensorView* tensor, const Indices& widths, TensorView* fill) {
   return elementwise(Op::Where, {inside, placed, fill}, tensor->dtype());
 }
 
-TensorView* cat(const Tensors& pieces, int axis) {
-  TSFUSER_CHECK(!pieces.empty(), "cat needs a tensor");
-  axis = wrapAxis(axis, pieces[0]->rank());
-  Indices sizes = pieces[0]->sizes();
+TensorView* cat(const Tensors& parts, int axis) {
+  TSFUSER_CHECK(!parts.empty(), "cat needs a tensor");
+  axis = wrapAxis(axis, parts[0]->rank());
+  Indices sizes = parts[0]->sizes();
   Indices starts;
   Index total = 0;
-  for (TensorView* piece : pieces) {
-    const Indices own = piece->sizes();
-    TSFUSER_CHECK(own.size() == sizes.size() && piece->dtype() == pieces[0]->dtype(),
-                  "the pieces of a cat need one rank and one type");
-    for (int k = 0; k < piece->rank(); ++k) {
-      TSFUSER_CHECK(k == axis || holds(equal(own[k], sizes[k])), "axis {} of the pieces has sizes {} and {}", k,
+  for (TensorView* part : parts) {
+    const Indices own = part->sizes();
+    TSFUSER_CHECK(own.size() == sizes.size() && part->dtype() == parts[0]->dtype(),
+                  "the parts of a cat need one rank and one type");
+    for (int k = 0; k < part->rank(); ++k) {
+      TSFUSER_CHECK(k == axis || holds(equal(own[k], sizes[k])), "axis {} of the parts has sizes {} and {}", k,
                     sizes[k].hint(), own[k].hint());
       sizes[k] = own[k].isConstant() ? own[k] : sizes[k];
     }
@@ -159,16 +159,16 @@ TensorView* cat(const Tensors& pieces, int axis) {
     total = total + own[axis];
   }
   sizes[axis] = total;
-  if (pieces.size() == 1) {
-    return pieces[0];
+  if (parts.size() == 1) {
+    return parts[0];
   }
   Tensors placed;
-  for (size_t k = 0; k < pieces.size(); ++k) {
+  for (size_t k = 0; k < parts.size(); ++k) {
     Indices own = sizes;
-    own[axis] = pieces[k]->sizes()[axis];
+    own[axis] = parts[k]->sizes()[axis];
     Indices corner(sizes.size(), 0);
     corner[axis] = starts[k];
-    placed.push_back(place(pieces[k], own, sizes, corner));
+    placed.push_back(place(parts[k], own, sizes, corner));
   }
   return choose(placed, starts, axis, 0, placed.size());
 }

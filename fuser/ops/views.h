@@ -66,8 +66,8 @@ TensorView* repeat(TensorView* tensor, const Indices& counts);
 // `widths` are (before, after) pairs from the last axis back, and a negative one cuts. `fill` has rank 0 and the
 // tensor's type; null stands for zero.
 TensorView* pad(TensorView* tensor, const Indices& widths, TensorView* fill = nullptr);
-// The pieces have one type, and the same sizes but along `axis`.
-TensorView* cat(const Tensors& pieces, int axis);
+// The parts have one type, and the same sizes but along `axis`.
+TensorView* cat(const Tensors& parts, int axis);
 // Zeros above, or below, a diagonal of the last two axes.
 TensorView* tril(TensorView* tensor, const Index& diagonal = 0);
 TensorView* triu(TensorView* tensor, const Index& diagonal = 0);

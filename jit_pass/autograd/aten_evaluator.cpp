@@ -263,7 +263,7 @@ class Evaluator {
   }
 
   Tensor accumulate(const Expr& expr) const {
-    const Tensor base = whole(*expr.operands[0]);
+    Tensor base = whole(*expr.operands[0]);
     const Tensor values = whole(*expr.operands[1]);
     if (base.numel() == 0) {
       return base;

@@ -78,7 +78,7 @@ Tensor boxMuller(const Tensor& radius_bits, const Tensor& angle_bits, const Tens
 
 Tensor applyWithAten(Op op, c10::ArrayRef<Tensor> operands) {
   const auto operand = [&](size_t k) { return k < operands.size() ? operands[k] : Tensor(); };
-  const Tensor a = operand(0);
+  Tensor a = operand(0);
   const Tensor b = operand(1);
   const Tensor c = operand(2);
   // clang-format off

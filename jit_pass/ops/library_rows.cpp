@@ -57,6 +57,13 @@ void buildAttention(Call& call) {
   Indices sizes = call.tensor(0).sizes();
   const Operand values = call.tensor(2);
   TSFUSER_CHECK(sizes.size() >= 2 && values.rank() >= 2, "attention takes matrices");
+  // With grouped queries, the heads of the keys and values must divide those of the queries.
+  if (const std::optional<size_t> grouped = findArgument(call, "enable_gqa"); grouped && call.flag(*grouped)) {
+    for (const Operand& operand : {call.tensor(0), call.tensor(1), values}) {
+      TSFUSER_CHECK(operand.rank() >= 3, "grouped queries need an axis of heads");
+      specialize(operand.size(-3));
+    }
+  }
   sizes.back() = values.size(-1);
   giveAtenCall(call, [&](c10::IntArrayRef) { return sizes; });
 }
@@ -81,7 +88,7 @@ void buildOverBatch(Call& call) {
       const Indices sizes = call.tensor(k).sizes();
       if (!std::all_of(sizes.begin() + (has_batch && !sizes.empty() ? 1 : 0), sizes.end(),
                        std::mem_fn(&Index::isConstant))) {
-        throw EndsGroup(fmt::format("the sizes of argument {} of {} change", k, call.op().entry.name));
+        throw EndsGroup(fmt::format("the sizes of argument {} of {} may change", k, call.op().entry.name));
       }
     }
   }

@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import torch
-from random_programs import evaluate, generate
+from random_programs import REJECTIONS, evaluate, generate
 from transfers import on_host
 
 # Whole numbers up to these are exact, with room for what happens inside one op.
@@ -60,7 +60,7 @@ def assert_near(got, want, what, slack):
 
 
 def check_error(program, eager, scripted, round_, device):
-    with torch.no_grad(), contextlib.suppress(RuntimeError, IndexError, ZeroDivisionError):
+    with torch.no_grad(), contextlib.suppress(*REJECTIONS):
         eager(*program.arguments(round_, device).values())
         return  # only autograd objects, to a write that a fused group need not refuse
     with contextlib.suppress(RuntimeError, IndexError, torch.jit.Error):
@@ -75,7 +75,7 @@ def check_round(program, eager, scripted, round_, device, calls):
         outputs, want_values, want_facts = observe(eager, arguments)
     except NotImplementedError:  # eager lacks a kernel for this dtype
         return
-    except (RuntimeError, IndexError, ZeroDivisionError):
+    except REJECTIONS:
         return check_error(program, eager, scripted, round_, device)
     if any(top > (1e3 if program.smooth else EXACT_BELOW[dtype]) for dtype, top in largest.items()):
         return

@@ -18,6 +18,7 @@ DTYPES = [*FLOATS, torch.float32, torch.float16, torch.bfloat16, torch.int64, to
 SIZES = [1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 6, 7, 8, 8, 12, 16, 33, 64, 130]
 MOST_ELEMENTS = 20_000
 AXES = "abcd"
+REJECTIONS = RuntimeError, IndexError, ValueError, ZeroDivisionError  # with which eager refuses a line
 MODES = ["inference"] * 3 + ["optimize"] * 3 + ["traced", "autodiff"]
 
 
@@ -198,7 +199,7 @@ class Writer:
         try:
             with torch.no_grad():
                 evaluate([line], self.variables)
-        except (RuntimeError, IndexError, ZeroDivisionError):
+        except REJECTIONS:
             return False
         self.program.lines.append(line)
         return True
@@ -249,7 +250,7 @@ class Writer:
         try:
             with torch.no_grad():
                 evaluate(self.program.lines, self.program.arguments(round_, "cpu"))
-        except (RuntimeError, IndexError, ZeroDivisionError) as error:
+        except REJECTIONS as error:
             # On CUDA, an index out of range would end the process.
             has_index = any("%" in line for line in self.program.lines)
             return "too large" not in str(error) and not has_index and self.r.random() < 0.1

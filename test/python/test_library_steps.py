@@ -114,6 +114,22 @@ def test_strided_views_reach_the_library_without_copies(dtype):
     assert_one_group(attend, normal(2, 5, 16, dtype=dtype), normal(48, 16, dtype=dtype) / 4, kernels=1)
 
 
+def test_heads_that_stop_dividing_raise_before_a_later_write():
+    def attend(q: Tensor, k: Tensor, calls: Tensor) -> Tensor:
+        result = F.scaled_dot_product_attention(q * 2, k, k, enable_gqa=True).tanh()
+        calls.add_(1.0)
+        return result
+
+    fused, calls = tsfuser.optimize(script(attend)), normal(3).zero_()
+    with counting() as counts:
+        for queries, keys in ((8, 4), (12, 6), (12, 4), (12, 3), (12, 6)):
+            fused(normal(2, queries, 7, 16), normal(2, keys, 9, 16), calls)
+    assert counts.launches > 0
+    with pytest.raises(RuntimeError):
+        fused(normal(2, 12, 7, 16), normal(2, 5, 9, 16), calls)
+    assert calls.tolist() == [5, 5, 5]
+
+
 def test_an_operand_of_several_products_is_stored_once():
     def project(x: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         h = x.relu()
