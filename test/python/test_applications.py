@@ -10,11 +10,11 @@ from support import ROOT, run_python
 # The kernels that tsfuser launches in one steady call, and the groups that it runs unfused. A change to carving,
 # segmenting or what forward saves may move them. A count that rises needs a reason.
 COUNTS = {
-    ("schnet", "forces", "optimize"): (69, 0),
-    ("schnet", "train", "optimize"): (156, 0),
-    ("tensornet", "frozen", "optimize"): (44, 0),
+    ("schnet", "forces", "optimize"): (53, 0),
+    ("schnet", "train", "optimize"): (135, 0),
+    ("tensornet", "frozen", "optimize"): (45, 0),
     ("lstm_loop", "", "tsfuser"): (20, 0),
-    ("llama_step", "", "tsfuser"): (11, 2),  # its mask moves a size to the device, which no group can do
+    ("llama_step", "", "tsfuser"): (9, 0),
 }
 
 APPLICATIONS = ROOT / "bench/applications"

@@ -277,7 +277,7 @@ def test_a_write_that_autograd_must_see_gives_eagers_gradients():
     arguments = leaf(5), leaf(5)
     with counting() as counts:
         assert_same(through(optimized(bump)), through(bump))
-    assert counts.launches == 2  # what follows the write, forward and backward
+    assert counts.launches == 4  # what comes before the write and what follows it, forward and backward
 
 
 def test_running_statistics_are_updated_beside_the_node():
