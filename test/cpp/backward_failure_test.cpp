@@ -32,7 +32,7 @@ class BackwardFailure : public testing::Test {
     };
     Program::Options settings;
     settings.device = &device_;
-    DifferentiableProgram program(build, {{Lifetime::Stays}, {Lifetime::Changes}}, settings);
+    DifferentiableProgram program(build, {{Lifetime::Stays}, {Lifetime::Changes}, {}}, settings);
     c10::SmallVector<c10::IValue, 1> results;
     EXPECT_EQ(program.run({x_}, results), Outcome::Done);
     return results[0].toTensor().sum();
