@@ -24,6 +24,9 @@ constexpr double kSectorBytes = 32;
 // Atomic additions reach the speed of memory only if they are spread over this many bytes, and so over all of the L2
 // cache's banks. With fewer they slow down in proportion.
 constexpr double kUncontendedBytes = 128 * 1024;
+// They take up to this many times as long if neighbouring threads do not add to neighbouring addresses. No cache
+// gathers them, as it does loads and stores.
+constexpr double kUncoalescedAtomics = 5;
 
 // A reduction over at most this many elements, a constant, is written out as plain arithmetic.
 constexpr int64_t kLongestUnrolledReduction = 16;

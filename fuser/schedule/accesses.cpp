@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fuser/cost/cost_model.h"
 #include "fuser/index/lanes.h"
 #include "fuser/schedule/sizing.h"
 #include "fuser/schedule/tuning.h"
@@ -18,6 +19,11 @@ Index alongLanes(const KernelGraph& graph, const AxisOrder& axes, const Index& a
     variables.push_back(graph.axes()[axis].variable);
   }
   return IndexMap(variables, {{address}})(unflattenPosition(position, extents)).coordinates[0];
+}
+
+// How much it matters that neighbouring threads take neighbouring elements of `access`.
+double weightOf(const Access& access) {
+  return access.bytes * (access.node->isAtomic() ? cost::kUncoalescedAtomics : 1);
 }
 
 // How much of the traffic would move as whole vectors at one width, and how much lane by lane.
@@ -115,13 +121,14 @@ const Access& dominantAccess(const std::vector<Access>& accesses) {
   // Accesses vote with their bytes for their innermost axis.
   std::map<size_t, double> votes;
   for (const Access& access : accesses) {
-    votes[access.innermost()] += access.innermost() == access.strides.size() ? 0 : access.bytes;
+    votes[access.innermost()] += access.innermost() == access.strides.size() ? 0 : weightOf(access);
   }
-  const auto weight = [&](const Access& access) {
-    return std::tuple(votes.at(access.innermost()), __builtin_popcountll(access.node->axes), !access.isLoad());
+  const auto rank = [&](const Access& access) {
+    return std::tuple(votes.at(access.innermost()), __builtin_popcountll(access.node->axes), !access.isLoad(),
+                      access.node->isAtomic());
   };
   return *std::max_element(accesses.begin(), accesses.end(),
-                           [&](const Access& a, const Access& b) { return weight(a) < weight(b); });
+                           [&](const Access& a, const Access& b) { return rank(a) < rank(b); });
 }
 
 AxisOrder orderAxes(AxisSet axes, const Access& access) {
@@ -147,6 +154,11 @@ int64_t chooseVectorWidth(KernelGraph& graph, const std::vector<Access>& accesse
   for (const Access& access : accesses) {
     if (access.bytes >= largest * kMinorAccessShare && (access.node->axes & axisBit(axes.back())) != 0) {
       most = std::min(most, kMaxVectorBytes / access.element_bytes);
+    }
+    // Atomics go lane by lane, so a vector would put those of neighbouring threads its width apart.
+    if (access.node->isAtomic() && weightOf(access) >= largest * kMinorAccessShare &&
+        access.strides[axes.back()] != 0) {
+      return 1;
     }
   }
   const Index inner = graph.axes()[axes.back()].extent;

@@ -28,15 +28,16 @@ struct Access {
 Access accessOf(const KernelGraph& graph, const KernelNode& node);
 std::vector<Access> accessesOf(const KernelGraph& graph);
 
-// The access whose order of axes the kernel should follow: one whose innermost axis is that of the most bytes. Among
-// those it varies along the most axes, and a store wins a tie.
+// The access whose order of axes the kernel should follow: one whose innermost axis is that of the most bytes, with
+// those of atomics counted several times. Among those it varies along the most axes, and a store wins a tie.
 const Access& dominantAccess(const std::vector<Access>& accesses);
 
 // `axes` in the order that they have in the memory of `access`.
 AxisOrder orderAxes(AxisSet axes, const Access& access);
 
 // How many consecutive points of the merged `axes` a thread should take: the most at which half of the traffic moves in
-// whole vectors. It may have `graph` show that the innermost extent is a multiple of that.
+// whole vectors, or 1 if atomics must coalesce. It may have `graph` show that the innermost extent is a multiple of
+// that.
 int64_t chooseVectorWidth(KernelGraph& graph, const std::vector<Access>& accesses, const AxisOrder& axes,
                           int64_t most = kMaxVectorBytes);
 
