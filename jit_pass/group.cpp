@@ -71,9 +71,9 @@ class Source {
 
   void build(Definition& definition) {
     try {
-      const std::vector<SymbolicValue> results = buildGraph(*graph_, definition);
+      const auto [results, library_results] = buildGraph(*graph_, definition);
       if (recordsGradients(definition.arguments())) {
-        checkLibraryStepsMayBeHidden(definition, results, lifetimes_);
+        checkLibraryStepsMayBeHidden(definition, results, library_results, lifetimes_);
         warnOfPartialGradients(definition, results, lifetimes_);
       }
     } catch (const UnsupportedNode& refusal) {
@@ -127,13 +127,15 @@ struct Group::State {
     if (std::vector<int> foreign = findForeignArguments(arguments); !foreign.empty()) {
       return {{}, Method::Observe, /*is_counted=*/true, std::move(foreign)};
     }
+    std::optional<Fallback> without_node = source->withoutRefusedNode(lastRefusal());
+    const bool ends_group = without_node && !without_node->is_counted;
     // Many library steps cannot be part of an autograd node. The groups between them then take the call, and say
     // themselves if anything else is in the way.
-    if (needs_gradients && !library_ops.empty()) {
+    if (needs_gradients && !library_ops.empty() && !ends_group) {
       return {library_ops, Method::Carve, /*is_counted=*/false};
     }
-    if (std::optional<Fallback> fallback = source->withoutRefusedNode(lastRefusal())) {
-      return *std::move(fallback);
+    if (without_node) {
+      return *std::move(without_node);
     }
     if (needs_gradients && !argument_writes.empty()) {
       return {argument_writes};

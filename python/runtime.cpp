@@ -41,10 +41,10 @@ void bindRuntime(py::module_& module) {
   module.def("last_refusal", &lastRefusal);
   module.def("is_emulating", [] { return options().emulate; });
   module.def("op_table", [] {
-    constexpr std::array kKindNames{"Compute", "View", "InPlace", "Random", "Host"};
+    constexpr std::array kKindNames{"Compute", "View", "InPlace", "Random", "Host", "Library"};
     std::vector<std::pair<std::string, const char*>> rows;
     for (const OpEntry& entry : opTable()) {
-      if (entry.kind != OpKind::Library) {
+      if (entry.row->build) {
         rows.emplace_back(entry.name, kKindNames.at(static_cast<size_t>(entry.kind)));
       }
     }

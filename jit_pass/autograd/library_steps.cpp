@@ -13,10 +13,6 @@ namespace {
 
 constexpr size_t kBucketBytes = size_t{25} << 20;
 
-bool isLibraryResult(const TensorView* tensor) {
-  return tensor->definition() != nullptr && tensor->definition()->kind == ExprKind::Library;
-}
-
 const TensorView* beneathViews(const TensorView* tensor) {
   while (tensor->definition() != nullptr && isViewOrCast(*tensor->definition())) {
     tensor = tensor->definition()->operands[0];
@@ -26,7 +22,11 @@ const TensorView* beneathViews(const TensorView* tensor) {
 
 }  // namespace
 
-void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results, const Lifetimes& lifetimes) {
+void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results, const Tensors& library_results,
+                                  const Lifetimes& lifetimes) {
+  TensorSet steps;
+  std::transform(library_results.begin(), library_results.end(), std::inserter(steps, steps.end()), beneathViews);
+  const auto isLibraryResult = [&](const TensorView* tensor) { return steps.count(tensor) != 0; };
   const Tensors live = definition.fusion().liveTensors();
   if (std::none_of(live.begin(), live.end(), isLibraryResult)) {
     return;

@@ -12,6 +12,10 @@ namespace tsfuser {
 //   uses;
 // - more trained parameters than one bucket of DistributedDataParallel, whose reduction could then not overlap with
 //   the rest of backward.
-void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results, const Lifetimes& lifetimes);
+//
+// An op that gave one of `library_results` counts as a step even if it became generated code, so that the gradients
+// which a caller can see do not depend on the cost model.
+void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results, const Tensors& library_results,
+                                  const Lifetimes& lifetimes);
 
 }  // namespace tsfuser

@@ -14,7 +14,7 @@ OpRows allRows() {
   OpRows rows;
   for (const auto add : {addElementwiseRows, addCastRows, addReductionRows, addNormalisationRows, addRandomRows,
                          addBackwardRows, addViewRows, addMovementRows, addJoiningRows, addFactoryRows, addIndexingRows,
-                         addHostRows, addListRows, addLibraryRows}) {
+                         addHostRows, addListRows, addMatrixRows, addLibraryRows}) {
     add(rows);
   }
   return rows;

@@ -1,19 +1,24 @@
-// The matmul family. Each op is views around one matrixProduct.
+// The matmul family. Each op is views around products of matrices, and the cost model makes each of those either
+// generated code or a library step.
 
-#include "fuser/cost/cost_model.h"
+#include "fuser/cost/products.h"
 #include "fuser/ops/library.h"
 #include "fuser/ops/primitives.h"
 #include "fuser/ops/reductions.h"
+#include "jit_pass/builder/autocast.h"
+#include "jit_pass/builder/in_place.h"
 #include "jit_pass/ops/library_call.h"
+#include "jit_pass/ops/matrix_rows.h"
 #include "jit_pass/ops/op_table.h"
 
 namespace tsfuser {
 namespace {
 
+// The value of argument `k`, in its own dtype. A product with an empty factor is never a library step.
 TensorView* factor(const Call& call, size_t k) {
-  const Operand tensor = libraryOperand(call, k);
+  const Operand tensor = call.tensor(k).isEmpty() ? call.tensor(k) : libraryOperand(call, k);
   TSFUSER_SUPPORT(c10::isFloatingType(tensor.dtype()), "argument {} does not hold floats", k);
-  TSFUSER_CHECK(tensor.rank() > 0, "a matrix product takes no 0-dim tensor");
+  TSFUSER_CHECK(tensor.dtype() == call.tensor(0).dtype(), "the operands of a matrix product differ in type");
   return storedValue(tensor);
 }
 
@@ -29,19 +34,29 @@ Indices leadingSizes(const TensorView& tensor, int dropped) {
   return sizes;
 }
 
-// Each vector along the last axis of `left`, times the matrix `right`.
-TensorView* multiplyRows(TensorView* left, TensorView* right, TensorView* addend = nullptr) {
-  Indices sizes = leadingSizes(*left, 1);
-  TensorView* result = matrixProduct(reshape(left, {product(sizes), left->sizes().back()}), right, addend);
-  sizes.push_back(result->sizes().back());
-  return reshape(result, sizes);
+TensorView* widened(TensorView* value) {
+  return cast(value, computeType(value->dtype()));
 }
 
-// Whether each matrix is so small that one thread can hold it. A library would use a sliver of each of its tiles.
-bool hasTinyMatrices(const TensorView& batch) {
-  const Indices sizes = batch.sizes();
-  const Index elements = sizes[sizes.size() - 2] * sizes.back();
-  return elements.isConstant() && elements.constant() <= cost::kLongestUnrolledReduction;
+// The product as generated code, in the compute type. The axes before the last two broadcast.
+TensorView* inlinedProduct(TensorView* left, TensorView* right) {
+  TSFUSER_CHECK(holds(equal(left->sizes().back(), right->sizes().end()[-2])),
+                "the sizes of a matrix product do not agree");
+  return sum(mul(unsqueeze(widened(left), -1), unsqueeze(widened(right), -3)), {-2});
+}
+
+// Each vector along the last axis of `left`, times the matrix `right`, plus the vector `addend` if there is one.
+TensorView* multiplyRows(TensorView* left, TensorView* right, TensorView* addend = nullptr) {
+  Indices sizes = leadingSizes(*left, 1);
+  const Index rows = product(sizes);
+  const Index inner = left->sizes().back();
+  sizes.push_back(right->sizes().back());
+  if (!cost::isWorthInlining({1, rows, inner, sizes.back()}, left->dtype())) {
+    return reshape(matrixProduct(reshape(left, {rows, inner}), right, addend), sizes);
+  }
+  TensorView* result =
+      left->rank() > 1 ? inlinedProduct(left, right) : squeeze(inlinedProduct(unsqueeze(left, 0), right), {0});
+  return addend == nullptr ? result : add(result, widened(addend)).tensor();
 }
 
 // Both have at least two axes, and those before the last two broadcast.
@@ -54,20 +69,21 @@ TensorView* multiplyBatches(TensorView* left, TensorView* right) {
     TSFUSER_CHECK(size == 1 || others[k] == 1 || holds(equal(size, others[k])), "the batches do not broadcast");
     size = size == 1 ? others[k] : size;
   }
+  // A factor that the whole batch shares adds to the rows or the columns of a single product.
+  cost::ProductSizes sizes{product(batch), left->sizes().end()[-2], left->sizes().back(), right->sizes().back()};
+  if (product(others) == 1) {
+    sizes.rows = sizes.rows * std::exchange(sizes.batch, 1);
+  } else if (product(leadingSizes(*left, 2)) == 1) {
+    sizes.columns = sizes.columns * std::exchange(sizes.batch, 1);
+  }
+  if (cost::isWorthInlining(sizes, left->dtype())) {
+    return inlinedProduct(left, right);
+  }
   const auto inBatch = [](Indices leading, const TensorView& matrices) {
-    const Indices sizes = matrices.sizes();
-    leading.insert(leading.end(), sizes.end() - 2, sizes.end());
+    const Indices own = matrices.sizes();
+    leading.insert(leading.end(), own.end() - 2, own.end());
     return leading;
   };
-  if (hasTinyMatrices(*left) && hasTinyMatrices(*right) && left->dtype() == right->dtype() &&
-      !is16BitFloat(left->dtype())) {
-    const int inner = static_cast<int>(batch.size()) + 1;
-    TSFUSER_CHECK(left->sizes().back() == right->sizes()[right->rank() - 2],
-                  "the sizes of a matrix product do not agree");
-    return sum(mul(unsqueeze(expand(left, inBatch(batch, *left)), inner + 1),
-                   unsqueeze(expand(right, inBatch(batch, *right)), inner - 1)),
-               {inner});
-  }
   const auto flattened = [&](TensorView* x) {
     return reshape(expand(x, inBatch(batch, *x)), inBatch({product(batch)}, *x));
   };
@@ -75,26 +91,38 @@ TensorView* multiplyBatches(TensorView* left, TensorView* right) {
   return reshape(result, inBatch(batch, *result));
 }
 
-void give(Call& call, TensorView* result) {
-  call.giveContiguous(result, toScalarType(result->dtype()));
+// As torch.matmul: a vector on the left is one row, and a vector on the right is one column.
+TensorView* matmul(TensorView* left, TensorView* right) {
+  TSFUSER_CHECK(left->rank() > 0 && right->rank() > 0, "a matrix product takes no 0-dim tensor");
+  if (right->rank() <= 2) {
+    return right->rank() == 2 ? multiplyRows(left, right) : squeeze(multiplyRows(left, unsqueeze(right, 1)), {-1});
+  }
+  return left->rank() > 1 ? multiplyBatches(left, right) : squeeze(multiplyBatches(unsqueeze(left, 0), right), {-2});
 }
 
-// A vector on the left is one row, and a vector on the right is one column.
+void give(Call& call, TensorView* result) {
+  call.giveContiguous(result, call.tensor(0).dtype());
+}
+
 void buildMatmul(Call& call) {
-  TensorView* left = factor(call, 0);
-  TensorView* right = factor(call, 1);
-  if (right->rank() <= 2) {
-    give(call, right->rank() == 2 ? multiplyRows(left, right) : squeeze(multiplyRows(left, unsqueeze(right, 1)), {-1}));
-  } else {
-    give(call,
-         left->rank() > 1 ? multiplyBatches(left, right) : squeeze(multiplyBatches(unsqueeze(left, 0), right), {-2}));
-  }
+  give(call, matmul(factor(call, 0), factor(call, 1)));
+}
+
+// For the ops that take only certain ranks, and do not broadcast.
+auto productOfRanks(int left_rank, int right_rank) {
+  return [=](Call& call) {
+    TensorView* left = factorOfRank(call, 0, left_rank);
+    TensorView* right = factorOfRank(call, 1, right_rank);
+    TSFUSER_CHECK(left_rank < 3 || holds(equal(left->sizes()[0], right->sizes()[0])), "the batches differ in size");
+    give(call, matmul(left, right));
+  };
 }
 
 void buildLinear(Call& call) {
   TensorView* input = factor(call, 0);
   TensorView* weight = factor(call, 1);
   TensorView* bias = call.isNone(2) ? nullptr : factor(call, 2);
+  TSFUSER_CHECK(input->rank() > 0, "a matrix product takes no 0-dim tensor");
   TSFUSER_SUPPORT(weight->rank() == 2 && (bias == nullptr || bias->sizes() == leadingSizes(*weight, 1)),
                   "the weight is not a matrix with one bias for each row");
   give(call, multiplyRows(input, permute(weight, {1, 0}), bias));
@@ -103,17 +131,49 @@ void buildLinear(Call& call) {
 void buildAddmm(Call& call) {
   const auto isOne = [](const c10::Scalar& scale) { return scale.equal(1); };
   TensorView* addend = factor(call, 0);
+  TensorView* left = factorOfRank(call, 1, 2);
   TensorView* right = factorOfRank(call, 2, 2);
-  if (call.operand(3).meets(isOne) && call.operand(4).meets(isOne) && addend->sizes() == Indices{right->sizes()[1]}) {
-    give(call, matrixProduct(factorOfRank(call, 1, 2), right, addend));
-    return;
+  const Indices sizes{left->sizes()[0], right->sizes()[1]};
+  const Operand beta = call.operand(3);
+  const Operand alpha = call.operand(4);
+  if (beta.meets(isOne) && alpha.meets(isOne) && addend->sizes() == Indices{sizes[1]}) {
+    give(call, multiplyRows(left, right, addend));
+  } else if (cost::isWorthInlining({1, sizes[0], left->sizes()[1], sizes[1]}, left->dtype())) {
+    // What a scale of 0 multiplies is not read, so its NaNs do not spread.
+    const auto scaled = [&](TensorView* value, const Operand& scale) {
+      const Term number = scale.as(call.tensor(0).dtype());
+      return where(eq(number, 0), 0, value) * number;
+    };
+    give(call, scaled(inlinedProduct(left, right), alpha) + scaled(expand(widened(addend), sizes), beta));
+  } else {
+    giveAtenCall(call, [&](c10::IntArrayRef) { return Indices(sizes); });
   }
-  const Indices sizes{factorOfRank(call, 1, 2)->sizes()[0], right->sizes()[1]};
-  giveAtenCall(call, [&](c10::IntArrayRef) { return Indices(sizes); });
 }
 
-auto productOfRank(int rank) {
-  return [rank](Call& call) { give(call, matrixProduct(factorOfRank(call, 0, rank), factorOfRank(call, 1, rank))); };
+// By repeated squaring, with the products in eager's order.
+void buildMatrixPower(Call& call) {
+  const Operand matrices = call.tensor(0);
+  const int64_t exponent = call.integer(1);
+  checkSquare(matrices);
+  TSFUSER_SUPPORT(!isAutocastOn(call.deviceOf(matrices).type()), "autocast chooses the type of each of its products");
+  if (exponent == -1) {
+    call.give(inverted(matrices));
+    return;
+  }
+  TensorView* square = exponent < 0 ? storedValue(inverted(matrices)) : factor(call, 0);
+  const DataType dtype = square->dtype();
+  TensorView* power = nullptr;
+  for (int64_t rest = exponent; rest != 0; rest /= 2) {
+    if (rest % 2 != 0) {
+      power = power == nullptr ? square : asStored(matmul(power, square), dtype);
+    }
+    square = rest / 2 == 0 ? square : asStored(matmul(square, square), dtype);
+  }
+  if (power == nullptr) {
+    const auto is_diagonal = [](const Indices& at) { return equal(at.end()[-2], at.back()); };
+    power = withZeroGradient(call, expand(positionMask(matrices.sizes(), is_diagonal), matrices.sizes()), matrices);
+  }
+  give(call, power);
 }
 
 }  // namespace
@@ -122,10 +182,13 @@ void addProductRows(OpRows& rows) {
   const size_t first = rows.size();
   rows.push_back({"aten::linear", OpKind::Library, buildLinear});
   rows.push_back({"aten::matmul", OpKind::Library, buildMatmul});
-  rows.push_back({"aten::mm", OpKind::Library, productOfRank(2)});
-  rows.push_back({"aten::bmm", OpKind::Library, productOfRank(3)});
+  rows.push_back({"aten::mm", OpKind::Library, productOfRanks(2, 2)});
+  rows.push_back({"aten::bmm", OpKind::Library, productOfRanks(3, 3)});
+  rows.push_back({"aten::mv", OpKind::Library, productOfRanks(2, 1)});
   rows.push_back({"aten::addmm", OpKind::Library, buildAddmm});
   NewRows(rows, first).with(&OpRow::autocast_type, AutocastType::Lower);
+  addRow(rows, {"aten::dot", OpKind::Library, productOfRanks(1, 1)}).with(&OpRow::autocast_type, AutocastType::Widest);
+  addRow(rows, {"aten::linalg_matrix_power", OpKind::Library, buildMatrixPower});
 }
 
 }  // namespace tsfuser

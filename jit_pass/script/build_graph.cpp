@@ -20,7 +20,7 @@ class GraphWalker {
  public:
   explicit GraphWalker(Definition& definition) : definition_(definition), builder_(definition) {}
 
-  SymbolicValues walk(const jit::Graph& graph) {
+  BuiltGraph walk(const jit::Graph& graph) {
     bind(graph.inputs(), builder_.arguments());
     for (const jit::Node* node : graph.nodes()) {
       try {
@@ -34,7 +34,7 @@ class GraphWalker {
     }
     SymbolicValues results = valuesOf(graph.outputs());
     builder_.finish(results);
-    return results;
+    return {std::move(results), std::move(library_results_)};
   }
 
  private:
@@ -115,17 +115,24 @@ class GraphWalker {
       arguments.push_back(SymbolicValue::literal(definition_, node.i(c10::attr::chunks)));
       arguments.push_back(SymbolicValue::literal(definition_, node.i(c10::attr::dim)));
     }
-    return builder_.apply(op, std::move(arguments));
+    SymbolicValues results = builder_.apply(op, std::move(arguments));
+    for (const SymbolicValue& result : results) {
+      if (entry->kind == OpKind::Library && result.usesDevice()) {
+        library_results_.push_back(result.operand().value());
+      }
+    }
+    return results;
   }
 
   Definition& definition_;
   FusionBuilder builder_;
   std::unordered_map<const jit::Value*, SymbolicValue> values_;
+  Tensors library_results_;
 };
 
 }  // namespace
 
-SymbolicValues buildGraph(const jit::Graph& graph, Definition& definition) {
+BuiltGraph buildGraph(const jit::Graph& graph, Definition& definition) {
   return GraphWalker(definition).walk(graph);
 }
 

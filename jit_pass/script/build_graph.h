@@ -27,8 +27,13 @@ class UnsupportedNode : public Unsupported {
   bool ends_group_;
 };
 
-// Fills in `definition` with what `graph` does to the definition's arguments, and gives the graph's results. Throws
-// wherever eager would raise.
-SymbolicValues buildGraph(const torch::jit::Graph& graph, Definition& definition);
+struct BuiltGraph {
+  SymbolicValues results;
+  // The values that the graph's library ops gave, whether those became library steps or generated code.
+  Tensors library_results;
+};
+
+// Fills in `definition` with what `graph` does to the definition's arguments. Throws wherever eager would raise.
+BuiltGraph buildGraph(const torch::jit::Graph& graph, Definition& definition);
 
 }  // namespace tsfuser

@@ -60,7 +60,7 @@ def test_the_legacy_executor_fuses_from_the_first_call(pair, prepare):
 
     with legacy_executor(), counting() as counts:
         assert_same(prepare(layers)(*pair), layers(*pair), atol=1e-4)
-    assert counts.launches == 2
+    assert counts.launches == 1
 
 
 @pytest.mark.parametrize("make", ["script", "trace", "freeze"])
@@ -203,12 +203,12 @@ def test_a_list_from_outside_stays_outside(assert_fused, pair):
     assert carved(joined) == ["cat", ("sin", "add")]
 
 
-def test_chunks_that_are_used_on_both_sides_of_a_product_still_fuse(assert_fused, pair):
+def test_chunks_that_are_used_on_both_sides_of_a_product_still_fuse(assert_fused, device):
     def gated(a: Tensor, b: Tensor) -> Tensor:
-        parts = (a + 1).split(2)
+        parts = (a + 1).split(10)
         return (parts[0].sin() @ b) * parts[1] + 1
 
-    assert_fused(gated, *pair, kernels=2)
+    assert_fused(gated, *torch.randn(2, 20, 20, device=device), kernels=2)
 
 
 @pytest.mark.parametrize("constant", [float("nan"), float("-inf"), 5e-324, -0.0, 0.1 + 0.2, 1e308])

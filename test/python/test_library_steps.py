@@ -72,18 +72,15 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return (a * 0.5) @ b
 
 
+# Smaller products become generated code, which test_small_products.py tests.
 MATMULS = [
-    ((5,), (5,)),
-    ((5,), (5, 4)),
-    ((3, 5), (5,)),
-    ((3, 5), (5, 4)),
-    ((1, 1), (1, 4)),
-    ((2, 3, 5), (5, 4)),
-    ((2, 3, 5), (5,)),
-    ((5,), (2, 5, 4)),
-    ((3, 5), (2, 5, 4)),
-    ((2, 1, 3, 5), (6, 5, 4)),
-    ((1, 3, 5), (2, 5, 1)),
+    ((20,), (20, 18)),
+    ((13, 20), (20, 18)),
+    ((2, 3, 20), (20, 18)),
+    ((20,), (2, 20, 18)),
+    ((3, 20), (2, 20, 18)),
+    ((2, 1, 3, 20), (6, 20, 18)),
+    ((1, 3, 20), (2, 20, 18)),
 ]
 
 
@@ -100,7 +97,7 @@ def perceptron(x: Tensor, first: Tensor, bias: Tensor, second: Tensor) -> Tensor
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_library_result_that_is_returned_is_not_copied(dtype):
-    arguments = [normal(*shape, dtype=dtype) / 3 for shape in ((2, 3, 8), (6, 8), (6,), (4, 6))]
+    arguments = [normal(*shape, dtype=dtype) / 12 for shape in ((2, 3, 24), (20, 24), (20,), (18, 20))]
     assert_one_group(perceptron, *arguments, kernels=1)
     assert len(assert_same_gradients(perceptron, *arguments, order=1 if dtype == torch.bfloat16 else 3)) == 1
 
@@ -142,17 +139,17 @@ def test_an_operand_of_several_products_is_stored_once():
 
 def test_operands_that_no_library_takes_are_copied():
     def awkward(a: Tensor, b: Tensor) -> Tensor:
-        return a[::2, ::3] @ b.flip(0) + torch.ones_like(a[:3, :4]) @ b[:1].expand(4, 6)
+        return a[::2, ::3] @ b.flip(0) + torch.ones_like(a[:20, :20]) @ b[:1].expand(20, 24)
 
-    assert_one_group(awkward, normal(6, 12)[:, 1:], normal(6, 4).t())
+    assert_one_group(awkward, normal(40, 60)[:, 1:], normal(24, 20).t())
 
 
 def test_addmm_with_scales_and_with_a_whole_addend():
     def scaled(c: Tensor, a: Tensor, b: Tensor) -> Tensor:
         return torch.addmm(c, a, b, beta=0.5, alpha=2).relu() + torch.addmm(c[0], a, b)
 
-    assert_one_group(scaled, normal(3, 4), normal(3, 5), normal(5, 4))
-    assert_same_gradients(scaled, *(normal(*shape, dtype=torch.float64) for shape in ((3, 4), (3, 5), (5, 4))))
+    assert_one_group(scaled, normal(3, 18), normal(3, 20), normal(20, 18))
+    assert_same_gradients(scaled, *(normal(*shape, dtype=torch.float64) for shape in ((3, 18), (3, 20), (20, 18))))
 
 
 class Convolutions(nn.Module):
@@ -260,15 +257,9 @@ def test_sizes_that_do_not_agree_raise_eagers_error_with_the_line():
         fused(normal(3, 5), normal(6, 4))
 
 
-@pytest.mark.parametrize("sizes", [(0, 5, 4), (3, 0, 4)])
-def test_empty_products(sizes):
-    a, b = normal(*sizes[:2]), normal(*sizes[1:])
-    assert_same(tsfuser.optimize(script(product))(a, b), product(a, b))
-
-
 def test_products_follow_autocast_as_it_changes():
     fused = tsfuser.optimize(script(perceptron))
-    arguments = [normal(*shape) / 3 for shape in ((3, 8), (6, 8), (6,), (4, 6))]
+    arguments = [normal(*shape) / 5 for shape in ((3, 24), (20, 24), (20,), (18, 20))]
     for enabled in (False, True, False):
         with torch.autocast(DEVICE, torch.bfloat16, enabled), counting() as counts:
             assert_same(fused(*arguments), perceptron(*arguments))
@@ -282,7 +273,7 @@ def test_a_write_to_an_input_waits_for_the_library_steps_that_read_it():
         state.mul_(0.5)
         return second
 
-    assert_one_group(step, normal(3, 4), normal(4, 4))
+    assert_one_group(step, normal(18, 20), normal(20, 20) / 4)
 
 
 def test_a_library_step_sees_an_earlier_write_to_an_input():
@@ -297,14 +288,15 @@ def test_a_library_step_sees_an_earlier_write_to_an_input():
     assert counts.launches > 0
 
 
+@pytest.mark.parametrize("width", [3, 20], ids=["generated", "step"])
 @pytest.mark.parametrize("returns_product", [False, True])
-def test_a_returned_tensor_that_a_library_step_uses_keeps_its_whole_gradient(returns_product):
+def test_a_returned_tensor_that_a_product_uses_keeps_its_whole_gradient(returns_product, width):
     def layers(x: Tensor, weight: Tensor, returns_product: bool) -> tuple[Tensor, Tensor]:
         h = x.tanh() * 2
         mixed = h @ weight
         return mixed if returns_product else h, mixed.sin() * 3
 
-    x, weight = normal(3, 4, requires_grad=True), normal(4, 4)
+    x, weight = normal(3, width, requires_grad=True), normal(width, width) / 4
     with counting() as counts:
         got, want = (
             torch.autograd.grad(last.sum(), middle)
@@ -319,14 +311,14 @@ def test_a_tensor_that_only_the_script_sees_may_be_used_past_a_library_step():
         h = x.tanh() * 2
         return (h @ weight).sin().kron(h)
 
-    x, weight = normal(3, 4, requires_grad=True), normal(4, 4, requires_grad=True)
+    x, weight = normal(3, 20, requires_grad=True), (normal(20, 20) / 4).requires_grad_()
     result = tsfuser.optimize(script(layers))(x, weight)
     nodes, pending = set(), [result.grad_fn]
     while pending:
         nodes.add(node := pending.pop())
         pending += [earlier for earlier, _ in node.next_functions if earlier is not None]
     assert "MmBackward0" not in {node.name() for node in nodes}
-    assert_same(*(torch.autograd.grad(end.sum(), (x, weight)) for end in (result, layers(x, weight))))
+    assert_same(*(torch.autograd.grad(end.mean(), (x, weight)) for end in (result, layers(x, weight))))
 
 
 KEPT = []
@@ -386,8 +378,8 @@ def test_the_gradients_of_a_large_model_arrive_layer_by_layer():
 
 def test_threads_share_a_group_with_library_steps():
     fused = tsfuser.optimize(script(perceptron))
-    weights = normal(6, 8), normal(6), normal(4, 6)
-    inputs, results = [normal(2 + k, 8) for k in range(8)], {}
+    weights = normal(20, 24), normal(20), normal(18, 20)
+    inputs, results = [normal(2 + k, 24) for k in range(8)], {}
 
     def serve(k):
         results[k] = [fused(inputs[k], *weights) for _ in range(20)]
@@ -415,18 +407,3 @@ def test_the_residual_of_a_deep_network_costs_no_launches_of_its_own():
     model = nn.Sequential(*(Block() for _ in range(20))).to(DEVICE).eval().requires_grad_(False)
     frozen = torch.jit.freeze(torch.jit.script(copy.deepcopy(model)))
     assert_fused(frozen, normal(5, 24), optimize=True, eager=model, kernels=21, rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("left", "right"),
-    [((50, 8, 3, 3), (50, 8, 3, 3)), ((50, 1, 2, 4), (8, 4, 3)), ((3,), (50, 3, 2)), ((50, 3, 1), (50, 1, 3))],
-)
-def test_a_batch_of_tiny_matrices_is_multiplied_inside_the_kernel(left, right):
-    def layer(a: Tensor, b: Tensor) -> Tensor:
-        return (a.sin() @ b).tanh()
-
-    a, b = normal(*left, dtype=torch.float64), normal(*right, dtype=torch.float64)
-    assert_fused(layer, a, b, kernels=1, optimize=True)
-    assert torch.autograd.gradcheck(
-        tsfuser.optimize(script(layer)), (a.requires_grad_(), b.requires_grad_()), fast_mode=True
-    )

@@ -175,7 +175,8 @@ def check_values(case):
     if counts.fallbacks:
         raise Unfused(tsfuser._C.last_refusal())
     is_identity = all(any(r is t for t in tensors_in(eager_arguments)) for r in want) and KINDS[case.row] == "Random"
-    if not counts.launches and not is_identity and any(t.numel() and t.device.type == DEVICE for t in tensors_in(want)):
+    needs_kernel = any(t.numel() and t.device.type == DEVICE for t in tensors_in(want))
+    if not counts.launches and needs_kernel and not is_identity and KINDS[case.row] != "Library":
         raise Unfused(f"no kernel was launched; the last refusal: {tsfuser._C.last_refusal()}")
     return True
 

@@ -62,6 +62,9 @@ UNFUSED = [
         "a negative number beside uint8, which eager wraps for some ops and refuses for others",
     ),
     Exemption("clamp clamp_max clamp_min", "by wider bounds", "integers clamped in place by bounds of a wider type"),
+    Exemption("addmm bmm dot linalg_matrix_power linear matmul mm mv", "does not hold floats", "bools or integers"),
+    Exemption("linalg_det linalg_inv linalg_matrix_power", "1 to 3 rows", "a determinant or an inverse beyond 3 x 3"),
+    Exemption("trace", "bools", "bools, which eager takes only on CUDA"),
     Exemption("native_dropout_backward", "not defined for", "a gradient that is not floating-point"),
     Exemption(
         ANY_OP,
@@ -102,6 +105,12 @@ DIFFERENT = [
         r"masked.logaddexp, smooth.*nan at index",
         "the gradient at equal infinities is finite; eager's is NaN",
     ),
+    Exemption(
+        "linalg_inv linalg_matrix_power",
+        "matrix is singular",
+        "the inverse of a singular matrix is infinite or NaN, and [raises no error](#small-matrices)",
+    ),
+    Exemption("trace", "not implemented for", "16-bit floats are taken, as in eager on CUDA; on the CPU eager raises"),
     Exemption("gelu", "nan at index", "infinity gives infinity, as in eager on CUDA; on the CPU eager gives NaN"),
     Exemption(
         "clamp clamp_max clamp_min",

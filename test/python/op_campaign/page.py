@@ -13,9 +13,9 @@ INTRODUCTION = """\
 # Ops
 
 These ops join a fused group, and become part of its generated kernels. Matrix products, convolutions, attention and a
-few more join a group too, but keep PyTorch's own kernels: they are [library steps](library-steps.md#which-ops). Any
-other op stays with PyTorch, and `tsfuser.explain` says so. This page is generated from the op table:
-`python -m op_campaign.page` in `test/python` writes it.
+few more join a group too. Apart from [small products](library-steps.md#small-products), they keep PyTorch's own
+kernels, as [library steps](library-steps.md#which-ops). Any other op stays with PyTorch, and `tsfuser.explain` says
+so. This page is generated from the op table: `python -m op_campaign.page` in `test/python` writes it.
 
 Tensors may be bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64. A fused op gives eager's
 dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and ties. TorchScript renames aliases such as
@@ -47,6 +47,16 @@ dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and t
   eager's distributions, but they are not eager's numbers.
 - `var` and `std` give NaN for too few elements, as in eager, but without its warning.
 
+## Small matrices
+
+`det`, `inverse` and negative matrix powers fuse for matrices of up to 3 x 3, with any batch. PyTorch runs them for
+larger ones. They are worked out from cofactors in float64, and are as accurate as eager's LU factorization. A float64
+matrix with elements beyond about 1e100, or below 1e-100, overflows or underflows on the way.
+
+A fused inverse does not check for singular matrices, as the host would have to wait for the device to do so. Where
+eager raises `LinAlgError`, every element of that matrix's inverse is infinite or NaN, and the rest of the batch is
+right. To keep the error, call `torch.linalg.inv_ex(matrix, check_errors=True)`, which PyTorch runs.
+
 ## How the table is tested
 
 The campaign runs each row as a program of its own on PyTorch's OpInfo samples: in every dtype, with odd strides, with
@@ -67,6 +77,7 @@ SECTIONS = {
     "View": "Ops that may return a view",
     "Random": "Random ops",
     "Host": "Ops that the host works out",
+    "Library": "Ops that may be library steps",
 }
 
 

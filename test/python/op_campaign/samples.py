@@ -20,7 +20,13 @@ DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 MOST_ELEMENTS = 20_000
 # Reference samples hold extreme values, mixed dtypes and odd layouts. "smooth" ones are for gradient checks.
 VALUE_KINDS = ["plain", "strided", "reference"]
-KINDS = {name: kind for name, kind in tsfuser._C.op_table() if kind != "Host" and name.startswith("aten::")}
+# The library ops that may become generated code. The others only call their own ATen functions.
+PRODUCTS = {f"aten::{name}" for name in ["addmm", "bmm", "dot", "linalg_matrix_power", "linear", "matmul", "mm", "mv"]}
+KINDS = {
+    name: kind
+    for name, kind in tsfuser._C.op_table()
+    if name in PRODUCTS or (kind not in ("Host", "Library") and name.startswith("aten::"))
+}
 
 # OpInfos that are not named after the ATen op that they call.
 RENAMED = {

@@ -1,0 +1,40 @@
+#include "fuser/cost/products.h"
+
+#include <algorithm>
+
+#include "fuser/cost/cost_model.h"
+
+namespace tsfuser::cost {
+namespace {
+
+// Generated code keeps no tiles of the factors, so each term is two loads and a multiply-add.
+constexpr double kTermInstructions = 2 * kLoadInstructions + 1;
+
+bool isShort(const Index& size) {
+  return size.isConstant() && size.constant() <= kLongestUnrolledReduction;
+}
+
+double reciprocalOf(const Index& size) {
+  return size.isConstant() ? 1 / static_cast<double>(size.constant()) : 0;
+}
+
+}  // namespace
+
+bool isWorthInlining(const ProductSizes& sizes, DataType dtype) {
+  const auto& [batch, rows, inner, columns] = sizes;
+  if (batch == 0 || rows == 0 || inner == 0 || columns == 0) {
+    return true;
+  }
+  // A right factor that is long both ways is too large for a cache to serve it to one row after another. If there is
+  // only one row in all, it is a layer's weight, which has no neighbour to fuse with.
+  if (!isShort(inner) && !isShort(columns) && (rows != 1 || batch == 1)) {
+    return false;
+  }
+  // An element of the result belongs to `inner` terms, and those of the factors to `columns` and to `rows` terms.
+  // Doubles count as floats, since their instructions are slower by as much as they are wider.
+  const auto element_bytes = static_cast<double>(std::min(sizeOf(dtype), sizeOf(DataType::Float)));
+  const double bytes_per_term = element_bytes * (reciprocalOf(rows) + reciprocalOf(inner) + reciprocalOf(columns));
+  return kTermInstructions * kInstruction <= bytes_per_term;
+}
+
+}  // namespace tsfuser::cost

@@ -1,0 +1,26 @@
+#pragma once
+
+// Whether a matrix product becomes generated code or a library step.
+
+#include "fuser/index/index.h"
+#include "fuser/ir/data_type.h"
+
+namespace tsfuser::cost {
+
+// `batch` products of a [rows, inner] and an [inner, columns] matrix. A factor that the whole batch shares makes one
+// product, with more rows or more columns.
+struct ProductSizes {
+  Index batch;
+  Index rows;
+  Index inner;
+  Index columns;
+};
+
+// Whether a sum of elementwise products beats a library step, for factors that are stored as `dtype`.
+//
+// It does where its arithmetic hides behind the memory traffic that a library needs too: it is then no slower, and it
+// fuses with its neighbours. That test is symmetric in rows, inner and columns, so it also holds for the two products
+// that make the gradients. A size that may change is taken to be long, so the answer needs no guard.
+bool isWorthInlining(const ProductSizes& sizes, DataType dtype);
+
+}  // namespace tsfuser::cost
