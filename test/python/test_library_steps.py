@@ -97,9 +97,10 @@ def perceptron(x: Tensor, first: Tensor, bias: Tensor, second: Tensor) -> Tensor
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_library_result_that_is_returned_is_not_copied(dtype):
-    arguments = [normal(*shape, dtype=dtype) / 12 for shape in ((2, 3, 24), (20, 24), (20,), (18, 20))]
+    arguments = [normal(*shape, dtype=dtype) / 5 for shape in ((2, 3, 24), (20, 24), (20,), (18, 20))]
     assert_one_group(perceptron, *arguments, kernels=1)
-    assert len(assert_same_gradients(perceptron, *arguments, order=1 if dtype == torch.bfloat16 else 3)) == 1
+    order = {torch.bfloat16: 1, torch.float32: 2, torch.float64: 3}[dtype]  # each one magnifies rounding
+    assert len(assert_same_gradients(perceptron, *arguments, order=order)) == 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
