@@ -107,7 +107,7 @@ void scatterAddOp(Call& call) {
   const int axis = indexedAxis(call, x);
   checkAccumulation(call, x, source);
   checkSeparate(call, index);
-  TSFUSER_SUPPORT(source.rank() == index.rank() && !index.isEmpty(), "the index is empty, or has another rank");
+  TSFUSER_SUPPORT(source.rank() == index.rank(), "the index and the source differ in rank");
   for (int k = 0; k < index.rank(); ++k) {
     if (!holds(equal(index.sizes()[k], source.sizes()[k]))) {
       TSFUSER_CHECK(holds(index.sizes()[k] < source.sizes()[k]), "axis {} of the index is longer than the source's", k);

@@ -55,6 +55,12 @@ def test_a_scatter_ignores_the_part_of_its_source_that_the_index_lacks():
     check_fused("x[0].scatter_add(0, j[:3, :2], x[1] * 2)", kernels=None, **operands())
 
 
+@pytest.mark.parametrize("index", [(0, 6), (3, 0)])
+def test_a_scatter_with_an_empty_index_stays_fused(index):
+    text, tensors = "x[0].scatter_add(0, j, x[1] * 2).sin()", operands(j=integers(4, index))
+    check_fused(text, kernels=None, **tensors)
+
+
 def test_an_edge_count_costs_no_new_kernel():
     snippet = Snippet("x.index_add(0, i, (x[i] - x[i.flip(0)]).tanh())", x=normal(5, 3), i=integers(5, (8,)))
     made = [snippet.check_fused(None, i=integers(5, (n,))) for n in range(9, 40)]
