@@ -1,8 +1,8 @@
 """Takes many workers through a benchmark of applications, and records each figure as it comes.
 
 Workers run in waves. Those of a wave build their models and warm up side by side, so the first calls are timed on a
-busy machine. Then each is measured while the others wait. OUT gets results.jsonl, and at the end details.tar.xz with
-the logs, traces and explanations.
+busy machine. Then each is measured while the others wait. Last, those with tsfuser start anew, to time the first calls
+from a warm disk cache. OUT gets results.jsonl, and at the end details.tar.xz with the logs, traces and explanations.
 """
 
 import argparse
@@ -104,14 +104,17 @@ class Driver:
     def start(self, job: Job) -> bool:
         """Starts the job's worker, which builds the model."""
         label = job.name.replace("/", "-")
+        log = self.folder / (f"{label}-again.log" if job.worker else f"{label}.log")
         variables = job.variables | {"OMP_NUM_THREADS": "1"}
         if self.args.device == "cpu":
             variables["TSFUSER_EMULATE"] = "1"
         if self.args.check:
             variables["TSFUSER_STRICT"] = "1"
         else:
-            variables |= caches_in(tempfile.mkdtemp(dir=self.folder))
-        job.worker = Worker(variables, self.folder / f"{label}.log")
+            caches = self.folder / f"{label}-caches"
+            caches.mkdir(mode=0o700, exist_ok=True)
+            variables |= caches_in(caches)
+        job.worker = Worker(variables, log)
         who = {"model": job.model, "task": job.task, "backend": job.backend, "device": self.args.device}
         reply = job.worker.create(job.factory, self.args.patience, folder=str(self.folder), **who, **job.options)
         return self.note(job, "create", "", reply) is not None
@@ -168,6 +171,11 @@ class Driver:
         explained = [job for job in profiled if job.backend in report.FUSING]
         self.together(explained, lambda job: self.ask(job, "explain", size=job.warmed[0]))
         self.together(wave, Job.stop)
+        restarted = [job for job in jobs if job.backend in report.FUSING]
+        self.together(restarted, self.start)
+        for job in restarted:
+            self.ask(job, "warm_again", self.args.patience, size=job.warmed[0], calls=self.args.warm_calls)
+            job.stop()
 
 
 def names_among(choices: Collection[str]) -> Callable[[str], list[str]]:

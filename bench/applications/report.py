@@ -67,6 +67,30 @@ def merge(records: list[Record]) -> Results:
     return results
 
 
+def print_starts(fused: list[Record]) -> None:
+    """The first call, and the first calls together, with an empty disk cache and with the one that they left."""
+
+    def cells(r: Record) -> list[str]:
+        cold, warm = r["first_calls"], r["cached_first_calls"]
+        return [cell(time, ".2f") for time in (cold[0], warm[0], sum(cold), sum(warm))]
+
+    print_table(
+        ["first call, s", "cold", "warm cache", "all first calls: cold", "warm cache", "compiled again"],
+        ([label(r), *cells(r), r["compiled_again"]] for r in fused if "cached_first_calls" in r),
+    )
+
+
+def print_new_edges(fused: list[Record]) -> None:
+    times = {label(r): (r["new_edges_time"], r["known_edges_time"]) for r in fused if "new_edges_time" in r}
+    print_table(
+        ["replay off, us", "new number of edges", "known number", "ratio"],
+        (
+            [name, cell(new, scale=1e6), cell(known, scale=1e6), cell(new / known, ".2f")]
+            for name, (new, known) in times.items()
+        ),
+    )
+
+
 def print_summary(records: list[Record]) -> None:
     results = merge(records)
     print_by_backend("error", results, "error", ".0e")
@@ -82,6 +106,8 @@ def print_summary(records: list[Record]) -> None:
         ["one call", *columns],
         ([label(r), *(cell(r.get(figure), scale=scale) for figure, scale in columns.values())] for r in fused),
     )
+    print_starts(fused)
+    print_new_edges(fused)
     print_by_backend("time, us", results, "time", ".0f", 1e6, mean=True)
     print_by_backend("times as fast as NNC", results, "over_nnc", ".2f", mean=True)
     print()

@@ -33,6 +33,7 @@ def returning_memory() -> Iterator[None]:
 class Subject(ABC):
     """`warm`, `check`, `time`, `replay`, `profile` and `explain` are what the driver asks for, in that order.
 
+    It then asks a second process, which finds the first one's disk cache, for `warm_again`.
     Each takes a `size`, which names one of the model's inputs. It is empty for a model that has only one.
     """
 
@@ -88,6 +89,12 @@ class Subject(ABC):
             record |= {"kernels": steady["launches"], "fallbacks": steady["fallbacks"]}
         self.found[size] = tree_map_only(Tensor, lambda t: t.detach().to("cpu", copy=True), self.results(size))
         return record
+
+    @returning_memory()
+    def warm_again(self, size: str, calls: int) -> Record:
+        """Makes the same first calls as `warm` did in an earlier process."""
+        times = [seconds(step) for step in self.first_steps(size, calls)]
+        return {"cached_first_calls": times, "compiled_again": self.counters()["compiled"]}
 
     def check(self, size: str) -> Record:
         return {"error": distance(self.found[size], self.eager_results(size)), "tolerance": self.tolerance}

@@ -1,11 +1,10 @@
 """Third-party models from bench/applications, at tiny sizes in the emulator: eager's results, in so many kernels."""
 
-import importlib.metadata
 import json
 
 import pytest
-from packaging.requirements import Requirement
-from support import ROOT, run_python
+from support import run_python
+from third_party import APPLICATIONS, needs_applications
 
 # The kernels that tsfuser launches in one steady call, and the groups that it runs unfused. A change to carving,
 # segmenting or what forward saves may move them. A count that rises needs a reason.
@@ -17,19 +16,12 @@ COUNTS = {
     ("llama_step", "", "tsfuser"): (9, 0),
 }
 
-APPLICATIONS = ROOT / "bench/applications"
+pytestmark = needs_applications
 
 
-def missing_packages():
-    lines = [line for file in APPLICATIONS.glob("requirements*.txt") for line in file.read_text().splitlines()]
-    for wanted in (Requirement(line) for line in lines if not line.startswith("#")):
-        found = next(iter(importlib.metadata.distributions(name=wanted.name)), None)
-        if not (found and wanted.specifier.contains(found.version, prereleases=True)):
-            yield str(wanted)
-
-
-MISSING = ", ".join(missing_packages())
-pytestmark = pytest.mark.skipif(bool(MISSING), reason=f"`make applications` must first install {MISSING}")
+def figures_of(backend, folder):
+    records = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
+    return {name: value for record in records if record["backend"] == backend for name, value in record.items()}
 
 
 @pytest.mark.parametrize(("model", "task", "backend"), COUNTS)
@@ -37,7 +29,16 @@ def test_an_application_gives_eagers_results(model, task, backend, tmp_path):
     script = ["potentials/run.py", "--tasks", task, "--atoms", 6] if task else ["serving/measure.py"]
     chosen = ["--models", model, "--backends", backend, "--device", "cpu", "--check", "--warm-calls", 3]
     run_python(APPLICATIONS / script[0], tmp_path, *script[1:], *chosen, TSFUSER_EMULATOR="separate_memory")
-    records = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
-    figures = {name: value for record in records if record["backend"] == backend for name, value in record.items()}
+    figures = figures_of(backend, tmp_path)
     assert figures["error"] <= 1e-5
     assert (figures["kernels"], figures["fallbacks"]) == COUNTS[model, task, backend]
+
+
+def test_a_measured_run_checks_the_stress_and_starts_again_from_its_disk_cache(tmp_path):
+    chosen = ["--models=schnet", "--tasks=stress", "--backends=optimize", "--atoms=6", "--changing=6"]
+    quick = ["--device=cpu", "--warm-calls=1", "--profile="]
+    run = run_python(APPLICATIONS / "potentials/run.py", tmp_path, *chosen, *quick, TSFUSER_EMULATOR="separate_memory")
+    figures = figures_of("optimize", tmp_path)
+    assert figures["error"] <= 1e-5
+    assert figures["kernels"] > 0 and figures["fallbacks"] == figures["compiled_again"] == 0
+    assert "warm cache" in run.stdout and "new number of edges" in run.stdout

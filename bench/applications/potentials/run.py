@@ -1,9 +1,9 @@
 """Checks five machine-learned potentials against eager, and times and profiles them under each backend.
 
-python run.py OUT                                       # energy and forces
-python run.py OUT --tasks train --atoms 300             # force matching
-python run.py OUT --check --tasks forces,train,frozen   # results alone
-python run.py OUT --check --device cpu --models schnet  # in the emulator
+python run.py OUT                                              # energy and forces
+python run.py OUT --tasks train --atoms 300                    # force matching
+python run.py OUT --check --tasks forces,stress,train,frozen   # results alone
+python run.py OUT --check --device cpu --models schnet         # in the emulator
 """
 
 import argparse
@@ -16,8 +16,9 @@ sys.path.append(str(Path(__file__).resolve().parents[2]))
 from applications import driver
 from applications.report import FUSING, SCRIPTED
 
-MODELS = ["nequip", "mace", "tensornet", "schnet", "ani2x"]  # the slowest to build come first
-TASKS = ["forces", "train", "frozen"]
+MODELS = ["nequip", "mace", "mace_float64", "tensornet", "schnet", "ani2x"]  # the slowest to build come first
+TASKS = ["forces", "stress", "train", "frozen"]
+SCRIPT_TASKS = ("stress", "frozen")  # what Inductor has no counterpart of
 BACKENDS = {
     "eager": "with TorchScript off, inside e3nn too; it always runs, as it is the reference",
     "nnc": "TorchScript without tsfuser",
@@ -27,7 +28,7 @@ BACKENDS = {
     "inductor_static": "Inductor on a trace of the whole step, once for each size",
 }
 # Dynamo fails on MACE, and is untried on NequIP. TorchANI's sizes depend on values, so it has no trace.
-UNSUITED = {"inductor": ("nequip", "mace"), "inductor_static": ("ani2x",)}
+UNSUITED = {"inductor": ("nequip", "mace", "mace_float64"), "inductor_static": ("ani2x",)}
 ATOMS = {"cuda": [100, 1000, 5000], "cpu": [9]}
 
 
@@ -46,7 +47,7 @@ def sizes(backend: str, args: argparse.Namespace) -> dict[str, int]:
 
 
 def is_suited(model: str, task: str, backend: str) -> bool:
-    return model not in UNSUITED.get(backend, ()) and (task != "frozen" or backend in SCRIPTED)
+    return model not in UNSUITED.get(backend, ()) and (task not in SCRIPT_TASKS or backend in SCRIPTED)
 
 
 def make_job(model: str, task: str, backend: str, args: argparse.Namespace) -> driver.Job:
@@ -59,14 +60,16 @@ def make_job(model: str, task: str, backend: str, args: argparse.Namespace) -> d
 def main() -> None:
     parser = driver.make_parser(__doc__, MODELS, BACKENDS, warm_calls=6)
     add = parser.add_argument
-    add("--tasks", type=driver.names_among(TASKS), default=["forces"], help=f"some of {','.join(TASKS)}")
+    by_default = "by default forces, and with --check stress too"
+    add("--tasks", type=driver.names_among(TASKS), help=f"some of {','.join(TASKS)}; {by_default}")
     add("--atoms", type=numbers, help="the sizes; by default 100,1000,5000, or 9 in the emulator")
     add("--changing", type=numbers, default=[100, 1000], help="those of the sizes that also run with changing edges")
     add("--static-atoms", type=numbers, default=[1000], help="those of the sizes that inductor_static runs")
     args = parser.parse_args()
     backends = args.backends or (FUSING if args.check else BACKENDS)
+    tasks = args.tasks or (["forces", "stress"] if args.check else ["forces"])
     jobs = []
-    for model, task in itertools.product(args.models, args.tasks):
+    for model, task in itertools.product(args.models, tasks):
         jobs.append(eager := make_job(model, task, "eager", args))
         for backend in backends:
             if backend != "eager" and is_suited(model, task, backend) and sizes(backend, args):

@@ -1,10 +1,15 @@
 """One potential under one backend, in a worker."""
 
+import os
 import statistics
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
+from harness.accuracy import distance
 from harness.reporting import Record
 from harness.timing import Step, on_gpu, seconds, steady_seconds, wait
 from torch import Tensor
@@ -17,6 +22,8 @@ from applications.subject import Subject
 CHANGING_FRAMES = 14  # that are timed, less those whose number of edges another one has
 FIRST_WARM_UP_FRAME = 1000  # so that warming up and timing use different frames
 FEW_ATOMS = 100  # up to here the host bounds a step, and waking autograd's thread is a part of it that shows
+TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-10}
+SCALAR_SLACK = 10  # the atoms' energies can cancel, and eager's own error in their sum then exceeds the tolerance
 
 
 def is_changing(size: str) -> bool:
@@ -26,11 +33,12 @@ def is_changing(size: str) -> bool:
 class Potential(Subject):
     """A size is a number of atoms, such as "100", or "100 changing" if each step has another number of edges."""
 
-    tolerance = 1e-4
-
     def __init__(self, **who: str) -> None:
         super().__init__(**who)
-        module = models.build(self.model, self.device, script=self.backend in SCRIPTED, train=self.task == "train")
+        self.dtype = models.dtype_of(self.model)
+        self.tolerance = TOLERANCES[self.dtype]
+        ways = {"script": self.backend in SCRIPTED, "train": self.task == "train", "stress": self.task == "stress"}
+        module = models.build(self.model, self.device, **ways)
         self.parameters = [each for _, each in sorted(module.named_parameters(), key=lambda item: item[0])]
         self.program = torch.jit.freeze(module) if self.task == "frozen" and self.backend in SCRIPTED else module
         if self.backend == "optimize":
@@ -38,9 +46,11 @@ class Potential(Subject):
         elif self.backend == "inductor":
             self.program = torch.compile(self.program)
         self.whole_steps: dict[torch.Size, Callable[..., list[Tensor]]] = {}
+        self.edge_counts: dict[int, set[int]] = defaultdict(set)  # of the frames so far, by their number of atoms
 
     def frame(self, size: str, number: int) -> Frame:
-        frame = models.water(int(size.split()[0]), self.device, number)
+        frame = models.water(int(size.split()[0]), self.device, number, self.dtype)
+        self.edge_counts[len(frame.positions)].add(len(frame.shifts))
         frame.positions.requires_grad_()
         if self.backend == "inductor":  # one compilation for all numbers of atoms and edges
             for tensor, axis in zip(frame, (0, 0, 1, 0), strict=True):
@@ -48,7 +58,9 @@ class Potential(Subject):
         return frame
 
     def differentiate(self, frame: Frame) -> list[Tensor]:
-        """The energy and its gradient; or for training, a force-matching loss and the parameters' gradients."""
+        """The energy and its derivatives; or for training, a force-matching loss and the parameters' gradients."""
+        if self.task == "stress":
+            return self.program(*frame)
         energy = self.program(*frame)
         (gradient,) = torch.autograd.grad(energy, frame.positions, create_graph=self.task == "train")
         if self.task != "train":
@@ -91,8 +103,9 @@ class Potential(Subject):
         return [self.step_on(self.frame(size, FIRST_WARM_UP_FRAME + k)) for k in range(2 * calls)]
 
     def results(self, size: str) -> list[Tensor]:
-        scalar, *gradients = self.step(size)()
-        results = [scalar.cpu(), torch.cat([each.flatten() for each in gradients]).cpu()]
+        results = [each.cpu() for each in self.step(size)()]
+        if self.task == "train":
+            results[1:] = [torch.cat([gradient.flatten() for gradient in results[1:]])]
         if self.backend == "eager":
             assert all(each.isfinite().all() and each.any() for each in results), "eager's result would check nothing"
             torch.save(results, self.file(size, "pt"))
@@ -101,6 +114,13 @@ class Potential(Subject):
     def eager_results(self, size: str) -> Any:
         """They come from another process, as e3nn is eager only where TorchScript is off from the start."""
         return torch.load(self.file(size, "pt", backend="eager"))
+
+    def check(self, size: str) -> Record:
+        """The error is that of the derivatives, unless the energy or the loss is wrong."""
+        found, wanted = self.found[size], self.eager_results(size)
+        if not (error := distance(found[0], wanted[0])) <= SCALAR_SLACK * self.tolerance:
+            return {"error": error, "tolerance": SCALAR_SLACK * self.tolerance}
+        return {"error": distance(found[1:], wanted[1:]), "tolerance": self.tolerance}
 
     def steady(self, size: str) -> Record:
         """Each step is waited for, as an integrator waits for its forces."""
@@ -125,4 +145,27 @@ class Potential(Subject):
         before = self.counters()
         times = [seconds(step) for step in steps.values()]
         compiled = (self.counters() - before)["compiled"]
-        return {"steps": len(times), "time": statistics.median(times), "worst": max(times), "compiled_late": compiled}
+        record = {"steps": len(times), "time": statistics.median(times), "worst": max(times), "compiled_late": compiled}
+        return record | (self.cost_of_new_edges(size) if self.fuser else {})
+
+    @contextmanager
+    def replay_off(self) -> Iterator[None]:
+        try:
+            with mock.patch.dict(os.environ, TSFUSER_REPLAY="0"):
+                self.fuser.reload_environment()
+                yield
+        finally:
+            self.fuser.reload_environment()
+
+    def cost_of_new_edges(self, size: str) -> Record:
+        """The first step with a number of edges that this process has never seen, and the third, with replay off."""
+        frame = self.arguments(size)
+        fewest = min(self.edge_counts[len(frame.positions)])
+        firsts, thirds = [], []
+        with self.replay_off():
+            for count in range(fewest - 2, 0, -2)[:CHANGING_FRAMES]:  # edges come in pairs
+                shorter = frame._replace(edges=frame.edges[:, :count].contiguous(), shifts=frame.shifts[:count].clone())
+                first, _, third = [seconds(self.step_on(shorter)) for _ in range(3)]
+                firsts.append(first)
+                thirds.append(third)
+        return {"new_edges_time": statistics.median(firsts), "known_edges_time": statistics.median(thirds)}
