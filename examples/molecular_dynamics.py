@@ -1,120 +1,188 @@
-"""Steps a hot copper crystal with an embedded-atom potential, with and without tsfuser.
+"""Molecular dynamics with MACE through ASE, with and without tsfuser.
 
-    python examples/molecular_dynamics.py
+    python examples/molecular_dynamics.py                                       # copper, with random weights
+    python examples/molecular_dynamics.py --model my.model --structure water.xyz
 
-Forces are the gradient of a scripted energy. The neighbour list is made anew every ten steps, so the number of pairs
-keeps changing. With no GPU, set TSFUSER_EMULATE=1 and pass --cells=3 --steps=30.
+It needs mace-torch and ase. With no GPU, set TSFUSER_EMULATE=1 and pass
+--cells=1 --steps=10 --channels=8 --max-ell=2 --correlation=2.
 """
 
 import argparse
-import itertools
-import math
+import sys
 import time
-from collections.abc import Callable
+import warnings
 from dataclasses import dataclass
+from pathlib import Path
 
-import torch
-from torch import Tensor
+try:
+    import ase.io
+    import mace.modules  # before e3nn, whose constants torch unpickles only once mace has allowed that
+    import numpy
+    import torch
+    from ase import Atoms, units
+    from ase.build import bulk
+    from ase.data import chemical_symbols
+    from ase.md.verlet import VelocityVerlet
+    from e3nn import o3
+    from e3nn.util import jit
+    from mace.calculators import MACECalculator
+    from tqdm import tqdm
+except ModuleNotFoundError as error:
+    sys.exit(f"{error}. This example needs MACE and ASE: run `make applications`, or `pip install mace-torch`.")
 
 import tsfuser
 
-# Lengths are in angstroms, energies in eV and masses in atomic units, so a unit of time is 10.2 fs.
-LATTICE = 3.61
-MASS = 63.5
-TEMPERATURE = 0.1
-TIME_STEP = 0.2
-CUTOFF = 4.8
-SKIN = 0.5
-STEPS_PER_LIST = 10
-TOLERANCE = 1e-8
-
-Energy = Callable[[Tensor, Tensor, Tensor, float, float], Tensor]
+KELVIN = 300
+CUTOFF = 5.0  # angstrom, of the model with random weights
+NEIGHBOURS = 45.0  # about as many lie within the cutoff
+WARM_UP_STEPS = 10  # they hold the compiling, so they are timed apart
+TOLERANCES = {"float32": 1e-5, "float64": 1e-9}  # of the forces, relative to the largest
+ROUNDING_SLACK = 5  # they may also differ by so many times PyTorch's own error, which cancellation can make larger
 
 
-def energy(positions: Tensor, first: Tensor, second: Tensor, box: float, cutoff: float) -> Tensor:
-    """The Sutton-Chen potential, faded out at the cutoff. Each pair is listed in both directions."""
-    apart = positions.index_select(0, second) - positions.index_select(0, first)
-    apart = apart - box * torch.round(apart / box)
-    distance = torch.linalg.norm(apart, dim=-1)
-    fade = 0.5 * (1.0 + torch.cos(math.pi * (distance / cutoff).clamp(max=1.0) ** 4))
-    closeness = 3.61 / distance
-    density = positions.new_zeros([positions.size(0)]).index_add(0, first, closeness**6 * fade)
-    return 0.012382 * (0.5 * (closeness**9 * fade).sum() - 39.432 * density.sqrt().sum())
+def with_tsfuser(calculator: MACECalculator) -> MACECalculator:
+    """All that a program of your own needs."""
+    calculator.models = [tsfuser.optimize(jit.script(model, in_place=False)) for model in calculator.models]
+    return calculator
 
 
-def neighbours(positions: Tensor, box: float) -> tuple[Tensor, ...]:
-    apart = positions[:, None] - positions
-    distance = torch.linalg.norm(apart - box * torch.round(apart / box), dim=-1).fill_diagonal_(math.inf)
-    return tuple(index.contiguous() for index in (distance < CUTOFF + SKIN).nonzero(as_tuple=True))
+def random_model(elements: list[int], args: argparse.Namespace) -> torch.nn.Module:
+    """Its repulsion between nuclei keeps the atoms apart, which random weights would not."""
+    torch.manual_seed(0)
+    torch.set_default_dtype(getattr(torch, args.dtype))
+    return mace.modules.ScaleShiftMACE(
+        atomic_inter_scale=1.0,
+        atomic_inter_shift=0.0,
+        r_max=CUTOFF,
+        num_bessel=8,
+        num_polynomial_cutoff=5,
+        max_ell=args.max_ell,
+        interaction_cls_first=mace.modules.RealAgnosticInteractionBlock,
+        interaction_cls=mace.modules.RealAgnosticResidualInteractionBlock,
+        num_interactions=2,
+        num_elements=len(elements),
+        hidden_irreps=o3.Irreps(f"{args.channels}x0e + {args.channels}x1o"),
+        MLP_irreps=o3.Irreps("16x0e"),
+        atomic_energies=numpy.zeros(len(elements)),
+        avg_num_neighbors=NEIGHBOURS,
+        atomic_numbers=elements,
+        correlation=args.correlation,
+        gate=torch.nn.functional.silu,
+        pair_repulsion=True,
+        use_reduced_cg=False,
+    )
 
 
-def crystal(cells: int, device: str) -> tuple[Tensor, Tensor]:
-    """The positions and velocities of a face-centred cubic crystal."""
-    sites = [site for site in itertools.product(range(2 * cells), repeat=3) if sum(site) % 2 == 0]
-    positions = torch.tensor(sites, dtype=torch.float64) * LATTICE / 2
-    velocities = torch.randn(positions.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    return positions.to(device), ((velocities - velocities.mean(0)) * math.sqrt(TEMPERATURE / MASS)).to(device)
+def read_model(path: Path, elements: list[int]) -> torch.nn.Module:
+    try:
+        model = torch.load(path, map_location="cpu", weights_only=False)
+    except Exception as error:  # unpickling can raise anything
+        sys.exit(f"cannot read a model from {path}: {type(error).__name__}: {error}")
+    if not all(hasattr(model, name) for name in ("r_max", "atomic_numbers", "atomic_energies_fn")):
+        sys.exit(f"{path} holds a {type(model).__name__}, and not a MACE model such as mace_run_train's .model file")
+    if unknown := [chemical_symbols[number] for number in elements if number not in model.atomic_numbers]:
+        known = ", ".join(chemical_symbols[number] for number in model.atomic_numbers)
+        sys.exit(f"{path} knows {known}, but not {', '.join(unknown)}: name other atoms with --structure")
+    return model
+
+
+def read_structure(path: Path) -> Atoms:
+    try:
+        atoms = ase.io.read(path)
+    except Exception as error:  # each format's reader has errors of its own
+        sys.exit(f"cannot read a structure from {path}: {type(error).__name__}: {error}")
+    if len(atoms) == 0:
+        sys.exit(f"{path} holds no atoms")
+    return atoms
 
 
 @dataclass
 class Run:
-    energies: Tensor  # potential and kinetic together, at each new neighbour list
-    pair_counts: set[int]
+    atoms: Atoms  # as they ended
+    warm_up_seconds: float
     steps_per_second: float
+    drift: float  # of the potential and kinetic energy together, in eV for each atom
 
 
-def simulate(potential: Energy, cells: int, steps: int, device: str) -> Run:
-    """Leapfrog integration."""
-    positions, velocities = crystal(cells, device)
-    box, kick = cells * LATTICE, TIME_STEP / MASS
-    energies, pair_counts = [], set()
-    start = time.perf_counter()
-    for step in range(steps):
-        if step % STEPS_PER_LIST == 0:
-            first, second = neighbours(positions, box)
-            pair_counts.add(len(first))
-        at = positions.detach().requires_grad_()
-        total = potential(at, first, second, box, CUTOFF)
-        (gradient,) = torch.autograd.grad(total, at)
-        if step % STEPS_PER_LIST == 0:
-            energies.append(total.detach() + 0.5 * MASS * (velocities - 0.5 * kick * gradient).square().sum())
-        velocities.sub_(gradient, alpha=kick)
-        positions.add_(velocities, alpha=TIME_STEP)
-    found = torch.stack(energies).cpu()  # waits for the device
-    return Run(found, pair_counts, steps / (time.perf_counter() - start))
+def simulate(name: str, start: Atoms, calculator: MACECalculator, args: argparse.Namespace) -> Run:
+    """Velocity Verlet with no thermostat, so the energy should stay as it is."""
+    atoms = start.copy()
+    atoms.calc = calculator
+    dynamics = VelocityVerlet(atoms, timestep=args.time_step * units.fs)
+    began = time.perf_counter()
+    print(f"{name}: warming up", flush=True)
+    dynamics.run(min(WARM_UP_STEPS, args.steps))
+    if tsfuser.is_enabled() and tsfuser.stats().launches == 0:
+        sys.exit("nothing was fused: `python -m tsfuser doctor` tells why. With no GPU, set TSFUSER_EMULATE=1")
+    warmed, energy = time.perf_counter(), atoms.get_total_energy()
+    for _ in tqdm(range(args.steps), name, unit="step"):
+        dynamics.step()
+    seconds = time.perf_counter() - warmed
+    return Run(atoms, warmed - began, args.steps / seconds, (atoms.get_total_energy() - energy) / len(atoms))
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("--model", type=Path, help="a MACE model, pickled or scripted; loading it runs code, so it must be trusted")
+    add("--head", help="which head of that model to use, if it has several")
+    add("--structure", type=Path, help="the atoms, in any format that ASE reads; by default a copper crystal")
+    add("--cells", type=positive, default=5, help="unit cells along each edge of that crystal, of four atoms each")
+    add("--steps", type=positive, default=1000)
+    add("--time-step", type=float, default=0.5, help="in femtoseconds")
+    add("--dtype", choices=list(TOLERANCES), default="float64")
+    add = parser.add_argument_group("the model with random weights, which runs if there is no --model").add_argument
+    add("--channels", type=positive, default=128)
+    add("--max-ell", type=positive, default=3, help="the highest degree of the spherical harmonics")
+    add("--correlation", type=positive, default=3)
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cells", type=int, default=5, help="unit cells along each edge, of four atoms each")
-    parser.add_argument("--steps", type=int, default=1000)
-    args = parser.parse_args()
-    if args.cells * LATTICE < 2 * (CUTOFF + SKIN) or args.steps < 1:
-        parser.error("there must be 3 cells or more, so that an atom meets only one image of another, and 1 step")
+    args = parse_arguments()
+    warnings.filterwarnings("ignore", "The TorchScript type system")  # each of e3nn's layers would give this one
+    atoms = read_structure(args.structure) if args.structure else bulk("Cu", cubic=True).repeat(args.cells)
+    speeds = numpy.sqrt(units.kB * KELVIN / atoms.get_masses())
+    atoms.set_velocities(speeds[:, None] * numpy.random.default_rng(0).normal(size=(len(atoms), 3)))
+    elements = sorted(set(atoms.numbers.tolist()))
+    model = read_model(args.model, elements) if args.model else random_model(elements, args)
+    heads = getattr(model, "heads", ["Default"])
+    if args.head not in heads and (args.head or len(heads) > 1):
+        sys.exit(f"name one of the model's heads with --head: {', '.join(heads)}")
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    torch.autograd.set_multithreading_enabled(False)  # waking autograd's thread takes longer than these kernels
+    torch.autograd.set_multithreading_enabled(False)  # waking autograd's thread is a part of a small step that shows
 
-    def warm_run(potential: Energy) -> Run:
-        simulate(potential, args.cells, min(args.steps, 5 * STEPS_PER_LIST), device)
-        return simulate(potential, args.cells, args.steps, device)
+    def calculator(dtype: str) -> MACECalculator:
+        """It converts `model` in place and sets torch's default dtype, so only the newest calculator may be used."""
+        return MACECalculator(models=model, device=device, default_dtype=dtype, head=args.head)
 
-    scripted = torch.jit.script(energy)
-    fused = tsfuser.optimize(scripted)
+    runs = {"with tsfuser": simulate("with tsfuser", atoms, with_tsfuser(calculator(args.dtype)), args)}
+    # Two trajectories part ways through rounding alone, so the forces are compared at the end of one.
+    last = runs["with tsfuser"].atoms
     with tsfuser.enabled(False):
-        runs = {"eager": warm_run(energy), "TorchScript": warm_run(scripted)}
-    runs["tsfuser"] = warm_run(fused)
-    if tsfuser.stats().launches == 0:
-        raise SystemExit("nothing was fused: there is no GPU, and TSFUSER_EMULATE is not set")
+        plain = calculator(args.dtype)
+        runs["without"] = simulate("without", atoms, plain, args)
+        wanted = plain.get_forces(last)
+        exact = wanted if args.dtype == "float64" else calculator("float64").get_forces(last)
 
-    counts = runs["tsfuser"].pair_counts
-    print(f"{4 * args.cells**3} atoms on {device}, {len(counts)} lengths of list from {min(counts)} to {max(counts)}")
+    print(f"\n{len(atoms)} atoms in {args.dtype} on {device}, {args.steps} steps of {args.time_step} fs")
+    print(f"{'':14}{'warm-up, s':>12}{'steps/s':>10}{'drift, eV/atom':>16}")
     for name, run in runs.items():
-        first, last = run.energies[0], run.energies[-1]
-        print(f"{name:12}{run.steps_per_second:9.0f} steps/s   energy {first:.6f} -> {last:.6f} eV")
-    difference = (runs["tsfuser"].energies / runs["eager"].energies - 1).abs().max().item()
-    if not difference < TOLERANCE:
-        raise SystemExit(f"the energies differ by {difference:.1e} of their size")
-    print(f"the energies agree to {difference:.1e} of their size, with {tsfuser.stats().compiled} kernels compiled")
+        print(f"{name:14}{run.warm_up_seconds:12.1f}{run.steps_per_second:10.1f}{run.drift:16.2e}")
+    difference, largest = abs(last.get_forces() - wanted).max(), abs(wanted).max()
+    rounding = abs(wanted - exact).max()
+    verdict = f"{difference:.1e} eV/A, where the largest is {largest:.1e}"
+    if rounding:
+        verdict += f" and PyTorch's own error against float64 is {rounding:.1e}"
+    if not difference <= max(TOLERANCES[args.dtype] * largest, ROUNDING_SLACK * rounding):
+        sys.exit(f"the forces differ by {verdict}")
+    print(f"the forces agree to {verdict}")
 
 
 if __name__ == "__main__":

@@ -222,11 +222,6 @@ def test_two_ranks_train_to_eagers_losses(tmp_path):
     assert result.stdout.count("losses match eager's") == 2
 
 
-def test_the_simulation_keeps_eagers_energies():
-    result = run_python(ROOT / "examples" / "molecular_dynamics.py", "--cells=3", "--steps=30")
-    assert "the energies agree" in result.stdout
-
-
 @needs_gpu
 def test_a_call_takes_no_device_memory_beyond_its_output():
     fused, x, gain = optimized(blend), normal(1024, 1024), normal(1024)
