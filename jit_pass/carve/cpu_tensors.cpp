@@ -91,6 +91,7 @@ class CpuTensors {
   CpuTensors(jit::Graph& graph, Placement& placement) : graph_(graph), placement_(placement) {}
 
   void replace() {
+    dropMovesOfSizesToCpu();
     findMakers();
     findUnchanged();
     for (jit::Node* node : allNodes(graph_)) {
@@ -111,6 +112,38 @@ class CpuTensors {
 
  private:
   bool isMade(const jit::Value* value) const { return positions_.count(value->node()) > 0; }
+
+  // A trace records `as_tensor(x.size(0))` as a move to the CPU, where the size is already. No group holds such a move,
+  // so it would keep the size from reaching a kernel as a parameter.
+  void dropMovesOfSizesToCpu() {
+    std::unordered_set<const jit::Node*> of_sizes;
+    const auto is_on_cpu = [&](const jit::Value* input) {
+      return !holdsTensor(input) || (isTensor(input) && of_sizes.count(input->node()) > 0);
+    };
+    for (jit::Node* node : allNodes(graph_)) {
+      if (!std::all_of(node->inputs().begin(), node->inputs().end(), is_on_cpu)) {
+        continue;
+      }
+      const jit::Value* device = node->kind() == aten::to ? inputNamed(node, "device") : nullptr;
+      if (device != nullptr && isCpu(device) && !hasKernels(c10::kCPU)) {
+        dropDevice(node);
+      }
+      const bool takes_sizes = std::any_of(node->inputs().begin(), node->inputs().end(), holdsTensor);
+      if (node->kind() == prim::NumToTensor || (takes_sizes && followsOperands(node))) {
+        of_sizes.insert(node);
+      }
+    }
+  }
+
+  void dropDevice(jit::Node* move) {
+    const int k = *move->schema().argumentIndexWithName("device");
+    if (move->schema().arguments()[k].type()->kind() == c10::TypeKind::OptionalType) {
+      const jit::WithInsertPoint before(move);
+      move->replaceInput(k, graph_.insertConstant(c10::IValue()));
+    } else {
+      move->removeInput(k);  // the overload that takes only a dtype has the other arguments in the same order
+    }
+  }
 
   void findMakers() {
     for (jit::Node* node : allNodes(graph_)) {

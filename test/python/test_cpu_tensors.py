@@ -123,6 +123,22 @@ def test_a_traced_size_that_is_moved_to_the_device_is_a_parameter():
             assert_fused(fused, normal(rows, 3), kernels=1, eager=causal)
 
 
+def test_a_traced_size_that_passes_through_the_cpu_is_a_parameter():
+    @torch.jit.script
+    def shift(x: Tensor, past: Tensor) -> Tensor:
+        return (torch.arange(x.size(1), device=x.device) + past.to(x.device)) * x
+
+    def causal(x):
+        return shift(x, torch.as_tensor(x.size(0) - 1).to("cpu"))
+
+    fused = carved_for_a_gpu(torch.jit.trace(causal, normal(2, 3), check_trace=False))
+    (group,) = outline(fused.graph)
+    assert isinstance(group, tuple)
+    with environment(TSFUSER_EMULATOR="host_scalars,separate_memory"):
+        for rows in (2, 5, 6):
+            assert_fused(fused, normal(rows, 3), kernels=1, eager=causal)
+
+
 class Shifted(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return (x.sin() + torch.linspace(-1, 1, 100).to(x.device)).relu() * 2
