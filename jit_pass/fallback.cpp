@@ -10,6 +10,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "jit_pass/call_log.h"
 #include "jit_pass/carve/carve.h"
 #include "jit_pass/foreign_tensors.h"
 #include "jit_pass/pass_log.h"
@@ -107,10 +108,8 @@ class Split {
     if (is_counted_) {
       counters().fallbacks.fetch_add(1, std::memory_order_relaxed);
     }
-    if (PassLog* log = PassLog::current()) {
-      for (const UnfusedOp& op : unfused_) {
-        log->runs.push_back({{op.op}, {}, {}, op.reason});
-      }
+    if (CallLog* log = CallLog::current()) {
+      log->addRefused(unfused_);
     }
     c10::call_once(compiled_, [this] {
       if (in_executor_) {

@@ -1,6 +1,7 @@
 #include "jit_pass/group.h"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <numeric>
 
@@ -13,10 +14,12 @@
 #include "jit_pass/foreign_tensors.h"
 #include "jit_pass/needs_gradients.h"
 #include "jit_pass/pass_log.h"
+#include "jit_pass/registry.h"
 #include "jit_pass/script/build_graph.h"
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
 #include "kernel_cache/arguments/modes.h"
+#include "kernel_cache/program/run_steps.h"
 
 namespace tsfuser {
 namespace {
@@ -60,24 +63,23 @@ std::vector<int> findArgumentWrites(jit::Graph& graph, const std::vector<jit::No
   return positionsWhere(nodes, [&](const jit::Node* node) { return found.count(node) > 0; });
 }
 
-// What the build function shares with its group. An autograd node may keep it after the group has gone.
+// What the build function shares with its groups, to which it names nodes by their positions. An autograd node may keep
+// it after the groups have gone.
 class Source {
  public:
   explicit Source(const GroupProgram& program)
       : graph_(program.graph), lifetimes_(program.lifetimes), nodes_(allNodes(*graph_)) {}
 
-  // In the order by which a Fallback numbers them.
-  const std::vector<jit::Node*>& nodes() const { return nodes_; }
-
   void build(Definition& definition) {
     try {
-      const auto [results, library_results] = buildGraph(*graph_, definition);
+      const BuiltGraph built = buildGraph(*graph_, definition);
+      noteSteps(built);
       if (recordsGradients(definition.arguments())) {
-        checkLibraryStepsMayBeHidden(definition, results, library_results, lifetimes_);
-        warnOfPartialGradients(definition, results, lifetimes_);
+        checkLibraryStepsMayBeHidden(definition, built.results, built.library_results, lifetimes_);
+        warnOfPartialGradients(definition, built.results, lifetimes_);
       }
     } catch (const UnsupportedNode& refusal) {
-      const auto position = static_cast<int>(std::find(nodes_.begin(), nodes_.end(), &refusal.node()) - nodes_.begin());
+      const int position = positionOf(refusal.node());
       const std::lock_guard<std::mutex> lock(mutex_);
       refusals_.emplace(refusal.what(), Fallback{{position}, Method::Carve, /*is_counted=*/!refusal.endsGroup()});
       throw;
@@ -91,24 +93,75 @@ class Source {
     return found != refusals_.end() ? std::optional(found->second) : std::nullopt;
   }
 
+  // The node that a library step comes from, if a build has made that step.
+  std::optional<int> positionOf(const std::shared_ptr<const LibraryFunction>& function) const {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const auto found = steps_.find(function);
+    return found != steps_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
  private:
+  int positionOf(const jit::Node& node) const {
+    return static_cast<int>(std::find(nodes_.begin(), nodes_.end(), &node) - nodes_.begin());
+  }
+
+  void noteSteps(const BuiltGraph& built) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    // The steps of a variant that was refused or dropped are gone.
+    for (auto step = steps_.begin(); step != steps_.end();) {
+      step = step->first.expired() ? steps_.erase(step) : std::next(step);
+    }
+    for (const auto& [function, node] : built.steps) {
+      steps_.emplace(function, positionOf(*node));
+    }
+  }
+
   std::shared_ptr<jit::Graph> graph_;
   Lifetimes lifetimes_;
   std::vector<jit::Node*> nodes_;
   mutable std::mutex mutex_;
   std::unordered_map<std::string, Fallback> refusals_;
+  std::map<std::weak_ptr<const LibraryFunction>, int, std::owner_less<>> steps_;
 };
+
+// What groups with equal keys share.
+struct Compiled {
+  explicit Compiled(const GroupProgram& given) : source(std::make_shared<Source>(given)) {
+    BuildFunction build = [source = source](Definition& definition) { source->build(definition); };
+    if (given.differentiable) {
+      program = std::make_unique<DifferentiableProgram>(std::move(build), given.lifetimes);
+    } else {
+      program = std::make_unique<Program>(std::move(build), Program::Options());
+    }
+  }
+
+  std::shared_ptr<Source> source;
+  std::unique_ptr<Program> program;
+};
+
+std::shared_ptr<Compiled> sharedCompiled(const GroupProgram& program, const std::string& key) {
+  static auto* const registry = new Registry<Compiled>;
+  return registry->findOrMake(key, [&] { return std::make_shared<Compiled>(program); });
+}
+
+std::string describeOrigin(const jit::Node& node) {
+  const SourceLine where = sourceLineOf(&node);
+  return fmt::format("raised by {}{}{}", node.kind().toQualString(),
+                     where.file.empty() ? "" : fmt::format(" at {}:{}", where.file, where.line),
+                     where.text.empty() ? "" : ": " + where.text);
+}
 
 }  // namespace
 
 struct Group::State {
-  explicit State(const GroupProgram& given)
-      : source(std::make_shared<Source>(given)),
+  State(const GroupProgram& given, const std::string& key)
+      : compiled(sharedCompiled(given, key)),
+        nodes(allNodes(*given.graph)),
         input_count(given.graph->inputs().size()),
         differentiable(given.differentiable),
-        tensor_ops(positionsWhere(source->nodes(), isTensorOp)),
-        library_ops(positionsWhere(source->nodes(), [](auto* node) { return fusibleKind(node) == OpKind::Library; })),
-        argument_writes(findArgumentWrites(*given.graph, source->nodes())),
+        tensor_ops(positionsWhere(nodes, isTensorOp)),
+        library_ops(positionsWhere(nodes, [](auto* node) { return fusibleKind(node) == OpKind::Library; })),
+        argument_writes(findArgumentWrites(*given.graph, nodes)),
         fallbacks(given) {}
 
   // Leaves out as few nodes as are known to be in the way of a call that ended with `outcome`.
@@ -127,7 +180,7 @@ struct Group::State {
     if (std::vector<int> foreign = findForeignArguments(arguments); !foreign.empty()) {
       return {{}, Method::Observe, /*is_counted=*/true, std::move(foreign)};
     }
-    std::optional<Fallback> without_node = source->withoutRefusedNode(lastRefusal());
+    std::optional<Fallback> without_node = compiled->source->withoutRefusedNode(lastRefusal());
     const bool ends_group = without_node && !without_node->is_counted;
     // Many library steps cannot be part of an autograd node. The groups between them then take the call, and say
     // themselves if anything else is in the way.
@@ -144,10 +197,10 @@ struct Group::State {
     return tensor_ops.size() > 1 ? Fallback{{tensor_ops[tensor_ops.size() / 2]}, Method::Separate} : withoutAll();
   }
 
-  Fallback withoutAll(Method method = Method::Carve) const { return {firstNodes(source->nodes().size()), method}; }
+  Fallback withoutAll(Method method = Method::Carve) const { return {firstNodes(nodes.size()), method}; }
 
-  const std::shared_ptr<Source> source;
-  std::shared_ptr<Program> program;
+  const std::shared_ptr<Compiled> compiled;
+  const std::vector<jit::Node*> nodes;  // of the graph that `fallbacks` holds, in the order by which it numbers them
   const size_t input_count;
   const bool differentiable;
 
@@ -158,21 +211,22 @@ struct Group::State {
   Fallbacks fallbacks;
 };
 
-Group::Group(const GroupProgram& program) : state_(std::make_unique<State>(program)) {
-  BuildFunction build = [source = state_->source](Definition& definition) { source->build(definition); };
-  if (program.differentiable) {
-    state_->program = std::make_shared<DifferentiableProgram>(std::move(build), program.lifetimes);
-  } else {
-    state_->program = std::make_shared<Program>(std::move(build), Program::Options());
-  }
-}
+Group::Group(const GroupProgram& program, const std::string& key) : state_(std::make_unique<State>(program, key)) {}
 
 Group::~Group() = default;
 
 std::shared_ptr<const Split> Group::run(jit::Stack& stack) {
   State& state = *state_;
   c10::SmallVector<c10::IValue, 8> results;
-  const Outcome outcome = state.program->run(jit::last(stack, state.input_count), results);
+  Outcome outcome = Outcome::Refused;
+  try {
+    outcome = state.compiled->program->run(jit::last(stack, state.input_count), results);
+  } catch (c10::Error& error) {
+    if (const jit::Node* node = nodeOf(takeFailedFunction())) {
+      error.add_context(describeOrigin(*node));
+    }
+    throw;
+  }
   if (C10_LIKELY(outcome == Outcome::Done)) {
     jit::drop(stack, state.input_count);
     for (c10::IValue& result : results) {
@@ -188,6 +242,11 @@ void Group::runUnfused(jit::Stack& stack) {
   Fallback fallback = state_->withoutAll();
   fallback.is_counted = false;
   state_->fallbacks.run(fallback, kSwitchedOff, stack);
+}
+
+const jit::Node* Group::nodeOf(const std::shared_ptr<const LibraryFunction>& function) const {
+  const std::optional<int> position = state_->compiled->source->positionOf(function);
+  return position ? state_->nodes[*position] : nullptr;
 }
 
 }  // namespace tsfuser

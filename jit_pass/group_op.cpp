@@ -3,13 +3,14 @@
 #include <c10/util/CallOnce.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
-#include <mutex>
-
 #include "fuser/error.h"
+#include "jit_pass/call_log.h"
 #include "jit_pass/fallback.h"
 #include "jit_pass/group.h"
 #include "jit_pass/pass_log.h"
+#include "jit_pass/registry.h"
 #include "jit_pass/saved/program_text.h"
+#include "jit_pass/saved/source_comments.h"
 #include "jit_pass/script/graph_walk.h"
 #include "jit_pass/switches.h"
 #include "jit_pass/tensor_copier.h"
@@ -19,9 +20,9 @@ namespace {
 
 namespace jit = torch::jit;
 
-// Nodes with equal keys share a Group. The key is the program's text and every size of its tensors but the outermost.
-std::string keyOf(const std::string& text, c10::ArrayRef<c10::IValue> arguments) {
-  std::string key = text;
+// Every size of the tensors but the outermost.
+std::string innerSizesOf(c10::ArrayRef<c10::IValue> arguments) {
+  std::string key;
   for (const c10::IValue& argument : arguments) {
     const bool has_sizes = argument.isTensor() && argument.toTensor().defined() && !argument.toTensor().is_nested();
     for (int64_t axis = 1; has_sizes && axis < argument.toTensor().dim(); ++axis) {
@@ -32,31 +33,22 @@ std::string keyOf(const std::string& text, c10::ArrayRef<c10::IValue> arguments)
   return key;
 }
 
-std::shared_ptr<Group> sharedGroup(const std::string& key, const GroupProgram& program) {
-  struct Registry {
-    std::mutex mutex;
-    std::unordered_map<std::string, std::weak_ptr<Group>> groups;
-    size_t size_after_sweep = 0;
-  };
-  static auto* const registry = new Registry;
-  const std::lock_guard<std::mutex> lock(registry->mutex);
-  auto& groups = registry->groups;
-  if (groups.size() > 2 * registry->size_after_sweep) {
-    for (auto entry = groups.begin(); entry != groups.end();) {
-      entry = entry->second.expired() ? groups.erase(entry) : std::next(entry);
-    }
-    registry->size_after_sweep = groups.size();
-  }
-  std::shared_ptr<Group> group = groups[key].lock();
-  if (!group) {
-    groups[key] = group =
-        std::make_shared<Group>(GroupProgram{program.graph->copy(), program.differentiable, program.lifetimes});
-  }
-  return group;
+// Nodes with the same ops share their plans and kernels if they first meet the same inner sizes: layers that are alike
+// are then built once, and the sizes of one layer do not make those of another symbolic. Fallbacks name source lines,
+// so only nodes that also have the same lines share a whole Group.
+std::shared_ptr<Group> sharedGroup(const std::string& text, const GroupProgram& program,
+                                   c10::ArrayRef<c10::IValue> arguments) {
+  static auto* const registry = new Registry<Group>;
+  const std::string sizes = innerSizesOf(arguments);
+  return registry->findOrMake(text + sizes, [&] {
+    // The first line has a checksum of the source lines too.
+    const std::string_view ops = withoutSourceComments(text).substr(text.find('\n'));
+    return std::make_shared<Group>(GroupProgram{program.graph->copy(), program.differentiable, program.lifetimes},
+                                   std::string(ops) + sizes);
+  });
 }
 
-// A node's program. Nodes with the same text share their plans and kernels if they first meet the same inner sizes:
-// layers that are alike are then built once, and the sizes of one layer do not make those of another symbolic.
+// A node's program.
 class NodeGroup {
  public:
   explicit NodeGroup(const std::string& text) : text_(text), program_(readProgram(text)) {}
@@ -74,8 +66,7 @@ class NodeGroup {
   }
 
   Group& groupFor(const jit::Stack& stack) {
-    c10::call_once(chosen_,
-                   [&] { group_ = sharedGroup(keyOf(text_, jit::last(stack, graph().inputs().size())), program_); });
+    c10::call_once(chosen_, [&] { group_ = sharedGroup(text_, program_, jit::last(stack, graph().inputs().size())); });
     return *group_;
   }
 
@@ -116,7 +107,7 @@ class GroupCall {
   }
 
   void operator()(jit::Stack& stack) const {
-    if (PassLog* log = PassLog::current()) {
+    if (CallLog* log = CallLog::current()) {
       runLogged(stack, *log);
     } else {
       run(stack);
@@ -155,7 +146,7 @@ class GroupCall {
   bool runCompared(jit::Stack& stack, const Comparison& listener) const {
     jit::Stack unfused;
     if (listener.run_unfused) {
-      const PassLog unheard;
+      const CallLog unheard;
       unfused = copyOf(jit::last(stack, inputs_));
       node_group_->groupFor(stack).runUnfused(unfused);
     }
@@ -164,21 +155,29 @@ class GroupCall {
     return is_fused;
   }
 
-  // A fallback logs its own ops and groups. A group's text has no source lines, so they get the group's.
-  void runLogged(jit::Stack& stack, PassLog& log) const {
-    const size_t first = log.runs.size();
-    const LaunchLog launches;
+  // A fallback logs its own ops and groups.
+  void runLogged(jit::Stack& stack, CallLog& log) const {
+    const CallLog::Mark start = log.mark();
+    const Group& group = node_group_->groupFor(stack);
     if (run(stack)) {
-      GroupRun& record = log.runs.emplace_back();
-      record.kernels = launches.records();
-      for (const jit::Node* node : allNodes(node_group_->graph())) {
-        if (isTensorOp(node)) {
-          record.ops.emplace_back(node->kind().toQualString());
-        }
+      log.addGroup(start, [&](GroupRun& record) { describe(group, record); });
+    } else {
+      log.locateRefused(start, where_);  // older files have no lines inside their groups
+    }
+  }
+
+  void describe(const Group& group, GroupRun& record) const {
+    record.where = where_;
+    for (const jit::Node* node : allNodes(node_group_->graph())) {
+      if (isTensorOp(node)) {
+        record.ops.emplace_back(node->kind().toQualString());
       }
     }
-    for (size_t k = first; k < log.runs.size(); ++k) {
-      log.runs[k].where = where_;
+    for (StepRun& step : record.steps) {
+      if (const jit::Node* node = group.nodeOf(step.record.function)) {
+        step.op = node->kind().toQualString();
+        step.where = sourceLineOf(node);
+      }
     }
   }
 

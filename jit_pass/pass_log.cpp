@@ -1,8 +1,6 @@
 #include "jit_pass/pass_log.h"
 
-#include <charconv>
 #include <set>
-#include <sstream>
 
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
@@ -15,58 +13,12 @@ namespace jit = torch::jit;
 
 thread_local PassLog* innermost = nullptr;
 
-bool isLibraryCode(const std::string& file) {
-  return file.empty() || file == "<string>" || file.find("/torch/") != std::string::npos;
-}
-
-SourceLine lineOf(const jit::SourceRange& range) {
-  const auto place = range.file_line_col();
-  return place ? SourceLine{std::get<0>(*place), static_cast<int64_t>(std::get<1>(*place))} : SourceLine{};
-}
-
-// The source of a traced node is Python's stack, innermost first, in lines of the form "file(line): function".
-std::optional<SourceLine> userFrameOf(const jit::SourceRange& range) {
-  std::istringstream frames(range.source() ? range.source()->text_str().str() : "");
-  for (std::string frame; std::getline(frames, frame);) {
-    const size_t close = frame.rfind("): ");
-    const size_t open = frame.rfind('(', close);
-    SourceLine where{frame.substr(0, open)};
-    if (close == std::string::npos || open == std::string::npos ||
-        std::from_chars(&frame[open + 1], &frame[close], where.line).ptr != &frame[close]) {
-      break;
-    }
-    if (!isLibraryCode(where.file)) {
-      return where;
-    }
-  }
-  return std::nullopt;
-}
-
 bool holdsTensor(const c10::TypePtr& type) {
   const auto contained = type->containedTypes();
   return type->kind() == c10::TypeKind::TensorType || std::any_of(contained.begin(), contained.end(), holdsTensor);
 }
 
 }  // namespace
-
-SourceLine sourceLineOf(const jit::Node* node) {
-  SourceLine own = lineOf(node->sourceRange());
-  if (!isLibraryCode(own.file)) {
-    return own;
-  }
-  if (const std::optional<SourceLine> frame = userFrameOf(node->sourceRange())) {
-    return *frame;
-  }
-  if (node->callstack()) {
-    const std::vector<jit::InlinedCallStackEntry> calls = (*node->callstack())->vec();
-    for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
-      if (SourceLine caller = lineOf(std::get<1>(*call)); !isLibraryCode(caller.file)) {
-        return caller;
-      }
-    }
-  }
-  return own;
-}
 
 bool isTensorOp(const jit::Node* node) {
   if (isGroup(node) || (node->kind().is_prim() && !isOneOf(node, {c10::prim::ConstantChunk, c10::prim::PythonOp})) ||

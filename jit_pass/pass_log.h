@@ -1,10 +1,9 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "kernel_cache/launch_log.h"
+#include "jit_pass/script/source_line.h"
 
 namespace torch::jit {
 struct Graph;
@@ -12,14 +11,6 @@ struct Node;
 }  // namespace torch::jit
 
 namespace tsfuser {
-
-struct SourceLine {
-  std::string file;  // empty if unknown
-  int64_t line = 0;
-};
-
-// The innermost line of the user's own code that led to `node`.
-SourceLine sourceLineOf(const torch::jit::Node* node);
 
 // Whether `node` is an op over tensors, and not control flow, plumbing or arithmetic on sizes.
 bool isTensorOp(const torch::jit::Node* node);
@@ -30,15 +21,7 @@ struct UnfusedOp {
   std::string reason;
 };
 
-// One fused call of a group, or one op that a group's fallback left to PyTorch.
-struct GroupRun {
-  std::vector<std::string> ops;
-  SourceLine where;
-  std::vector<LaunchRecord> kernels;
-  std::optional<std::string> refusal;  // why it ran unfused, if it did
-};
-
-// Collects what the pass leaves out and what groups do, on this thread and while it lives. The innermost log hears.
+// Collects what the pass leaves out, on this thread and while it lives. The innermost log hears.
 class PassLog {
  public:
   PassLog();
@@ -56,7 +39,6 @@ class PassLog {
   void addUnheard(torch::jit::Graph& executed);
 
   std::vector<UnfusedOp> unfused;
-  std::vector<GroupRun> runs;
 
  private:
   PassLog* outer_;

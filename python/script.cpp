@@ -1,10 +1,8 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/jit/python/pybind.h>
-#include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include "jit_pass/optimize.h"
-#include "jit_pass/pass_log.h"
 #include "jit_pass/switches.h"
 #include "kernel_cache/options.h"
 #include "python/bindings.h"
@@ -60,38 +58,10 @@ void bindSwitches(py::module_& module) {
   module.def("clear_comparison_callback", [] { setComparison(nullptr); });
 }
 
-void bindPassLog(py::module_& module) {
-  py::class_<SourceLine>(module, "SourceLine")
-      .def_readonly("file", &SourceLine::file)
-      .def_readonly("line", &SourceLine::line);
-  py::class_<UnfusedOp>(module, "UnfusedOp")
-      .def_readonly("op", &UnfusedOp::op)
-      .def_readonly("where", &UnfusedOp::where)
-      .def_readonly("reason", &UnfusedOp::reason);
-  py::class_<GroupRun>(module, "GroupRun")
-      .def_readonly("ops", &GroupRun::ops)
-      .def_readonly("where", &GroupRun::where)
-      .def_readonly("kernels", &GroupRun::kernels)
-      .def_readonly("refusal", &GroupRun::refusal);
-
-  // What the pass left out during both calls, and the groups that ran during the second.
-  module.def("record_pass", [](const py::function& warm_up, const py::function& call) {
-    PassLog log;
-    warm_up();
-    log.runs.clear();
-    call();
-    if (const std::shared_ptr<jit::Graph> executed = jit::lastExecutedOptimizedGraph()) {
-      log.addUnheard(*executed);
-    }
-    return std::make_pair(log.unfused, log.runs);
-  });
-}
-
 }  // namespace
 
 void bindScript(py::module_& module) {
   bindSwitches(module);
-  bindPassLog(module);
   module.def("optimize_module", [](const jit::Module& original) { return optimize(original); });
   // The copy may use classes that belong to the original's compilation unit.
   module.def(

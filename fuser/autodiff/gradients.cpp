@@ -88,7 +88,8 @@ TensorView* productGradient(const Expr& expr, size_t k, TensorView* gradient) {
   TensorView* other = expr.operands[1 - k];
   TensorView* transposed = permute(other, other->rank() == 2 ? std::vector{1, 0} : std::vector{0, 2, 1});
   TensorView* stored = asStored(gradient, other->dtype());
-  return cast(k == 0 ? matrixProduct(stored, transposed) : matrixProduct(transposed, stored), gradient->dtype());
+  const auto [left, right] = k == 0 ? std::pair(stored, transposed) : std::pair(transposed, stored);
+  return cast(matrixProduct(left, right, nullptr, expr.call->function), gradient->dtype());
 }
 
 // The parts of y = exp(x) * (1 / sum(exp(x))).

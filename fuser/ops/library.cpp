@@ -77,7 +77,8 @@ TensorView* asStored(TensorView* value, DataType dtype) {
   return value;
 }
 
-TensorView* matrixProduct(TensorView* left, TensorView* right, TensorView* addend) {
+TensorView* matrixProduct(TensorView* left, TensorView* right, TensorView* addend,
+                          std::shared_ptr<const LibraryFunction> differentiated) {
   const int rank = left->rank();
   TSFUSER_ASSERT((rank == 2 || (rank == 3 && addend == nullptr)) && right->rank() == rank,
                  "a matrix product of ranks {} and {}", rank, right->rank());
@@ -93,7 +94,8 @@ TensorView* matrixProduct(TensorView* left, TensorView* right, TensorView* adden
 
   const LibraryCall::Operand factor{OperandLayouts::Matrix, rowMajor(rank)};
   const char* name = rank == 3 ? "bmm" : addend == nullptr ? "mm" : "addmm";
-  LibraryCall call{std::make_shared<MatrixProduct>(name), {factor, factor}, {rowMajor(rank)}};
+  LibraryCall call{
+      std::make_shared<MatrixProduct>(name, std::move(differentiated)), {factor, factor}, {rowMajor(rank)}};
   Tensors operands{left, right};
   if (addend != nullptr) {
     call.operands.push_back({OperandLayouts::Strided, {0}});

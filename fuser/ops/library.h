@@ -26,11 +26,19 @@ TensorView* asStored(TensorView* value, DataType dtype);
 // The function behind matrixProduct. Its operands are the two factors, and then the addend if there is one.
 class MatrixProduct final : public LibraryFunction {
  public:
-  using LibraryFunction::LibraryFunction;
+  MatrixProduct(std::string name, std::shared_ptr<const LibraryFunction> differentiated)
+      : LibraryFunction(std::move(name)), differentiated_(std::move(differentiated)) {}
+
+  // The product that this one computes a gradient of, or null.
+  const std::shared_ptr<const LibraryFunction>& differentiated() const { return differentiated_; }
+
+ private:
+  std::shared_ptr<const LibraryFunction> differentiated_;
 };
 
 // The product of an [m, k] and a [k, n] matrix, or of two equally long batches of such. All operands have one floating
 // type. `addend` is null, or is added to each row of a single product.
-TensorView* matrixProduct(TensorView* left, TensorView* right, TensorView* addend = nullptr);
+TensorView* matrixProduct(TensorView* left, TensorView* right, TensorView* addend = nullptr,
+                          std::shared_ptr<const LibraryFunction> differentiated = nullptr);
 
 }  // namespace tsfuser

@@ -8,6 +8,7 @@
 #include "fuser/ops/primitives.h"
 #include "jit_pass/autograd/aten_evaluator.h"
 #include "jit_pass/builder/strides.h"
+#include "jit_pass/call_log.h"
 #include "kernel_cache/arguments/signature.h"
 #include "kernel_cache/definition/build_record.h"
 #include "kernel_cache/options.h"
@@ -147,19 +148,32 @@ std::vector<at::Tensor> Backward::run(c10::ArrayRef<c10::IValue> arguments) {
 // A Program refuses what fails to compile. Backward writes only fresh tensors, so it may start again after a failed
 // launch too. PyTorch's own errors, out of memory among them, are of other types than these, and reach the caller.
 bool Backward::runFused(c10::ArrayRef<c10::IValue> arguments, c10::SmallVectorImpl<c10::IValue>& results) {
-  const auto report = [](const std::exception& error) {
+  CallLog* const log = CallLog::current();
+  const CallLog::Mark start = log != nullptr ? log->mark() : CallLog::Mark();
+  std::string refusal;
+  const auto report = [&](const std::exception& error) {
     if (options().strict) {
       throw;
     }
     TORCH_WARN_ONCE("tsfuser runs a backward pass unfused: ", error.what());
+    refusal = error.what();
   };
   try {
     const c10::impl::ForceDispatchKeyGuard keys(withoutTransforms());
-    return program_.run(arguments, results) == Outcome::Done;
+    if (program_.run(arguments, results) == Outcome::Done) {
+      if (log != nullptr) {
+        log->addBackward(start);
+      }
+      return true;
+    }
+    refusal = lastRefusal();
   } catch (const std::runtime_error& error) {
     report(error);
   } catch (const std::logic_error& error) {
     report(error);
+  }
+  if (log != nullptr) {
+    log->refuseBackward(refusal);
   }
   return false;
 }

@@ -15,7 +15,7 @@ namespace {
 namespace jit = torch::jit;
 namespace prim = c10::prim;
 
-// Copies nodes into a graph of their own, without names, scopes, source lines or shapes.
+// Copies nodes into a graph of their own, with their source lines but without names, scopes or shapes.
 class Subgraph {
  public:
   explicit Subgraph(const std::vector<jit::Node*>& nodes) {
@@ -51,6 +51,10 @@ class Subgraph {
     }
     jit::Node* copy = graph_->create(node->kind(), 0);
     copy->copyAttributes(*node);
+    copy->setSourceRange(node->sourceRange());
+    if (const std::optional<jit::InlinedCallStackPtr> calls = node->callstack()) {
+      copy->setCallStack(*calls);
+    }
     for (jit::Value* input : node->inputs()) {
       copy->addInput(copyOf(input));
     }

@@ -10,6 +10,7 @@
 
 #include "fuser/error.h"
 #include "jit_pass/saved/sha1.h"
+#include "jit_pass/saved/source_comments.h"
 #include "jit_pass/script/graph_walk.h"
 #include "kernel_cache/c_locale.h"
 
@@ -252,11 +253,12 @@ std::string textOf(const jit::Node& node) {
 }
 
 std::string writeProgram(const GroupProgram& program) {
-  const std::string text = fmt::format("{}\n{}{}{}{}", program.differentiable ? kDifferentiable : kPlain,
-                                       withoutBareEquals(textOf(*withNarrowedResults(*program.graph))),
-                                       writeLifetimes(kInputLifetimes, program.lifetimes.inputs),
-                                       writeLifetimes(kResultLifetimes, program.lifetimes.results),
-                                       writeInternalResults(program.lifetimes.internal_results));
+  const std::string text =
+      fmt::format("{}\n{}{}{}{}{}", program.differentiable ? kDifferentiable : kPlain,
+                  withoutBareEquals(textOf(*withNarrowedResults(*program.graph))),
+                  writeLifetimes(kInputLifetimes, program.lifetimes.inputs),
+                  writeLifetimes(kResultLifetimes, program.lifetimes.results),
+                  writeInternalResults(program.lifetimes.internal_results), writeSourceComments(*program.graph));
   return fmt::format("{}{} {}\n{}", kMagic, kProgramFormatVersion, sha1(text), text);
 }
 
@@ -274,7 +276,8 @@ GroupProgram readProgram(const std::string& text) {
   if (mode != kDifferentiable && mode != kPlain) {
     throwDamaged("its mode is unknown");
   }
-  GroupProgram program{parseGraph(rest), mode == kDifferentiable};
+  GroupProgram program{parseGraph(withoutSourceComments(rest)), mode == kDifferentiable};
+  readSourceComments(rest, *program.graph);
   program.lifetimes = {readLifetimes(rest, kInputLifetimes, program.graph->inputs().size()),
                        readLifetimes(rest, kResultLifetimes, program.graph->outputs().size()),
                        readInternalResults(rest)};

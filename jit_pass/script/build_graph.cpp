@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/ir/ir.h>
 
+#include "fuser/ir/library_call.h"
 #include "jit_pass/builder/ends_group.h"
 #include "jit_pass/builder/fusion_builder.h"
 #include "jit_pass/script/fusible.h"
@@ -32,9 +33,9 @@ class GraphWalker {
                               /*ends_group=*/false);
       }
     }
-    SymbolicValues results = valuesOf(graph.outputs());
-    builder_.finish(results);
-    return {std::move(results), std::move(library_results_)};
+    built_.results = valuesOf(graph.outputs());
+    builder_.finish(built_.results);
+    return std::move(built_);
   }
 
  private:
@@ -115,10 +116,17 @@ class GraphWalker {
       arguments.push_back(SymbolicValue::literal(definition_, node.i(c10::attr::chunks)));
       arguments.push_back(SymbolicValue::literal(definition_, node.i(c10::attr::dim)));
     }
+    Fusion& fusion = definition_.fusion();
+    const size_t first = fusion.exprCount();
     SymbolicValues results = builder_.apply(op, std::move(arguments));
+    for (size_t k = first; k < fusion.exprCount(); ++k) {
+      if (const Expr& expr = *fusion.expr(k); expr.kind == ExprKind::Library) {
+        built_.steps.emplace_back(expr.call->function, &node);
+      }
+    }
     for (const SymbolicValue& result : results) {
       if (entry->kind == OpKind::Library && result.usesDevice()) {
-        library_results_.push_back(result.operand().value());
+        built_.library_results.push_back(result.operand().value());
       }
     }
     return results;
@@ -127,7 +135,7 @@ class GraphWalker {
   Definition& definition_;
   FusionBuilder builder_;
   std::unordered_map<const jit::Value*, SymbolicValue> values_;
-  Tensors library_results_;
+  BuiltGraph built_;
 };
 
 }  // namespace

@@ -12,6 +12,8 @@ struct Node;
 
 namespace tsfuser {
 
+class LibraryFunction;
+
 // One node of the graph's own block does not take the arguments at hand, though the others may.
 class UnsupportedNode : public Unsupported {
  public:
@@ -31,6 +33,8 @@ struct BuiltGraph {
   SymbolicValues results;
   // The values that the graph's library ops gave, whether those became library steps or generated code.
   Tensors library_results;
+  // The function of each library step, with the node that it comes from.
+  std::vector<std::pair<std::shared_ptr<const LibraryFunction>, const torch::jit::Node*>> steps;
 };
 
 // Fills in `definition` with what `graph` does to the definition's arguments. Throws wherever eager would raise.

@@ -1,6 +1,7 @@
 // The path of every call. It allocates nothing but outputs and scratch, up to the sizes of its small vectors.
 
 #include "kernel_cache/program/plan.h"
+#include "kernel_cache/program/plan_log.h"
 #include "kernel_cache/program/replay/replayer.h"
 #include "kernel_cache/program/result_view.h"
 #include "kernel_cache/program/run_steps.h"
@@ -130,7 +131,10 @@ Outcome runPlan(const Plan& plan, c10::ArrayRef<c10::IValue> arguments, const Ho
       *word++ = allocation.defined() ? toWord(allocation.const_data_ptr()) : 0;
     }
   }
-  if (variant.steps.size() < kLeastStepsToReplay) {
+  if (PlanLog* log = PlanLog::current(); C10_UNLIKELY(log != nullptr)) {
+    runSteps(plan, call);
+    log->record(plan, call);
+  } else if (variant.steps.size() < kLeastStepsToReplay) {
     runSteps(plan, call);
   } else {
     runOrReplaySteps(plan, call);

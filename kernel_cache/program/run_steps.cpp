@@ -15,6 +15,8 @@ namespace {
 
 using Scratch = c10::SmallVector<at::Tensor, 4>;
 
+thread_local std::shared_ptr<const LibraryFunction> failed_function;
+
 void launchAndReport(const Plan& plan, size_t k, const KernelArguments& arguments) {
   const Variant& variant = *plan.variant;
   const LaunchRecord record = plan.describeLaunch(k);
@@ -74,7 +76,7 @@ class LibraryCaller {
       operands.push_back(
           tensorIn(ownerOf(operand.word), operand.dtype, operand.sizes, operand.strides, plan_.words[operand.offset]));
     }
-    const std::vector<at::Tensor> results = runLibraryFunction(*step.function, operands);
+    const std::vector<at::Tensor> results = call(step.function, operands);
     for (size_t k = 0; k < step.results.size(); ++k) {
       if (const Variant::LibraryTensor& planned = step.results[k]; planned.word >= 0) {
         at::Tensor& owner = madeOwnerOf(planned.word);
@@ -93,6 +95,16 @@ class LibraryCaller {
   }
 
  private:
+  std::vector<at::Tensor> call(const std::shared_ptr<const LibraryFunction>& function,
+                               c10::ArrayRef<at::Tensor> operands) const {
+    try {
+      return runLibraryFunction(*function, operands);
+    } catch (const c10::Error&) {
+      failed_function = memory_.capturing == nullptr ? function : nullptr;  // a capture's errors go no further
+      throw;
+    }
+  }
+
   void noteCaptured(const Variant::LibraryStep& step, c10::ArrayRef<at::Tensor> operands) {
     std::vector<at::Tensor> results;
     for (const Variant::LibraryTensor& planned : step.results) {
@@ -183,6 +195,10 @@ void runSteps(const Plan& plan, CallMemory& memory) {
   if (memory.capturing == nullptr) {
     counters().launches.fetch_add(launched, std::memory_order_relaxed);
   }
+}
+
+std::shared_ptr<const LibraryFunction> takeFailedFunction() {
+  return std::exchange(failed_function, nullptr);
 }
 
 }  // namespace tsfuser

@@ -33,4 +33,8 @@ inline bool reportsLaunches(const Variant& variant) {
 // just before the first step that needs it, and goes back after the last.
 void runSteps(const Plan& plan, CallMemory& memory);
 
+// The function of the library step that has raised a c10::Error on this thread since the last such question, or null.
+// It is kept beside the error, which thus reaches the caller with its own type.
+std::shared_ptr<const LibraryFunction> takeFailedFunction();
+
 }  // namespace tsfuser

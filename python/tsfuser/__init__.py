@@ -16,7 +16,8 @@ from tsfuser.definition import (
     Scalar,
     Tensor,
 )
-from tsfuser.explanation import Explanation, Group, Kernel, UnfusedOp, explain
+from tsfuser.explaining import explain
+from tsfuser.explanation import Cost, Explanation, Group, Kernel, LibraryStep, UnfusedOp, Wait
 from tsfuser.optimization import optimize
 from tsfuser.switches import (
     enabled,
@@ -31,6 +32,7 @@ from tsfuser.switches import (
 from tsfuser.switches import install_nvfuser_switches as _install_nvfuser_switches
 
 __all__ = [
+    "Cost",
     "DataType",
     "DefinitionError",
     "Explanation",
@@ -38,12 +40,14 @@ __all__ = [
     "FusionDefinition",
     "Group",
     "Kernel",
+    "LibraryStep",
     "MemoryType",
     "ParallelType",
     "Scalar",
     "Stats",
     "Tensor",
     "UnfusedOp",
+    "Wait",
     "__version__",
     "compute_contiguity",
     "enabled",

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from graphs import warm_graph
-from support import counting, environment, script
+from support import DEVICE, counting, environment, script
 from torch import Tensor, nn
 
 import tsfuser
@@ -167,6 +167,206 @@ def test_it_prints_as_text_and_as_html(pair):
         assert shown in text
         assert shown in page
     assert "Global&lt;" in page
+
+
+def perceptron(x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    h = (x @ first).tanh()
+    h = F.linear(h, second)
+    return h.sin() * 2
+
+
+@pytest.fixture
+def factors(device):
+    return [torch.randn(shape, device=device) for shape in ((4, 40), (40, 24), (20, 24))]
+
+
+def optimized(program):
+    return tsfuser.optimize(script(program))
+
+
+@pytest.mark.parametrize("trace", [False, True])
+def test_library_steps_are_told_in_order_with_the_kernels(factors, trace):
+    told = tsfuser.explain(torch.jit.trace(perceptron, factors) if trace else perceptron, *factors)
+    (group,) = told.groups
+    first, tanh, second, sin = group.steps
+    assert ([tanh, sin], [first, second]) == (told.kernels, told.library_steps)
+    assert (first.name, first.op, first.source) == ("mm", "aten::matmul", "h = (x @ first).tanh()")
+    assert (second.op, second.source) == ("aten::linear", "h = F.linear(h, second)")
+    assert (second.operand_sizes, second.bytes_moved) == (((4, 24), (24, 20)), 4 * (96 + 480 + 80))
+    assert (told.waits, told.backward) == ([], None)
+    assert str(told).startswith("1 group, 2 kernels, 0 ops unfused, 2 library steps, 1 group replayed")
+    assert "4x24, 24x20" in str(told)
+
+
+def test_alike_groups_share_their_kernels_and_keep_their_own_lines(factors, capfd):
+    def twice(x: Tensor, w: Tensor) -> Tensor:
+        first = (x @ w).tanh()
+        torch.manual_seed(0)
+        second = (first @ w).tanh()
+        return second
+
+    with environment(TSFUSER_DUMP="cuda_kernel"):
+        told = tsfuser.explain(optimized(twice), factors[0], factors[0].T @ factors[0])
+    assert [step.source.split()[0] for step in told.library_steps] == ["first", "second"]
+    assert capfd.readouterr().out.count(told.kernels[1].source) == 1
+
+
+def test_each_wait_is_told_as_often_as_it_happens(pair):
+    def impatient(a: Tensor, mask: Tensor) -> Tensor:
+        picked = (a.sin() * 2)[mask]
+        for _ in range(a.size(0)):
+            picked = picked * float(picked.sum())
+        if a.size(0) == 0:
+            picked = picked.nonzero()
+        return picked
+
+    for program in (script(impatient), optimized(impatient)):
+        told = tsfuser.explain(program, pair[0], pair[1] > 0)
+        assert [(wait.op, wait.source) for wait in told.waits] == [
+            ("aten::index", "picked = (a.sin() * 2)[mask]"),
+            *[("aten::item", "picked = picked * float(picked.sum())")] * 4,
+        ]
+        assert "depends on a tensor's values" in told.waits[0].reason
+        assert "5 waits" in str(told)
+
+
+def test_an_index_of_integers_is_no_wait(pair, device):
+    def pick(a: Tensor, index: Tensor) -> Tensor:
+        return a[index]
+
+    with tsfuser.enabled(False):
+        told = tsfuser.explain(pick, pair[0], torch.arange(2, device=device))
+    assert ([cost.name for cost in told.costs], told.waits) == (["aten::index"], [])
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+def test_a_copy_to_the_host_is_a_wait(pair):
+    def fetch(a: Tensor) -> Tensor:
+        return (a.sin() * 2).cpu()
+
+    (wait,) = tsfuser.explain(fetch, pair[0]).waits
+    assert "between the host and the device" in wait.reason
+
+
+def noisy(x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    return F.dropout(perceptron(x, first, second), 0.5, True)
+
+
+def short(x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    return (x @ first).tanh()
+
+
+def recurrent(x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    for step in range(x.size(0)):
+        x = ((x @ first + step * 0.5).tanh() @ first.t()).sin()
+    return x
+
+
+@pytest.mark.parametrize(
+    ("program", "variables", "reason"),
+    [
+        (perceptron, {}, ""),
+        (perceptron, {"TSFUSER_REPLAY": 0}, "TSFUSER_REPLAY"),
+        (noisy, {}, "random numbers"),
+        (short, {}, "too few steps"),
+        (recurrent, {}, "number that it takes keeps changing"),
+    ],
+)
+def test_what_is_told_of_replay_comes_true(factors, program, variables, reason):
+    fused = optimized(program)
+    with environment(TSFUSER_REPLAY_THREADS=1, **variables):
+        with counting() as explaining:
+            groups = tsfuser.explain(fused, *factors).groups
+        with counting() as calling:
+            for _ in range(6):
+                fused(*factors)
+    assert groups
+    assert all(reason in group.replay_reason and group.replays == (not reason) for group in groups)
+    assert (explaining.captures, calling.replays > 0) == (0, not reason)
+
+
+def test_the_backward_pass_is_told_and_no_gradient_changes(device):
+    class Network(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(40, 24)
+
+        def forward(self, x):
+            h = self.linear(x).tanh()
+            return F.avg_pool1d(h, 2)
+
+    fused, x = optimized(Network().to(device)), torch.randn(20, 40, device=device, requires_grad=True)
+    heard = []
+    for tensor in (x, *fused.parameters()):
+        tensor.register_hook(heard.append)
+    told = tsfuser.explain(fused, x)
+    assert (heard, [tensor.grad for tensor in (x, *fused.parameters())]) == ([], [None] * 3)
+    (forward,), (backward,) = told.groups, told.backward.groups
+    assert (backward.is_backward, backward.ops, backward.line) == (True, forward.ops, forward.line)
+    assert [(step.name, step.source) for step in told.backward.library_steps] == [
+        ("mm", "h = self.linear(x).tanh()")
+    ] * 2
+    (pool,) = told.backward.unfused
+    assert (pool.op, pool.source) == ("aten::avg_pool2d_backward", "return F.avg_pool1d(h, 2)")
+    assert "AvgPool2DBackward" in pool.reason
+    assert "Backward: 1 group" in str(told)
+    loss = fused(x).sum()
+    with counting() as counts:
+        loss.backward()
+    assert len(told.backward.kernels) == counts.launches > 0
+    with torch.no_grad():
+        assert tsfuser.explain(fused, x).backward is None
+
+
+def test_the_backward_pass_that_torchscript_derives_is_told(pair):
+    def gated(a: Tensor, b: Tensor) -> Tensor:
+        return (a * b).tanh() * a
+
+    told = tsfuser.explain(gated, *(t.requires_grad_() for t in pair))
+    assert told.kernels
+    assert told.backward.kernels == [kernel for group in told.backward.groups for kernel in group.kernels] != []
+
+
+def test_a_backward_pass_inside_the_call_is_among_its_groups(pair):
+    def forces(a: Tensor) -> Tensor:
+        (gradient,) = torch.autograd.grad([(a.sin() * a).sum()], [a], create_graph=True)
+        assert gradient is not None
+        return gradient
+
+    told = tsfuser.explain(optimized(forces), pair[0].requires_grad_())
+    assert [group.is_backward for group in told.groups] == [False, True]
+    assert [group.ops for group in told.backward.groups] == [told.groups[0].ops]
+
+
+def test_an_error_in_the_backward_pass_is_told_and_not_raised(pair):
+    def spoilt(a: Tensor) -> Tensor:
+        return torch.special.erfcx(a).mul_(2)
+
+    told = tsfuser.explain(spoilt, pair[0].requires_grad_())
+    assert told.backward is None
+    assert "modified by an inplace operation" in told.backward_error
+
+
+def test_the_copy_of_a_large_model_is_split_as_the_model_is(device):
+    layers = nn.Sequential(nn.Linear(2048, 2048), nn.Tanh(), nn.Linear(2048, 2048)).to(device)
+    unfused = tsfuser.explain(optimized(layers), torch.randn(1, 2048, device=device)).unfused
+    assert ["MB of parameters" in op.reason for op in unfused if op.op == "aten::linear"] == [True, True]
+
+
+def test_a_large_call_starts_with_what_costs_most(pair):
+    def many(a: Tensor) -> Tensor:
+        for _ in range(a.size(0)):
+            a = a.msort()
+        a = a.cummax(0)[0].cummin(0)[0].sort()[0].topk(64)[0].renorm(2, 0, 1.0).kthvalue(1, 0, True)[0]
+        return (a.median(0, True)[0].mode(0, True)[0].nanmedian(0, True)[0].sin() * 2).diag_embed()
+
+    told = tsfuser.explain(many, pair[0])
+    top = told.costs[0]
+    assert (top.kind, top.name, top.times, top.source) == ("unfused op", "aten::msort", 4, "a = a.msort()")
+    assert top.bytes_moved == 4 * 2 * pair[0].nbytes
+    assert told.costs == sorted(told.costs, key=lambda cost: -cost.microseconds)
+    ranking = str(told).split("\n\n")[1].splitlines()
+    assert (ranking[0], "aten::msort" in ranking[2], len(ranking)) == ("Costliest, by estimate", True, 12)
 
 
 def test_kernels_show_in_the_profiler(pair):

@@ -14,7 +14,6 @@ class ReplayCost {
   bool pays(const Plan& plan, c10::ArrayRef<int> moving) const;
 
  private:
-  double bytes_per_microsecond_;
   // The microseconds that the steps take of the host and of the device.
   double host_time_ = 0;
   double device_time_ = 0;

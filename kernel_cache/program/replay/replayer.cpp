@@ -24,9 +24,6 @@ constexpr int64_t kReplaysToForget = 1000;
 // The most streams that one plan keeps a history for.
 constexpr size_t kMaxStreams = 64;
 
-// What a graph may hold of a call: addresses of arguments, scalars, and the libraries' settings.
-using CallValues = c10::SmallVector<uint64_t, 256>;
-
 struct Capture {
   bool fits(const CallValues& values) const {
     return std::all_of(fixed.begin(), fixed.end(), [&](const auto& one) { return values[one.first] == one.second; });
@@ -46,6 +43,13 @@ struct History {
     }
     latest.assign(values.begin(), values.end());
     ++calls;
+  }
+
+  // Whether each value is expected to change again.
+  std::vector<bool> moves() const {
+    std::vector<bool> result(changes.size());
+    std::transform(changes.begin(), changes.end(), result.begin(), [](uint8_t n) { return n >= kChangesToMove; });
+    return result;
   }
 
   // Each capture in vain doubles the wait for the next, so n calls make about log n of them at most.
@@ -75,22 +79,25 @@ class Replayer {
         variant_(*plan.variant),
         device_(dynamic_cast<GraphDevice*>(variant_.device)),
         cost_(plan, argument_count),
-        // A graph would repeat its random numbers.
-        is_off_(device_ == nullptr || variant_.random_draws > 0 || !cost_.pays(plan, {})) {
-    for (size_t k = 0; k < variant_.outputs.size(); ++k) {
-      if (static_cast<size_t>(variant_.outputs[k].id) < argument_count) {
-        written_words_.push_back(variant_.firstOutputWord() + k);
-      }
+        obstacle_(lastingObstacle()) {}
+
+  const char* obstacle(const CallMemory& call, const std::vector<bool>& moves) const {
+    if (const char* lasting = obstacle_) {
+      return lasting;
     }
+    if (!device_->streamForGraphs()) {
+      return "it runs inside a capture or a green context, or without PyTorch's native caching allocator";
+    }
+    return choose(valuesOf(plan_, call), moves).obstacle;
   }
 
   void run(CallMemory& call) {
-    const std::optional<uint64_t> stream = is_off_ ? std::nullopt : device_->streamForGraphs();
+    const std::optional<uint64_t> stream = obstacle_ != nullptr ? std::nullopt : device_->streamForGraphs();
     if (!stream) {
       runSteps(plan_, call);
       return;
     }
-    const CallValues values = valuesOf(call);
+    const CallValues values = valuesOf(plan_, call);
     const std::shared_ptr<Capture> capture = captureFor(*stream);
     if (capture != nullptr && capture->fits(values) && capture->plan->replay(plan_, call)) {
       if (++capture->replays == kReplaysToPayOff) {
@@ -110,19 +117,18 @@ class Replayer {
   // How to capture the plan.
   struct Choice {
     decltype(Capture::fixed) fixed;
-    std::vector<int> moving;  // the arguments to copy
+    std::vector<int> moving;         // the arguments to copy
+    const char* obstacle = nullptr;  // why not to, if so
   };
 
-  // The words of the Fusion's inputs come first.
-  CallValues valuesOf(const CallMemory& call) const {
-    CallValues values(call.words.begin(), call.words.begin() + variant_.firstOutputWord());
-    for (const size_t word : written_words_) {
-      values.push_back(call.words[word]);
+  const char* lastingObstacle() const {
+    if (device_ == nullptr) {
+      return "its device has no graphs";
     }
-    if (!variant_.library_steps.empty()) {
-      appendLibrarySettings(values);
+    if (variant_.random_draws > 0) {
+      return "it draws random numbers, which a graph would repeat";
     }
-    return values;
+    return cost_.pays(plan_, {}) ? nullptr : "by the estimate, the device and not the host sets its pace";
   }
 
   std::shared_ptr<Capture> captureFor(uint64_t stream) {
@@ -151,34 +157,38 @@ class Replayer {
       return std::nullopt;
     }
     history.calls = 0;
-    std::optional<Choice> choice = choose(history);
-    if (!choice) {
+    Choice choice = choose(values, history.moves());
+    if (choice.obstacle != nullptr) {
       history.changes.assign(values.size(), 0);  // the calls may yet settle down
+      return std::nullopt;
     }
     return choice;
   }
 
-  std::optional<Choice> choose(const History& history) const {
+  Choice choose(const CallValues& values, const std::vector<bool>& moves) const {
+    const auto refusal = [](const char* obstacle) { return Choice{{}, {}, obstacle}; };
     if (hasSeveralCallers() && !options().replay_threads) {
-      return std::nullopt;
+      return refusal("several threads call groups; see TSFUSER_REPLAY_THREADS");
     }
     Choice choice;
-    for (size_t k = 0; k < history.latest.size(); ++k) {
-      if (history.changes[k] < kChangesToMove) {
-        choice.fixed.emplace_back(k, history.latest[k]);
+    for (size_t k = 0; k < values.size(); ++k) {
+      if (!moves[k]) {
+        choice.fixed.emplace_back(k, values[k]);
         continue;
       }
       // Of all that may change, only a tensor that is just read can be copied.
       if (k >= variant_.inputs.size() || variant_.inputs[k].source.kind != InputSource::Kind::Tensor ||
           variant_.inputs[k].is_written) {
-        return std::nullopt;
+        return refusal("a number that it takes keeps changing, or a tensor that it writes to keeps moving");
       }
       const int argument = variant_.inputs[k].source.number;
       if (std::count(choice.moving.begin(), choice.moving.end(), argument) == 0) {
         choice.moving.push_back(argument);
       }
     }
-    return cost_.pays(plan_, choice.moving) ? std::optional(std::move(choice)) : std::nullopt;
+    return cost_.pays(plan_, choice.moving)
+               ? std::move(choice)
+               : refusal("by the estimate, copying the arguments that keep moving would cost too much");
   }
 
   // The call has its results already, so nothing that goes wrong here is its error.
@@ -190,7 +200,7 @@ class Replayer {
     } catch (const c10::OutOfMemoryError&) {
       capture->plan = nullptr;  // there may be room later
     } catch (const std::exception& error) {
-      is_off_ = true;
+      obstacle_ = "its capture failed; TSFUSER_STRICT=1 warns of the cause";
       if (options().strict) {
         TORCH_WARN("tsfuser cannot capture a group, and so does not replay it: ", error.what());
       }
@@ -213,22 +223,61 @@ class Replayer {
   const Variant& variant_;
   GraphDevice* const device_;
   const ReplayCost cost_;
-  std::atomic<bool> is_off_;
-  std::vector<size_t> written_words_;  // of the outputs that are arguments
+  std::atomic<const char*> obstacle_;  // to replaying any call
 
   std::mutex mutex_;
   std::map<uint64_t, History> histories_;  // by stream
 };
 
-void runOrReplaySteps(const Plan& plan, CallMemory& call) {
+namespace {
+
+bool isSwitchedOff() {
   const Options& settings = options();
-  if (!settings.replay || settings.replay_max_bytes == 0 || reportsLaunches(*plan.variant)) {
+  return !settings.replay || settings.replay_max_bytes == 0;
+}
+
+Replayer& replayerOf(const Plan& plan, const CallMemory& call) {
+  c10::call_once(plan.has_replayer, [&] { plan.replayer = std::make_shared<Replayer>(plan, call.arguments.size()); });
+  return *plan.replayer;
+}
+
+}  // namespace
+
+void runOrReplaySteps(const Plan& plan, CallMemory& call) {
+  if (isSwitchedOff() || reportsLaunches(*plan.variant)) {
     runSteps(plan, call);
     return;
   }
   noteCaller();
-  c10::call_once(plan.has_replayer, [&] { plan.replayer = std::make_shared<Replayer>(plan, call.arguments.size()); });
-  plan.replayer->run(call);
+  replayerOf(plan, call).run(call);
+}
+
+CallValues valuesOf(const Plan& plan, const CallMemory& call) {
+  const Variant& variant = *plan.variant;
+  CallValues values(call.words.begin(), call.words.begin() + variant.firstOutputWord());
+  for (size_t k = 0; k < variant.outputs.size(); ++k) {
+    if (static_cast<size_t>(variant.outputs[k].id) < call.arguments.size()) {
+      values.push_back(call.words[variant.firstOutputWord() + k]);
+    }
+  }
+  if (!variant.library_steps.empty()) {
+    appendLibrarySettings(values);
+  }
+  return values;
+}
+
+const char* obstacleToReplay(const Plan& plan, const CallMemory& call, const std::vector<bool>& moves) {
+  const Variant& variant = *plan.variant;
+  if (variant.steps.size() < kLeastStepsToReplay) {
+    return "it has too few steps to gain";
+  }
+  if (isSwitchedOff()) {
+    return "TSFUSER_REPLAY or TSFUSER_REPLAY_MAX_MB is 0";
+  }
+  if (variant.dumps_launches || variant.dumps_bandwidth) {
+    return "TSFUSER_DUMP reports each launch";
+  }
+  return replayerOf(plan, call).obstacle(call, moves);
 }
 
 }  // namespace tsfuser

@@ -50,11 +50,38 @@ class UnfusedOp:
     where: SourceLine
     reason: str
 
+class StepCost:
+    bytes: int
+    host_time: float
+    device_time: float
+
+class StepRun:
+    op: str
+    where: SourceLine
+    kernel: LaunchRecord | None
+    function: str
+    operand_sizes: list[list[int]]
+    cost: StepCost
+
 class GroupRun:
     ops: list[str]
     where: SourceLine
-    kernels: list[LaunchRecord]
-    refusal: str | None
+    steps: list[StepRun]
+    is_backward: bool
+    obstacle_to_replay: str | None
+
+class OpRun:
+    op: str
+    where: SourceLine
+    cost: StepCost
+    wait: str | None
+    node: str
+    refusal: str
+
+class CallEvents:
+    groups: list[GroupRun]
+    refused: list[UnfusedOp]
+    ops: list[OpRun]
 
 def counters() -> tuple[int, int, int, int, int, int, int]: ...
 def compute_contiguity(sizes: list[int], strides: list[int], /) -> list[bool | None]: ...
@@ -78,7 +105,9 @@ def is_skipped(kind: str, /) -> bool: ...
 def set_skipped(kind: str, skipped: bool, /) -> bool: ...
 def set_comparison_callback(run_unfused: bool, callback: Callable[[list[Any], list[Any], str], object], /) -> None: ...
 def clear_comparison_callback() -> None: ...
-def record_pass(warm_up: Callable[[], None], call: Callable[[], None], /) -> tuple[list[UnfusedOp], list[GroupRun]]: ...
+def record_calls(action: Callable[[Callable[[], CallEvents]], object], /) -> None: ...
+def record_pass(action: Callable[[], object], /) -> list[UnfusedOp]: ...
+def with_unheard_ops(left_out: list[UnfusedOp], /) -> list[UnfusedOp]: ...
 def optimize_module(module: torch._C.ScriptModule, /) -> torch._C.ScriptModule: ...
 def optimize_function(function: torch._C.ScriptFunction[..., Any], /) -> torch._C.ScriptFunction[..., Any]: ...
 def fresh_module(module: torch._C.ScriptModule, /) -> torch._C.ScriptModule: ...
