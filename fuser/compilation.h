@@ -78,7 +78,7 @@ struct Compilation {
 struct CompileOptions {
   DeviceProperties device;
   bool contract = true;            // whether a product that is only added to may become a fused multiply-add
-  bool deterministic = false;      // whether to throw Unsupported where float atomics would be needed
+  bool deterministic = false;      // whether a scatter of floats must give the same bits on every run
   bool dump_ir = false;            // print each scheduled Fusion
   bool dump_kernel_graph = false;  // print each kernel's graph before it is scheduled
 };

@@ -15,7 +15,7 @@ class AtenFunction : public LibraryFunction {
   virtual std::vector<at::Tensor> run(c10::ArrayRef<at::Tensor> operands) const = 0;
 };
 
-// `function` is an AtenFunction or a MatrixProduct. A product has the type of its operands, also under autocast.
+// `function` is an AtenFunction, an IndexSort or a MatrixProduct. A product keeps its operands' type under autocast.
 std::vector<at::Tensor> runLibraryFunction(const LibraryFunction& function, c10::ArrayRef<at::Tensor> operands);
 
 }  // namespace tsfuser

@@ -22,7 +22,6 @@ struct Branch {
   Tensors sources;
   Gradients gradients;  // in the draft
   Tensors results;      // the gradients of the sources, in the draft
-  bool accumulates = false;
 };
 
 // One of forward's tensors that backward is given.
@@ -143,7 +142,6 @@ class Planner {
           saved.passed_by.push_back(number);
         }
       } else if (const Expr* expr = tensor->definition()) {
-        branch.accumulates = branch.accumulates || expr->kind == ExprKind::Accumulate;
         pending.insert(pending.end(), expr->operands.begin(), expr->operands.end());
       }
     }
@@ -169,7 +167,6 @@ class Planner {
         node.seeded.push_back({output, node.branch_count});
         seeded.push_back(output);
       }
-      node.accumulates = node.accumulates || branches_[number].accumulates;
       ++node.branch_count;
     }
     Tensors values;

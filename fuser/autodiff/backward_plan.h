@@ -26,7 +26,6 @@ struct NodePlan {
   std::vector<Saved> saved;
 
   int branch_count = 0;
-  bool accumulates = false;  // whether backward scatters
   std::unique_ptr<Derivative> derivative;
 };
 

@@ -65,6 +65,9 @@ const KernelNode* GraphCopier::make(const KernelNode& node) {
             return into_.load({scalar.buffer, 0, 1});
           },
           [&](const node::IndexValue& value) { return into_.indexValue(value.index, node.dtype); },
+          [&](const node::RaggedCoordinate& ragged) {
+            return into_.raggedCoordinate(operands[0], ragged.total_length);
+          },
           [&](const node::Elementwise& op) { return into_.elementwise(op.op, node.dtype, operands, op.approximate); },
           [&](const node::Load& load) {
             const node::Access access{load.buffer, load.address, restricted(load.predicate, node.axes)};

@@ -27,6 +27,7 @@ bool isSameOperation(const KernelNode::Operation& first, const KernelNode::Opera
           [](const Constant& a, const Constant& b) { return isSameNumber(a.number, b.number); },
           [](const Scalar& a, const Scalar& b) { return a.buffer == b.buffer; },
           [](const IndexValue& a, const IndexValue& b) { return a.index == b.index; },
+          [](const RaggedCoordinate&, const RaggedCoordinate&) { return true; },
           [](const Elementwise& a, const Elementwise& b) { return a.op == b.op && a.approximate == b.approximate; },
           [](const Load& a, const Load& b) {
             return a.buffer == b.buffer && a.address == b.address && a.predicate == b.predicate;
@@ -146,6 +147,10 @@ const KernelNode* KernelGraph::reduce(const node::Reduce& reduce, const KernelNo
   return add(reduce, operand->dtype, {operand});
 }
 
+const KernelNode* KernelGraph::raggedCoordinate(const KernelNode* length, const Index& total_length) {
+  return add(node::RaggedCoordinate{position(reduced()), total_length}, length->dtype, {length});
+}
+
 Index KernelGraph::lookup(const KernelNode* value, const Index& extent) {
   const auto [entry, is_new] = lookup_variables_.emplace(value, 0);
   if (is_new) {
@@ -223,6 +228,16 @@ bool KernelGraph::loadsOwnResult() const {
   return std::any_of(roots_.begin(), roots_.end(), [&](const KernelNode* root) {
     return root->writesMemory() && !root->buffer()->isInput() && loaded.count(root->buffer()) != 0;
   });
+}
+
+KernelNodes KernelGraph::raggedCoordinates() const {
+  KernelNodes found;
+  for (const KernelNode* node : reduced() == 0 ? KernelNodes{} : live()) {
+    if (node->is<node::RaggedCoordinate>()) {
+      found.push_back(node);
+    }
+  }
+  return found;
 }
 
 int64_t KernelGraph::instructions() const {

@@ -46,6 +46,7 @@ KernelNode::Operation rewriteIndices(KernelNode::Operation operation,
     predicate = rewrite(predicate);
   };
   std::visit(Overloaded{[&](node::IndexValue& value) { value.index = rewrite(value.index); },
+                        [&](node::RaggedCoordinate& ragged) { ragged.coordinate = rewrite(ragged.coordinate); },
                         [&](node::Load& load) { rewriteBoth(load.address, load.predicate); },
                         [&](node::Store& store) { rewriteBoth(store.address, store.predicate); },
                         [&](node::Check& check) { rewriteBoth(check.bound, check.predicate); }, [](const auto&) {}},

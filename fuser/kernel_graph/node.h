@@ -39,6 +39,13 @@ struct IndexValue {
   Index index;
 };
 
+// The coordinate along the one reduced axis, in a graph with ragged rows. Its operand is the length of the row, at most
+// that axis's extent, and nothing is done past that. The rest of the graph knows the axis only through this node.
+struct RaggedCoordinate {
+  Index coordinate;
+  Index total_length;  // summed along the axes that the operand varies along
+};
+
 struct Elementwise {
   Op op;
   bool approximate;
@@ -80,8 +87,9 @@ struct ColumnStore {
 }  // namespace node
 
 struct KernelNode {
-  using Operation = std::variant<node::Constant, node::Scalar, node::IndexValue, node::Elementwise, node::Load,
-                                 node::Store, node::Check, node::Reduce, node::ColumnStore>;
+  using Operation =
+      std::variant<node::Constant, node::Scalar, node::IndexValue, node::RaggedCoordinate, node::Elementwise,
+                   node::Load, node::Store, node::Check, node::Reduce, node::ColumnStore>;
 
   Operation operation;
   DataType dtype = DataType::Float;

@@ -33,6 +33,9 @@ std::string operationText(const KernelNode& node, const std::string& operands) {
           [&](const node::Constant& constant) { return spellNumber(constant.number, node.dtype); },
           [&](const node::Scalar& scalar) { return toString(*scalar.buffer); },
           [&](const node::IndexValue& value) { return toString(value.index); },
+          [&](const node::RaggedCoordinate& ragged) {
+            return fmt::format("{} while below {}", toString(ragged.coordinate), operands);
+          },
           [&](const node::Elementwise& op) { return fmt::format("{}({})", opName(op.op), operands); },
           [&](const node::Load& load) { return elementText(load) + predicateText(load.predicate); },
           [&](const node::Store& store) {

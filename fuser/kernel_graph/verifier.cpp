@@ -1,5 +1,7 @@
 #include "fuser/kernel_graph/verifier.h"
 
+#include <algorithm>
+
 #include "fuser/error.h"
 #include "fuser/kernel_graph/printer.h"
 
@@ -29,6 +31,13 @@ const char* findFault(const KernelGraph& graph, const KernelNode& node) {
   return nullptr;
 }
 
+// Whether `node` goes along the reduced axis by itself, and not because an operand does.
+bool ignoresRowLength(const KernelGraph& graph, const KernelNode& node) {
+  return (node.is<node::Reduce>() || (node.axes & graph.reduced()) != 0) &&
+         std::none_of(node.operands.begin(), node.operands.end(),
+                      [&](const KernelNode* operand) { return (operand->axes & graph.reduced()) != 0; });
+}
+
 const char* findFault(const KernelGraph& graph) {
   if (!graph.writesMemory()) {
     return "nothing is stored";
@@ -39,7 +48,14 @@ const char* findFault(const KernelGraph& graph) {
   if (graph.loadsOwnResult()) {
     return "a buffer is loaded by the kernel that fills it";
   }
+  const KernelNodes ragged = graph.raggedCoordinates();
+  if (ragged.size() > 1) {
+    return "a row has two lengths";
+  }
   for (const KernelNode* node : graph.live()) {
+    if (!ragged.empty() && node != ragged[0] && ignoresRowLength(graph, *node)) {
+      return "a ragged row is walked without regard to its length";
+    }
     if (const char* fault = findFault(graph, *node)) {
       return fault;
     }

@@ -43,12 +43,13 @@ ParallelTypes reducedAcrossBlocks(const LoopNests& nests, const LoopMap& map, co
 class Writer {
  public:
   Writer(const LoopNests& nests, const LoopMap& map, const BufferMap& buffers, IndexContext& context,
-         const DeviceProperties& device, Kernel& kernel)
+         const LowerOptions& options, Kernel& kernel)
       : map_(map),
         buffers_(buffers),
         context_(context),
         kernel_(kernel),
-        reducer_(kernel, context, reducedAcrossBlocks(nests, map, kernel), device),
+        ragged_(options.ragged_coordinate),
+        reducer_(kernel, context, reducedAcrossBlocks(nests, map, kernel), options.device),
         statements_(map, buffers, context, kernel) {}
 
   Block writeKernel(const std::vector<Nest>& nests) {
@@ -108,19 +109,37 @@ class Writer {
       loop_values_.push_back(extent == 1 ? 0 : kernel_.launch.at(type).variable);
       append(block, inside());
     } else {
+      const bool is_ragged = type == ParallelType::Serial && std::count(members.begin(), members.end(), ragged_) != 0;
+      const Index steps = is_ragged ? raggedSteps(block) : extent;
       const Index variable = context_.variable(extent);
       const std::pair outside(iteration_, iterations_);
       loop_values_.push_back(variable);
       iteration_ = iteration_ * extent + variable;
       iterations_ = iterations_ * extent;
       const size_t tickets = statements_.ticketsInScope();
-      appendLoop(block, variable, extent, type, inside());
+      appendLoop(block, variable, steps, type, inside());
       if (extent != 1) {
         statements_.leaveScope(tickets);
       }
       std::tie(iteration_, iterations_) = outside;
     }
     loop_values_.pop_back();
+  }
+
+  // How many steps this thread takes in the loop that starts here, before it would pass the end of its ragged row. The
+  // look-up of the row's length is appended to `block`.
+  Index raggedSteps(Block& block) {
+    const auto atStep = [&](int64_t step) {
+      Indices values = loop_values_;
+      values.emplace_back(step);
+      values.resize(ragged_->nDims(), 0);
+      return Position(map_, *ragged_, values);
+    };
+    const IterDomain* axis = ragged_->root().back();
+    const Index length = context_.variable(axis->size() + 1);
+    block.emplace_back(Lookup{length, buffers_.read(*ragged_->definition()->operands[0], atStep(0))});
+    const Index first = atStep(0).along(axis);
+    return ceilDiv(length - first, atStep(1).along(axis) - first);
   }
 
   static bool usesAny(const Nest& nest, const Tensors& tensors) {
@@ -206,6 +225,7 @@ class Writer {
   const BufferMap& buffers_;
   IndexContext& context_;
   Kernel& kernel_;
+  const TensorView* ragged_;
   AllReducer reducer_;
   TensorStatements statements_;
   std::unordered_map<const TensorView*, Accumulator> accumulators_;
@@ -217,8 +237,8 @@ class Writer {
 }  // namespace
 
 Block writeKernelBody(const LoopNests& nests, const LoopMap& map, const BufferMap& buffers, IndexContext& context,
-                      const DeviceProperties& device, Kernel& kernel) {
-  return Writer(nests, map, buffers, context, device, kernel).writeKernel(nests.outermost);
+                      const LowerOptions& options, Kernel& kernel) {
+  return Writer(nests, map, buffers, context, options, kernel).writeKernel(nests.outermost);
 }
 
 }  // namespace tsfuser::lower

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fuser/lower/buffer_map.h"
+#include "fuser/lower/lower.h"
 
 namespace tsfuser::lower {
 
@@ -10,6 +11,6 @@ namespace tsfuser::lower {
 // that keeps it within the axis. Other work in registers has none, as its results past the end are never used. A
 // barrier never has one.
 Block writeKernelBody(const LoopNests& nests, const LoopMap& map, const BufferMap& buffers, IndexContext& context,
-                      const DeviceProperties& device, Kernel& kernel);
+                      const LowerOptions& options, Kernel& kernel);
 
 }  // namespace tsfuser::lower

@@ -100,7 +100,7 @@ Kernel lowerFusion(const Fusion& fusion, const LowerOptions& options) {
   const LoopMap map(computed, nests);
   chooseLaunch(kernel, computed, map, options, context);
   const BufferMap buffers(fusion, computed, map, options.sizes_are_known, kernel);
-  kernel.body = writeKernelBody(nests, map, buffers, context, options.device, kernel);
+  kernel.body = writeKernelBody(nests, map, buffers, context, options, kernel);
   hoistPredicates(kernel.body);
   vectorize(kernel.body, context);
   placeBarriers(kernel.body);

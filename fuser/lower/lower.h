@@ -9,6 +9,8 @@ struct LowerOptions {
   LaunchDimensions given;
   bool sizes_are_known = true;  // false if the hints are only examples
   bool stages_short_rows = false;
+  // An iota along its last axis, whose operand is the length of each row along that axis. Its serial loop ends there.
+  const TensorView* ragged_coordinate = nullptr;
 };
 
 // The kernel that computes `fusion` as it is scheduled. Throws UserError, naming the tensor and the axis, for an

@@ -205,9 +205,15 @@ int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small) {
 }
 
 Index bytesMoved(const KernelGraph& graph) {
+  const KernelNodes ragged = graph.raggedCoordinates();
+  const auto pointsAlong = [&](AxisSet axes) {
+    return ragged.empty() || (axes & graph.reduced()) == 0
+               ? graph.count(axes)
+               : graph.count(axes & ~ragged[0]->axes) * ragged[0]->as<node::RaggedCoordinate>()->total_length;
+  };
   Index bytes = 0;
   for (const KernelNode* node : graph.live()) {
-    bytes = bytes + (node->access() != nullptr ? graph.count(node->axes) * sizeOf(node->dtype) : 0);
+    bytes = bytes + (node->access() != nullptr ? pointsAlong(node->axes) * sizeOf(node->dtype) : 0);
   }
   return bytes;
 }

@@ -28,6 +28,12 @@ Expr definitionOf(const KernelNode& node, const Indices& parameters) {
                  },
                  [](const node::Scalar&) {},  // it is an input
                  [&](const node::IndexValue& value) { mapTo(ExprKind::Iota, value.index, 1); },
+                 [&](const node::RaggedCoordinate& ragged) {
+                   Indices with_length = parameters;
+                   with_length.emplace_back(0);  // the map does not use the operand
+                   expr.kind = ExprKind::Iota;
+                   expr.map = IndexMap(with_length, {{ragged.coordinate}});
+                 },
                  [&](const node::Elementwise& elementwise) {
                    expr.op = elementwise.op;
                    expr.approximate = elementwise.approximate;

@@ -49,6 +49,7 @@ class KernelFusion {
   int64_t vector_width = 1;
   int64_t least_blocks = 0;  // that should fit a multiprocessor, which bounds the registers of a thread
   bool stages_short_rows = false;
+  const TensorView* ragged_coordinate = nullptr;  // see LowerOptions
 
  private:
   void mergeGroups(TensorView* tensor) const;

@@ -44,6 +44,9 @@ int64_t mostAccumulatorBytes(const DeviceProperties& device) {
 }
 
 const char* refuseReduction(const KernelGraph& graph, const DeviceProperties& device) {
+  if (graph.raggedCoordinates().size() > 1) {
+    return "its rows have other lengths";
+  }
   const ReductionProblem problem(graph, device);
   if (problem.accumulator_bytes > mostAccumulatorBytes(device)) {
     return "the kernel would have more reductions than shared memory has room for";

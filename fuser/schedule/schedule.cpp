@@ -1,6 +1,7 @@
 #include "fuser/schedule/schedule.h"
 
 #include "fuser/schedule/pointwise.h"
+#include "fuser/schedule/ragged.h"
 #include "fuser/schedule/reduction.h"
 #include "fuser/schedule/transpose.h"
 
@@ -8,6 +9,9 @@ namespace tsfuser::schedule {
 
 KernelFusion scheduleKernel(KernelGraph& graph, const std::shared_ptr<IndexContext>& context,
                             const DeviceProperties& device) {
+  if (graph.isRagged()) {
+    return applyRagged(graph, context, chooseRagged(graph, device));
+  }
   if (graph.reduced() != 0) {
     return applyReduction(graph, context, chooseReduction(graph, device));
   }

@@ -113,4 +113,24 @@ constexpr int64_t kFewPoints = int64_t{1} << 17;
 
 }  // namespace reduction
 
+// These are estimates, and have not been measured.
+namespace ragged {
+
+// The usual block, and the largest, in which threads share a run.
+constexpr int64_t kBlock = 128;
+constexpr int64_t kLargestBlock = 256;
+// CUDA's limit on a block's third dimension.
+constexpr int64_t kMostRunsPerBlock = 64;
+// Each lane of a vector has totals of its own, and together they may take this many bytes.
+constexpr int64_t kMostVectorWidth = 4;
+constexpr int64_t kMostVectorTotalBytes = 64;
+// One thread walks a run that is sure to be no longer than this. Any other is shared by at least so many.
+constexpr int64_t kLongestLoneRun = 128;
+constexpr int64_t kThreadsPerLongRun = 8;
+// More threads share a run until one in kBusyShare of the device's has work, while each takes kLeastSteps steps.
+constexpr int64_t kBusyShare = 2;
+constexpr int64_t kLeastSteps = 8;
+
+}  // namespace ragged
+
 }  // namespace tsfuser::schedule

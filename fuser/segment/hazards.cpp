@@ -23,7 +23,8 @@ bool areApart(const Index& a, const Index& b) {
 bool areDisjoint(const Index& a, const Index& b) {
   const std::vector<HostMultiple> parts = hostMultiples(b);
   return areApart(a, b) || std::any_of(parts.begin(), parts.end(), [&](const HostMultiple& part) {
-           return part.monomial != 1 && part.scale.lowest() > 1 && areApart(a % part.scale, b % part.scale);
+           return part.monomial != 1 && part.scale.lowest() > 1 && b % part.scale != b &&
+                  areDisjoint(a % part.scale, b % part.scale);
          });
 }
 
@@ -70,6 +71,15 @@ bool loadsComeFirst(const KernelGraph& graph, const GlobalBuffer* buffer) {
     }
   }
   return true;
+}
+
+bool meetsOnlyInThread(const KernelGraph& graph, const KernelNode& store) {
+  const Index& address = store.access()->address;
+  return std::all_of(graph.roots().begin(), graph.roots().end(), [&](const KernelNode* other) {
+    return !other->is<node::Store>() || other->buffer() != store.buffer() ||
+           (other->access()->address == address && other->axes == store.axes) ||
+           areDisjoint(other->access()->address, address);
+  });
 }
 
 }  // namespace tsfuser::segment

@@ -6,6 +6,7 @@
 #include "fuser/schedule/accesses.h"
 #include "fuser/schedule/row_limits.h"
 #include "fuser/segment/column_sums.h"
+#include "fuser/segment/hazards.h"
 #include "fuser/segment/limits.h"
 
 namespace tsfuser::segment {
@@ -134,6 +135,9 @@ const char* OpenKernel::commit(const KernelNodes& earlier, const DevicePropertie
 }
 
 const char* OpenKernel::join(const LoopNest& nest, const DeviceProperties& device) {
+  if (nest.graph.isRagged() != graph_.isRagged()) {
+    return "sums over a sorted index share a kernel only with one another";
+  }
   std::optional<Embedding> embedding = embedAlike(nest);
   if (embedding && graph_.count(graph_.all()).hint() > kSmallKernelPoints) {
     if (!sharesBuffer(nest) && first_sizes_ != nest.sizes) {
@@ -151,6 +155,12 @@ const char* OpenKernel::join(const LoopNest& nest, const DeviceProperties& devic
   GraphCopier copier(nest.graph, graph_, embedding->coordinates, embedding->predicate);
   copier.forwardLoads([&](const node::Access& load) { return storedValue(load); });
   copier.copyRoots(embedding->store_axes);
+  const auto races = [&](const KernelNode* root) { return root->isAtomic() && !meetsOnlyInThread(graph_, *root); };
+  if (nest.adds_in_order &&
+      std::any_of(graph_.roots().begin() + static_cast<std::ptrdiff_t>(earlier.size()), graph_.roots().end(), races)) {
+    graph_.setRoots(earlier);
+    return "it adds to the same elements, in an order that would not be fixed";
+  }
   return commit(earlier, device);
 }
 
@@ -158,7 +168,8 @@ std::optional<LoopNest> OpenKernel::joinColumnSums(const LoopNest& nest, Buffers
                                                    const DeviceProperties& device) {
   const std::optional<ColumnAxes> axes = graph_.reduced() == 0 ? std::nullopt : findColumnAxes(nest);
   const KernelGraph& own = nest.graph;
-  if (!axes || !sharesBuffer(nest) || !areEqual(own.count(axes->columns), graph_.count(graph_.reduced())) ||
+  if (!axes || graph_.isRagged() || own.isRagged() || !sharesBuffer(nest) ||
+      !areEqual(own.count(axes->columns), graph_.count(graph_.reduced())) ||
       !areEqual(own.count(axes->batch | own.reduced()), graph_.count(graph_.kept()))) {
     return std::nullopt;
   }

@@ -8,17 +8,18 @@ namespace tsfuser::segment {
 struct LoopNest {
   KernelGraph graph;
   const GlobalBuffer* target = nullptr;
-  bool is_atomic = false;    // whether it adds to its target
-  bool stores_rows = false;  // whether it stores at each point of a reduced row, as a normalisation does
-  Indices sizes = {};        // of the tensor
-  int64_t unrolled = 1;      // how many of the tensor's elements one point stands for
+  bool is_atomic = false;      // whether it adds to its target
+  bool stores_rows = false;    // whether it stores at each point of a reduced row, as a normalisation does
+  Indices sizes = {};          // of the tensor
+  int64_t unrolled = 1;        // how many of the tensor's elements one point stands for
+  bool adds_in_order = false;  // whether its atomics must come in the same order on every run
 
   bool reduces() const { return graph.reduced() != 0; }
   AxisSet storeAxes() const { return stores_rows ? graph.all() : graph.kept(); }
   Index points() const { return graph.count(graph.all()); }
   // A nest for the same stores, with `other` as its graph.
   LoopNest withGraph(KernelGraph other) const {
-    return {std::move(other), target, is_atomic, stores_rows, sizes, unrolled};
+    return {std::move(other), target, is_atomic, stores_rows, sizes, unrolled, adds_in_order};
   }
 };
 

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "fuser/cost/cost_model.h"
-#include "fuser/error.h"
 #include "fuser/ir/extents.h"
 #include "fuser/schedule/row_limits.h"
 #include "fuser/segment/library_operands.h"
@@ -118,8 +117,6 @@ class Materializer {
 
   // A sum of scatters shares one buffer: its base is stored, and then each scatter adds to it.
   void addScatterNests(const TensorView& tensor, int level) {
-    TSFUSER_SUPPORT(!options_.deterministic || !isFloating(tensor.dtype()),
-                    "a scatter of floats is not deterministic, and deterministic algorithms were asked for");
     if (isEmpty(tensor.sizes())) {
       return;
     }

@@ -4,6 +4,7 @@
 #include "fuser/segment/materialization.h"
 #include "fuser/segment/placement.h"
 #include "fuser/segment/scalarize.h"
+#include "fuser/segment/scatter_inversion.h"
 #include "fuser/segment/scatter_replicas.h"
 #include "fuser/segment/shaping.h"
 #include "fuser/segment/unread_stores.h"
@@ -14,7 +15,7 @@ namespace tsfuser::segment {
 Segmentation segmentFusion(const Fusion& fusion, const CompileOptions& options) {
   auto buffers = std::make_unique<Buffers>(fusion);
   const TensorSet contracted = options.contract ? findContractedProducts(fusion) : TensorSet{};
-  const Materialization materialization = chooseMaterialization(fusion, contracted, *buffers, options);
+  Materialization materialization = chooseMaterialization(fusion, contracted, *buffers, options);
 
   LoopNests nests;
   for (const std::unique_ptr<NestPlan>& plan : materialization.nests) {
@@ -23,6 +24,7 @@ Segmentation segmentFusion(const Fusion& fusion, const CompileOptions& options) 
     }
   }
   nests = shapeNests(std::move(nests), options.device);
+  nests = invertScatters(std::move(nests), materialization, *buffers, options);
   nests = replicateScatters(std::move(nests), *buffers);
 
   Steps steps = placeInKernels(nests, materialization.library_uses, *buffers, materialization.reasons, options.device);

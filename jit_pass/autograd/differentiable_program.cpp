@@ -11,7 +11,6 @@
 #include "jit_pass/autograd/backward.h"
 #include "jit_pass/autograd/node.h"
 #include "jit_pass/needs_gradients.h"
-#include "kernel_cache/arguments/modes.h"
 #include "kernel_cache/arguments/signature.h"
 #include "kernel_cache/definition/build_record.h"
 
@@ -127,7 +126,6 @@ void addBackward(Definition& definition, const Lifetimes& lifetimes) {
   std::vector<std::shared_ptr<Backward>> backwards;
   for (NodePlan& plan :
        planBackward(definition.fusion(), outputs, sources, lifetimesOfTensors(definition, lifetimes), store)) {
-    TSFUSER_SUPPORT(!plan.accumulates || !wantsDeterminism(), "backward needs atomics, which are not deterministic");
     backwards.push_back(std::make_shared<Backward>(definition, std::move(plan)));
   }
   record.observer = [backwards = std::move(backwards)](const Launched& call) { recordNodes(backwards, call); };

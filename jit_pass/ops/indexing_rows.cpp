@@ -1,5 +1,3 @@
-#include <ATen/Context.h>
-
 #include <algorithm>
 
 #include "fuser/ops/arithmetic.h"
@@ -48,8 +46,6 @@ void checkSeparate(const Call& call, const Operand& other) {
 void checkAccumulation(const Call& call, const Operand& x, const Operand& values) {
   TSFUSER_CHECK(values.dtype() == x.dtype(), "values of type {} cannot be added into {}", c10::toString(values.dtype()),
                 c10::toString(x.dtype()));
-  TSFUSER_SUPPORT(!c10::isFloatingType(x.dtype()) || !at::globalContext().deterministicAlgorithms(),
-                  "float atomics are not deterministic");
   checkSeparate(call, values);
   // A fused scatter rewrites all of its target, where eager touches only what it adds to.
   const bool writes_argument = call.isInPlace() && x.storage()->argument().has_value();

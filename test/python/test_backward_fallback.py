@@ -183,7 +183,7 @@ def test_deterministic_algorithms_may_be_turned_on_after_forward():
             assert_same(*(torch.autograd.grad(total, x) for total in totals))
     finally:
         torch.use_deterministic_algorithms(False)
-    assert counts.launches == 0 and counts.fallbacks == 1
+    assert counts.launches > 0 and counts.fallbacks == 0
 
 
 @needs_emulator

@@ -73,16 +73,6 @@ def test_a_mask_cuts_the_group_and_the_rest_stays_fused():
     assert snippet.check().launches == 2
 
 
-def test_deterministic_algorithms_leave_float_scatters_to_pytorch():
-    snippet = Snippet("x.index_add(0, i, v.sin() * 2).cos() + 1", x=normal(3, 2), i=integers(3, (9,)), v=normal(9, 2))
-    torch.use_deterministic_algorithms(True)
-    try:
-        counts = snippet.check()
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert (counts.launches, counts.fallbacks) == (2, 1)
-
-
 @pytest.mark.parametrize(
     ("text", "changed"),
     [

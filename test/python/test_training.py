@@ -386,13 +386,15 @@ def test_forward_mode_runs_unfused():
         assert_same(*(forward_ad.unpack_dual(f(dual, gain)).tangent for f in (optimized(gated), gated)))
 
 
-def test_deterministic_algorithms_keep_a_gather_out_of_the_node():
+def test_deterministic_algorithms_leave_a_gather_in_the_node():
     def picked(x: Tensor, rows: Tensor) -> Tensor:
         return x.index_select(0, rows).sin()
 
     x, rows = leaf(4, 3), torch.tensor([0, 2, 2], device=DEVICE)
     torch.use_deterministic_algorithms(True)
     try:
-        assert_same(*(derivatives(f, (x, rows), 1) for f in (optimized(picked), picked)))
+        with counting() as counts:
+            assert_same(*(derivatives(f, (x, rows), 2) for f in (optimized(picked), picked)))
     finally:
         torch.use_deterministic_algorithms(False)
+    assert counts.launches > 0 and counts.fallbacks == 0
