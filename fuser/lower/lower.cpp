@@ -102,6 +102,7 @@ Kernel lowerFusion(const Fusion& fusion, const LowerOptions& options) {
   const BufferMap buffers(fusion, computed, map, options.sizes_are_known, kernel);
   kernel.body = writeKernelBody(nests, map, buffers, context, options, kernel);
   hoistPredicates(kernel.body);
+  dropRepeatedLookups(kernel.body);
   vectorize(kernel.body, context);
   placeBarriers(kernel.body);
   mergePredicates(kernel.body);

@@ -9,6 +9,10 @@ namespace tsfuser::lower {
 // Moves each predicate, and each look-up in an index tensor, out of the loops that it does not depend on.
 void hoistPredicates(Block& block);
 
+// Removes each look-up whose variable is already in scope. Accesses through one index then follow one another, so that
+// they can share a test or a vector.
+void dropRepeatedLookups(Block& block);
+
 // Replaces each Vectorize loop that copies consecutive, aligned elements with vector copies. A loop whose elements are
 // a few apart is written out as single copies, so that joinNeighbours can combine them with those of other loops.
 void vectorize(Block& block, IndexContext& context);

@@ -122,6 +122,13 @@ void TensorStatements::appendPredicated(Block& block, const Position& position, 
   appendIf(block, whole, {std::move(action)});
 }
 
+Index TensorStatements::variableFor(const Element& source, const Index& extent) {
+  Indices& variables = lookups_[source.buffer][source.index];
+  const auto found =
+      std::find_if(variables.begin(), variables.end(), [&](const Index& x) { return x.node()->operands[0] == extent; });
+  return found != variables.end() ? *found : variables.emplace_back(context_.variable(extent));
+}
+
 Mapped TensorStatements::applyMap(Block& block, const Position& position, size_t first_lookup) {
   const Expr& expr = *position.tensor().definition();
   Indices arguments = position.coordinates(position.tensor().root());
@@ -135,7 +142,7 @@ Mapped TensorStatements::applyMap(Block& block, const Position& position, size_t
     TSFUSER_CHECK(source.isIn(MemoryType::Local) && staysInBuffers({std::nullopt, {source}}) == 1,
                   "{} looks up {}, which must be in registers and have the same loops from axis {} on",
                   position.tensor().name(), expr.operands[k]->name(), expr.operands[k]->computeAtPosition());
-    arguments.push_back(context_.variable(parameter.node()->operands[0]));
+    arguments.push_back(variableFor(source, parameter.node()->operands[0]));
     block.emplace_back(Lookup{arguments.back(), source});
   }
   return expr.map(arguments);

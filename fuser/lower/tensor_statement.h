@@ -36,6 +36,8 @@ class TensorStatements {
   // Where the tensor's IndexMap sends this iteration. Its operands from `first_lookup` on are index tensors, whose
   // look-ups are appended to `block`.
   Mapped applyMap(Block& block, const Position& position, size_t first_lookup);
+  // The variable that stands for `source`, an index below `extent`, in all the statements that look it up.
+  Index variableFor(const Element& source, const Index& extent);
   Index inRange(const Position& position) const;
   // Threads and blocks that the tensor is not spread over all have the same value. This picks the one that stores it.
   Index isOnlyWriter(const Position& position);
@@ -48,6 +50,7 @@ class TensorStatements {
   IndexContext& context_;
   Kernel& kernel_;
   std::unordered_map<const TensorView*, Holders> holders_;
+  std::unordered_map<const Buffer*, std::unordered_map<Index, Indices>> lookups_;  // by their source
   Indices tickets_;
 };
 

@@ -56,7 +56,9 @@ Trial tryWidth(const KernelGraph& graph, const std::vector<Access>& accesses, co
                                 width * step * access.element_bytes <= kMaxVectorBytes &&
                                 !dependsOn(address - lane * step, lane);
     const bool is_vector = is_aligned && (is_interleaved || vectorWidth(address, lane, wanted) == wanted);
-    (is_vector ? trial.vector_bytes : trial.other_bytes) += access.bytes;
+    // The threads of a strided gather are far apart already, and each further lane spreads them over more cache lines.
+    const bool is_spread = !is_vector && step > 1 && !node.lookups.empty();
+    (is_vector ? trial.vector_bytes : trial.other_bytes) += access.bytes * static_cast<double>(is_spread ? width : 1);
     ++(is_vector ? trial.vectors : trial.others);
   }
   return trial;

@@ -91,6 +91,18 @@ TEST_F(Scatter, DeterministicComponentsAreSummedInOneKernel) {
   EXPECT_THAT(inversions(), Pair(1, 1));
 }
 
+TEST_F(Scatter, NeighboursThatOneIndexGathersAreLoadedAsAVector) {
+  output(messages(edgeIndex(), 40));
+  EXPECT_THAT(compileFusion(fusion_, options_).kernels.back().source, testing::HasSubstr("loadVector<4>"));
+}
+
+TEST_F(Scatter, AStridedGatherIsNotSpreadFurtherByVectors) {
+  TensorView* rows = indexSelect(dense({kAtoms, kChannels, 9}), 0, edgeIndex());
+  const auto term = [&](int64_t k) { return Term(select(rows, 2, k)) * dense({kEdges, kChannels}); };
+  output(term(0) + term(1));
+  EXPECT_EQ(compileFusion(fusion_, options_).kernels.back().vector_width, 1);
+}
+
 TEST_F(Scatter, ASmallSystemIsNotWorthASort) {
   output(messages(dense({kEdges / 10}, DataType::Int64), 40));
   EXPECT_THAT(inversions(), Pair(0, 0));
