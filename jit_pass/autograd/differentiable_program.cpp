@@ -10,6 +10,7 @@
 #include "fuser/ir/layout.h"
 #include "jit_pass/autograd/backward.h"
 #include "jit_pass/autograd/node.h"
+#include "jit_pass/builder/gradient_sources.h"
 #include "jit_pass/needs_gradients.h"
 #include "kernel_cache/arguments/signature.h"
 #include "kernel_cache/definition/build_record.h"
@@ -96,13 +97,7 @@ TensorView* storeForBackward(Definition& definition, TensorView* value) {
 void addBackward(Definition& definition, const Lifetimes& lifetimes) {
   checkArguments(definition);
   BuildRecord& record = definition.record();
-  Tensors sources;
-  for (size_t k = 0; k < record.inputs.size(); ++k) {
-    const InputSource& input = record.inputs[k];
-    if (input.kind == InputSource::Kind::Tensor && needsGradients(definition.arguments()[input.number])) {
-      sources.push_back(definition.fusion().inputs()[k]);
-    }
-  }
+  const Tensors sources = gradientSources(definition);
   Tensors roots = definition.fusion().outputs();
   for (const BuildRecord::Allocation& allocation : record.allocations) {
     roots.push_back(allocation.tensor);

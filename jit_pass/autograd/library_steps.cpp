@@ -4,8 +4,8 @@
 
 #include "fuser/autodiff/gradients.h"
 #include "fuser/error.h"
+#include "jit_pass/builder/gradient_sources.h"
 #include "jit_pass/builder/storage.h"
-#include "jit_pass/needs_gradients.h"
 #include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
@@ -31,21 +31,8 @@ void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& 
   if (std::none_of(live.begin(), live.end(), isLibraryResult)) {
     return;
   }
-  Tensors sources;
-  size_t trained_bytes = 0;
-  for (size_t k = 0; k < definition.record().inputs.size(); ++k) {
-    const InputSource& input = definition.record().inputs[k];
-    if (input.kind == InputSource::Kind::Tensor && needsGradients(definition.arguments()[input.number])) {
-      const at::Tensor& tensor = definition.arguments()[input.number].toTensor();
-      sources.push_back(definition.fusion().inputs()[k]);
-      trained_bytes += tensor.is_leaf() ? tensor.nbytes() : 0;
-    }
-  }
-  TSFUSER_SUPPORT(trained_bytes <= kBucketBytes, "one autograd node would hold {} MB of parameters",
-                  trained_bytes >> 20);
-
   // Smaller groups end at library steps, so they differ in the most steps on a path from the inputs.
-  const TensorSet needing = needingGradients(definition.fusion().outputs(), sources);
+  const TensorSet needing = needingGradients(definition.fusion().outputs(), gradientSources(definition));
   std::unordered_map<const TensorView*, int> depths;
   for (const TensorView* tensor : live) {
     int depth = 0;
@@ -68,6 +55,16 @@ void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& 
       }
     }
   }
+  size_t trained_bytes = 0;
+  for (size_t k = 0; k < definition.record().inputs.size(); ++k) {
+    if (const TensorView* input = definition.fusion().inputs()[k];
+        needing.count(input) != 0 && last_uses.count(input) != 0) {
+      const at::Tensor& tensor = definition.arguments()[definition.record().inputs[k].number].toTensor();
+      trained_bytes += tensor.is_leaf() ? tensor.nbytes() : 0;
+    }
+  }
+  TSFUSER_SUPPORT(trained_bytes <= kBucketBytes, "one autograd node would hold {} MB of parameters",
+                  trained_bytes >> 20);
   for (size_t k = 0; k < results.size(); ++k) {
     const SymbolicValue& result = results[k];
     if (lifetimes.isInternal(k) || !result.usesDevice() || result.operand().isDetached()) {

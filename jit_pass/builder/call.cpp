@@ -2,6 +2,8 @@
 
 #include <ATen/core/jit_type.h>
 
+#include "fuser/autodiff/gradients.h"
+#include "jit_pass/builder/gradient_sources.h"
 #include "jit_pass/builder/host_ops.h"
 #include "jit_pass/needs_gradients.h"
 #include "kernel_cache/definition/build_record.h"
@@ -13,6 +15,14 @@ Call::Call(Definition& definition, std::optional<c10::Device>& device, const OpI
 
 bool Call::tracksGradients() const {
   return recordsGradients(definition_->arguments());
+}
+
+bool Call::tracksGradientsOf(const Tensors& values) const {
+  if (!tracksGradients()) {
+    return false;
+  }
+  const TensorSet needing = needingGradients(values, gradientSources(*definition_));
+  return std::any_of(values.begin(), values.end(), [&](const TensorView* value) { return needing.count(value) != 0; });
 }
 
 Operand Call::tensor(size_t k) const {

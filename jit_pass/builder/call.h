@@ -23,6 +23,8 @@ class Call {
   bool isInPlace() const { return op_->entry.derived; }
   // Whether grad mode is on and an argument of the group needs gradients.
   bool tracksGradients() const;
+  // Whether, moreover, a gradient can pass from one of `values` to such an argument.
+  bool tracksGradientsOf(const Tensors& values) const;
 
   size_t size() const { return arguments_.size(); }
   const std::vector<SymbolicValue>& arguments() const { return arguments_; }

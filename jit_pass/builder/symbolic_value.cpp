@@ -151,6 +151,11 @@ const SymbolicValues& SymbolicValue::elements() const {
   return *state_->unpacked;
 }
 
+SymbolicValues& SymbolicValue::changeableElements() const {
+  TSFUSER_SUPPORT(state_->element_type, "a list that the group has not made is changed");
+  return state_->elements;
+}
+
 HostValue SymbolicValue::host() const {
   TSFUSER_SUPPORT(!usesDevice(), "a value on the device is needed on the host");
   if (state_->item) {

@@ -39,6 +39,9 @@ class SymbolicValue {
   // Null for a device tensor, and for a list that was made by `list`.
   const std::shared_ptr<HostItem>& hostItem() const;
   const SymbolicValues& elements() const;
+  // For the ops that change a list, which every copy of this value then shows. Throws Unsupported unless `list` made
+  // it.
+  SymbolicValues& changeableElements() const;
   // Throws Unsupported if it uses the device.
   HostValue host() const;
   // The value at the call at hand. The build is reused only for calls at which it is the same.

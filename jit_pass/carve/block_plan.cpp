@@ -10,7 +10,17 @@ namespace {
 
 namespace jit = torch::jit;
 
-constexpr const char* kListCrosses = "its list of tensors is made or used where it cannot be fused";
+constexpr const char* kListCrosses = "its list, tuple or dict is made or used where it cannot be fused";
+
+// Whether `outer` or a node in it changes some list that has the type of `list`.
+bool changesListLike(jit::Node* outer, const jit::Value* list) {
+  bool found = false;
+  forEachNode(outer, [&](const jit::Node* node) {
+    found = found || (isOneOf(node, {c10::aten::append, c10::aten::_set_item}) &&
+                      node->input(0)->type()->isSubtypeOf(*list->type()));
+  });
+  return found;
+}
 
 // Works out which earlier units each unit must follow, for the sake of memory and side effects.
 class Sequencer {
@@ -71,7 +81,7 @@ class BlockPlanner {
       std::for_each(entries_.begin(), entries_.end(), [&](const Entry& entry) { leave(entry); });
       return std::move(steps_);
     }
-    makeUnits(bindLists());
+    makeUnits(bindContainers());
     for (const std::vector<int>& cluster : partitionUnits(units_, fusesHorizontally())) {
       if (units_[cluster.front()].fusible) {
         join(cluster);
@@ -122,21 +132,34 @@ class BlockPlanner {
     return found != entry_numbers_.end() ? found->second : -1;
   }
 
-  // A list of tensors cannot enter or leave a group, so every entry from its maker to its last user must be in one
-  // unit. If any of those is unfusible, the maker and the users become unfusible too. Returns, for each entry, the last
-  // entry that must be in its unit.
-  std::vector<int> bindLists() {
+  // A group gives a copy of a list of numbers, so one that the program changes cannot leave it either.
+  bool mayLeaveGroup(const jit::Value* value) const {
+    return isPassable(*value->type()) && (value->type()->containedTypes().empty() || !effects_.isChanged(value));
+  }
+
+  bool mayEnterGroup(const jit::Value* value, const Entry& user) const {
+    return mayLeaveGroup(value) || (isPassable(*value->type()) && !changesListLike(user.node, value));
+  }
+
+  // Tuples, dicts and lists of tensors cannot enter or leave a group, so every entry from the maker of one to its last
+  // user must be in one unit. If any of those is unfusible, the maker and the users become unfusible too. Returns, for
+  // each entry, the last entry that must be in its unit.
+  std::vector<int> bindContainers() {
     const int count = static_cast<int>(entries_.size());
     std::vector<std::vector<int>> users(count);
+    std::vector<std::vector<int>> dependents(count);  // those users that can join only the maker's group
     for (int e = 0; e < count; ++e) {
       for (const jit::Value* value : entries_[e].operands) {
-        if (!isPassable(*value->type())) {
-          entryOf(value) < 0 ? exclude(e) : users[entryOf(value)].push_back(e);
+        if (entryOf(value) >= 0 && !mayLeaveGroup(value)) {
+          users[entryOf(value)].push_back(e);
+        }
+        if (!mayEnterGroup(value, entries_[e])) {
+          entryOf(value) < 0 ? exclude(e) : dependents[entryOf(value)].push_back(e);
         }
       }
     }
     for (const jit::Value* value : block_->outputs()) {
-      if (!isPassable(*value->type()) && entryOf(value) >= 0) {
+      if (!mayLeaveGroup(value) && entryOf(value) >= 0) {
         exclude(entryOf(value));
       }
     }
@@ -149,7 +172,7 @@ class BlockPlanner {
         last_bound[e] = users[e].empty() ? e : users[e].back();
         if (!users[e].empty() && last_bound[e] >= next_unfusible) {
           exclude(e);
-          std::for_each(users[e].begin(), users[e].end(), [&](int user) { exclude(user); });
+          std::for_each(dependents[e].begin(), dependents[e].end(), [&](int user) { exclude(user); });
           last_bound[e] = next_unfusible = e;
         }
       }

@@ -26,6 +26,13 @@ bool onlyReports(const jit::Node* node) {
   return isOneOf(node, {prim::RaiseException, aten::warn, aten::format});
 }
 
+// A group makes only such strings as the keys of dicts are made of.
+bool formatsMoreThanNumbers(const jit::Node* node) {
+  return node->kind() == aten::format && std::any_of(node->inputs().begin(), node->inputs().end(), [](auto* input) {
+           return !isNumber(*input->type()) && input->type()->kind() != TypeKind::StringType;
+         });
+}
+
 // Whether it is `x[mask]`, as far as that is known before a call. The builder finds the other masks.
 bool takesMaskIndex(const jit::Node* node, const Placement& placement) {
   if (node->kind() != aten::index || !isTensor(node->input(0)) ||
@@ -52,7 +59,7 @@ bool isPassable(const c10::Type& type) {
     case TypeKind::OptionalType:
       return isPassable(*type.containedType(0));
     case TypeKind::ListType:
-      return isNumber(*type.containedType(0));
+      return isNumber(*type.containedType(0)) || type.containedType(0)->kind() == TypeKind::StringType;
     default:
       return isNumber(type);
   }
@@ -105,13 +112,10 @@ const char* Candidates::judge(jit::Node* node) {
   if (isSkipped(node->kind())) {
     return "its kind is on the skip list";
   }
-  if (!hasPlainTypes(node) || node->kind() == prim::RaiseException) {
+  if (!hasBuildableTypes(node) || formatsMoreThanNumbers(node) || node->kind() == prim::RaiseException) {
     return kNoFusedForm;
   }
   for (const jit::Value* output : node->outputs()) {
-    if (!isTensor(output) && !output->type()->containedTypes().empty() && effects_.isChanged(output)) {
-      return "the list that it gives is changed later";
-    }
     if (gradient_targets_.count(output) > 0) {
       return "the program may take a gradient with respect to its result";
     }
@@ -126,29 +130,25 @@ const char* Candidates::judge(jit::Node* node) {
   if (finds_nonzeros || node->kind() == aten::masked_select || takesMaskIndex(node, placement_)) {
     return kWaitsForMask;
   }
-  if (!fusibleKind(node)) {
+  if (!fusibleKind(node) && !isContainerOp(node)) {
     return kNoFusedForm;
   }
   return placement_.objection(node);
 }
 
-// A branch may join if all that it holds may, since the builder builds only the arm that a call takes. A loop may join
-// only if it works out nothing but numbers, since the builder unrolls it.
+// A branch or a loop may join if all that it holds may. The builder builds only the arm that a call takes, and either
+// unrolls a loop or ends the group at it.
 const char* Candidates::judgeControlFlow(jit::Node* node) {
   if (!isOneOf(node, {prim::If, prim::Loop})) {
     return kNoFusedForm;
   }
   for (jit::Block* block : node->blocks()) {
     for (jit::Node* inner : block->nodes()) {
-      const bool fits = isLiteral(inner) || onlyReports(inner) ? hasPlainTypes(inner) : objection(inner) == nullptr;
+      const bool fits = isLiteral(inner) || onlyReports(inner) ? hasBuildableTypes(inner) : objection(inner) == nullptr;
       if (!fits) {
         return kNoFusedForm;
       }
     }
-  }
-  if (node->kind() == prim::Loop) {
-    const Work work = workOf(node);
-    return work.kernels + work.copies + work.views > 0 ? kNoFusedForm : nullptr;
   }
   return nullptr;
 }

@@ -8,6 +8,7 @@
 #include "jit_pass/carve/containers.h"
 #include "jit_pass/carve/cpu_tensors.h"
 #include "jit_pass/carve/lifetimes.h"
+#include "jit_pass/carve/no_grad.h"
 #include "jit_pass/carve/outline.h"
 #include "jit_pass/carve/rewrites.h"
 #include "jit_pass/pass_log.h"
@@ -88,6 +89,10 @@ void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& o
   unwrapTracedNumbers(*graph);
   // A fallback's graph has been through these, and the nodes that it leaves out must stay.
   if (options.left_out.empty()) {
+    // A group that records no autograd nodes can take tensors that need gradients only while grad mode is off.
+    if (options.differentiable || !placement.sawGradients()) {
+      dissolveNoGradBlocks(*graph);
+    }
     hoistAttributes(*graph);
     forwardStoredValues(*graph, placement, /*forwards_tensors=*/!options.differentiable);
     removeUnreadDicts(*graph, placement);

@@ -52,6 +52,7 @@ Placement::Placement(jit::Graph& graph) {
     if (const auto tensor = type->cast<c10::TensorType>(); tensor && tensor->device()) {
       seen_.emplace(behindProfiles(value), tensor);
       seen_kernel_device_ |= hasKernels(*tensor->device());
+      seen_gradients_ |= tensor->requiresGrad().value_or(false);
     }
   };
   // The legacy executor has no profile nodes, and writes what it knows into the types.

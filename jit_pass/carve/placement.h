@@ -18,6 +18,9 @@ class Placement {
   // False if tensors were seen, and none of them on a device that has kernels.
   bool mayUseKernels() const { return seen_.empty() || seen_kernel_device_; }
 
+  // Whether a tensor was seen to need gradients.
+  bool sawGradients() const { return seen_gradients_; }
+
   // Removes the profile nodes, except those of the tensors that are left to other fusers.
   void removeProfiles(torch::jit::Graph& graph) const;
 
@@ -48,6 +51,7 @@ class Placement {
   std::unordered_map<const torch::jit::Value*, c10::TensorTypePtr> seen_;
   std::unordered_map<const torch::jit::Value*, Guess> guesses_;
   bool seen_kernel_device_ = false;
+  bool seen_gradients_ = false;
 };
 
 constexpr const char* kOffDevice = "its tensors are not on a CUDA device (TSFUSER_EMULATE=1 fuses CPU tensors)";

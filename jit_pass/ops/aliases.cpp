@@ -55,6 +55,13 @@ Operand unsqueezed(const Operand& tensor, int axis) {
   return tensor.viewed(unsqueezeView(tensor.sizes(), axis), strides, tensor.offset());
 }
 
+Operand withRankOf(Operand tensor, int rank) {
+  while (tensor.rank() < rank) {
+    tensor = unsqueezed(tensor, 0);
+  }
+  return tensor;
+}
+
 Operand squeezed(const Operand& tensor, const std::vector<int>& axes) {
   Indices sizes;
   Indices strides;

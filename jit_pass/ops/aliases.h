@@ -12,6 +12,8 @@ Operand narrowed(const Operand& tensor, int axis, const Index& start, const Inde
 Operand selected(const Operand& tensor, int axis, const Index& position);
 Operand permuted(const Operand& tensor, const std::vector<int>& order);
 Operand unsqueezed(const Operand& tensor, int axis);
+// With leading axes up to `rank`, unless it has as many.
+Operand withRankOf(Operand tensor, int rank);
 // Without those of `axes` that have size 1.
 Operand squeezed(const Operand& tensor, const std::vector<int>& axes);
 Operand expanded(const Operand& tensor, const Indices& sizes);

@@ -150,7 +150,8 @@ void addHostRows(OpRows& rows) {
   rows.insert(rows.end(), own.begin(), own.end());
 
   addHostOps(rows, {"prim::type", "aten::device", "aten::eq.device", "aten::ne.device", "aten::eq.str", "aten::ne.str",
-                    "aten::__contains__.str_list", "aten::__contains__.int_list", "aten::__contains__.float_list"});
+                    "aten::__contains__.str_list", "aten::__contains__.int_list", "aten::__contains__.float_list",
+                    "aten::format", "prim::min.self_int", "prim::max.self_int"});
   addConversionRows(rows);
   addNumberRows(rows);
 }

@@ -218,9 +218,25 @@ void indexPutOp(Call& call) {
   call.giveLike(putAdd(x.value(), integerIndices(indices), values.value()), x.dtype(), x);
 }
 
+void oneHotOp(Call& call) {
+  const Operand index = call.tensor(0);
+  const int64_t classes = call.integer(1);
+  TSFUSER_CHECK(index.dtype() == c10::kLong, "an index cannot have type {}", c10::toString(index.dtype()));
+  if (classes < 1) {
+    throw EndsGroup("the host must wait for the number of classes");
+  }
+  TensorView* each_class = iota({classes}, [](const Indices& at) { return at[0]; });
+  call.giveContiguous(eq(unsqueeze(checkIndex(index.value(), classes), -1), each_class), c10::kLong);
+}
+
+bool mayKnowItsClasses(const ConstantArguments& arguments) {
+  return arguments.at(1) == nullptr || arguments[1]->toInt() > 0;
+}
+
 }  // namespace
 
 void addIndexingRows(OpRows& rows) {
+  addRow(rows, {"aten::one_hot", OpKind::Compute, oneHotOp, mayKnowItsClasses});
   const OpRows own = {
       {"aten::index_select", OpKind::Compute, indexSelectOp},
       {"aten::gather", OpKind::Compute, gatherOp},

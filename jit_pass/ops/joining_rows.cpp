@@ -56,9 +56,7 @@ void stackOp(Call& call) {
 // With leading axes up to `rank`.
 Operands atLeast(Operands parts, int rank) {
   for (Operand& part : parts) {
-    while (part.rank() < rank) {
-      part = unsqueezed(part, 0);
-    }
+    part = withRankOf(part, rank);
   }
   return parts;
 }

@@ -84,7 +84,6 @@ TensorView* storedValue(const Operand& tensor) {
 }
 
 void giveAtenCall(Call& call, const ResultSizes& sizes) {
-  TSFUSER_SUPPORT(!call.tracksGradients(), "only PyTorch has its gradient");
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   auto step = std::make_shared<LibraryCall>();
   std::vector<c10::IValue> arguments(call.size());
@@ -105,6 +104,7 @@ void giveAtenCall(Call& call, const ResultSizes& sizes) {
     step->operands.push_back({is_dense ? OperandLayouts::Dense : OperandLayouts::Strided,
                               orderOf(zeros.back().sizes(), zeros.back().strides())});
   }
+  TSFUSER_SUPPORT(!call.tracksGradientsOf(operands), "only PyTorch has its gradient");
   step->function = std::make_shared<BoundOp>(*call.op().schema, std::move(arguments), std::move(positions));
 
   const std::vector<at::Tensor> examples = runLibraryFunction(*step->function, zeros);

@@ -21,7 +21,7 @@ TensorView* storedValue(const Operand& tensor);
 
 // Builds a library step that calls the op's own ATen function with the same arguments. Those that are not tensors are
 // pinned. The op is run once on zeros, which shows whether eager raises, and the dtypes and layouts of its results.
-// Such a step has no gradient, so it is refused in a call that records gradients.
+// Such a step has no gradient, so it is refused if an operand needs one.
 //
 // `sizes` gives the sizes of one result for all calls, from those that it has at the call at hand.
 using ResultSizes = std::function<Indices(c10::IntArrayRef present)>;

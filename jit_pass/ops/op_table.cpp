@@ -14,7 +14,7 @@ OpRows allRows() {
   OpRows rows;
   for (const auto add : {addElementwiseRows, addCastRows, addReductionRows, addNormalisationRows, addRandomRows,
                          addBackwardRows, addViewRows, addMovementRows, addJoiningRows, addFactoryRows, addIndexingRows,
-                         addHostRows, addListRows, addMatrixRows, addLibraryRows}) {
+                         addHostRows, addListRows, addContainerRows, addMatrixRows, addLibraryRows}) {
     add(rows);
   }
   return rows;

@@ -52,6 +52,7 @@ void addIndexingRows(OpRows& rows);
 void addHostRows(OpRows& rows);
 void addListRows(OpRows& rows);
 void addJoiningRows(OpRows& rows);
+void addContainerRows(OpRows& rows);
 void addMatrixRows(OpRows& rows);
 void addLibraryRows(OpRows& rows);
 

@@ -239,6 +239,11 @@ void constantChunkOp(Call& call) {
   }
 }
 
+void withoutHistoryOp(Call& call) {
+  const Operand x = call.tensor(0);
+  call.give(call.tracksGradientsOf({x.value()}) ? x.detached() : x);
+}
+
 }  // namespace
 
 void addViewRows(OpRows& rows) {
@@ -259,6 +264,9 @@ void addViewRows(OpRows& rows) {
   one({"detach"}, [](const Call& call) {
     return call.tensor(0).detached();
   }).with(&OpRow::on_integers, integer_rules::kSame);
+  addRow(rows, {"tsfuser::without_history", OpKind::View, withoutHistoryOp});
+  one({"atleast_1d"}, [](const Call& call) { return withRankOf(call.tensor(0), 1); });
+  one({"atleast_2d"}, [](const Call& call) { return withRankOf(call.tensor(0), 2); });
   one({"contiguous"}, [](const Call& call) {
     return contiguous(call.tensor(0), call.formatOr(1, c10::MemoryFormat::Contiguous));
   }).with(&OpRow::may_copy, true);

@@ -87,6 +87,10 @@ bool blocksFit(const jit::Node* node) {
          has(node->blocks()[0], carried + 1, carried + 1);
 }
 
+bool isTupleOf(const jit::Value* value, size_t count) {
+  return value->type()->kind() == c10::TypeKind::TupleType && value->type()->containedTypes().size() == count;
+}
+
 // The interpreter takes the numbers of operands and results on trust.
 bool isWellFormed(const jit::Node* node) {
   const size_t inputs = node->inputs().size();
@@ -102,6 +106,15 @@ bool isWellFormed(const jit::Node* node) {
   }
   if (node->kind() == prim::ListConstruct) {
     return outputs == 1 && node->output()->type()->kind() == c10::TypeKind::ListType;
+  }
+  if (node->kind() == prim::DictConstruct) {
+    return outputs == 1 && inputs % 2 == 0 && node->output()->type()->kind() == c10::TypeKind::DictType;
+  }
+  if (node->kind() == prim::TupleConstruct) {
+    return outputs == 1 && isTupleOf(node->output(), inputs);
+  }
+  if (node->kind() == prim::TupleUnpack) {
+    return inputs == 1 && isTupleOf(node->input(), outputs);
   }
   if (node->kind() == prim::ConstantChunk) {
     return inputs == 1 && node->hasAttribute(c10::attr::dim) &&

@@ -14,7 +14,25 @@ namespace {
 namespace jit = torch::jit;
 
 constexpr int64_t kMostFixedTrips = 64;
-constexpr int64_t kMostChangingTrips = 8;  // each count is a build of its own
+// Each count is a build of its own, so only a loop over numbers, such as the sizes of a tensor, may have one that
+// changes.
+constexpr int64_t kMostChangingTrips = 8;
+// The ops on tensors that one loop may come to, with the loops inside it. A build takes time in proportion to them.
+constexpr int64_t kMostUnrolledOps = 1024;
+
+bool worksOnTensors(const jit::Block& block) {
+  return std::any_of(block.nodes().begin(), block.nodes().end(), [](const jit::Node* node) {
+    return fusibleKind(node).value_or(OpKind::Host) != OpKind::Host ||
+           std::any_of(node->blocks().begin(), node->blocks().end(),
+                       [](auto* inner) { return worksOnTensors(*inner); });
+  });
+}
+
+void endGroupUnless(bool is_cheap, const char* reason) {
+  if (!is_cheap) {
+    throw EndsGroup(fmt::format("its loop is not unrolled, as {}", reason));
+  }
+}
 
 // Goes through a graph as the interpreter would, and hands each op that it meets to the builder.
 class GraphWalker {
@@ -24,6 +42,7 @@ class GraphWalker {
   BuiltGraph walk(const jit::Graph& graph) {
     bind(graph.inputs(), builder_.arguments());
     for (const jit::Node* node : graph.nodes()) {
+      unrolled_ops_ = 0;
       try {
         walkNode(*node);
       } catch (const EndsGroup& end) {
@@ -70,16 +89,25 @@ class GraphWalker {
     return node.kind() == jit::prim::Loop ? unrollLoop(node) : applyOp(node);
   }
 
-  // The graph pass lets only loops over numbers, such as the sizes of a tensor, into a group.
   SymbolicValues unrollLoop(const jit::Node& node) {
     const jit::Block& body = *node.blocks()[0];
+    const bool needs_fixed_trips = worksOnTensors(body);
     const SymbolicValue trips = values_.at(node.input(0));
+    // A `while` loop has no count, and only its condition ends it.
+    const bool is_counted = !trips.isLiteral() || trips.pin().toInt() != std::numeric_limits<int64_t>::max();
     const int64_t most = trips.isLiteral() ? kMostFixedTrips : kMostChangingTrips;
-    TSFUSER_SUPPORT(trips.operand().meets([most](const c10::Scalar& count) { return count.toLong() <= most; }),
-                    "the loop has more than {} trips", most);
+    endGroupUnless(trips.isLiteral() || !needs_fixed_trips, "the number of its trips may change");
+    endGroupUnless(
+        !is_counted || trips.operand().meets([most](const c10::Scalar& count) { return count.toLong() <= most; }),
+        "it has too many trips");
     // The body takes the trip's number and gives the condition to go on. The values that are carried follow both.
     SymbolicValues state = valuesOf(node.inputs().slice(1));
-    for (int64_t trip = 0; trip < trips.pin().toInt() && state[0].pin().toBool(); ++trip) {
+    for (int64_t trip = 0; trip < trips.pin().toInt(); ++trip) {
+      endGroupUnless(state[0].isLiteral() || (is_counted && !needs_fixed_trips), "the number of its trips may change");
+      if (!state[0].pin().toBool()) {
+        break;
+      }
+      endGroupUnless(trip < most && unrolled_ops_ <= kMostUnrolledOps, "it has too many trips");
       state[0] = SymbolicValue::integer(definition_, trip);
       bind(body.inputs(), state);
       state = walkBlock(body);
@@ -102,8 +130,13 @@ class GraphWalker {
   SymbolicValues applyOp(const jit::Node& node) {
     const OpEntry* entry = findOp(node);
     TSFUSER_SUPPORT(entry != nullptr, "the op is not in the table");
+    unrolled_ops_ += entry->kind == OpKind::Host ? 0 : 1;
     const auto host_function = [&node]() -> HostFunction {
-      return [operation = std::make_shared<jit::Operation>(node.getOperation())](jit::Stack& stack) {
+      return [operation = std::make_shared<jit::Operation>(node.getOperation()),
+              is_vararg = node.schema().is_vararg()](jit::Stack& stack) {
+        if (is_vararg) {
+          stack.emplace_back(static_cast<int64_t>(stack.size()));
+        }
         (*operation)(stack);
       };
     };
@@ -136,6 +169,7 @@ class GraphWalker {
   FusionBuilder builder_;
   std::unordered_map<const jit::Value*, SymbolicValue> values_;
   BuiltGraph built_;
+  int64_t unrolled_ops_ = 0;  // the ops on tensors so far, within the present node of the graph's own block
 };
 
 }  // namespace

@@ -32,8 +32,35 @@ bool isPlain(const c10::Type& type) {
   }
 }
 
-bool arePlain(c10::ArrayRef<const jit::Value*> values) {
-  return std::all_of(values.begin(), values.end(), [](const jit::Value* value) { return isPlain(*value->type()); });
+bool isBuildable(const c10::Type& type) {
+  using c10::TypeKind;
+  const auto contained = type.containedTypes();
+  const auto holds_buildable = [&] {
+    return std::all_of(contained.begin(), contained.end(), [](const c10::TypePtr& one) { return isBuildable(*one); });
+  };
+  switch (type.kind()) {
+    case TypeKind::ListType:
+    case TypeKind::OptionalType:
+      return holds_buildable();
+    case TypeKind::TupleType:
+      return !type.expectRef<c10::TupleType>().name() && !contained.empty() && holds_buildable();
+    case TypeKind::DictType:
+      return (contained[0]->kind() == TypeKind::StringType || contained[0]->kind() == TypeKind::IntType) &&
+             holds_buildable();
+    default:
+      return isPlain(type);
+  }
+}
+
+bool allTypesOf(const jit::Node* node, bool (*test)(const c10::Type&)) {
+  const auto passes = [test](const jit::Value* value) { return test(*value->type()); };
+  return std::all_of(node->inputs().begin(), node->inputs().end(), passes) &&
+         std::all_of(node->outputs().begin(), node->outputs().end(), passes);
+}
+
+// Whether an op that the host works out takes or gives a tuple or a dict, or changes a list.
+bool needsOwnContainer(const jit::Node* node) {
+  return !allTypesOf(node, isPlain) || (node->maybeSchema() != nullptr && node->schema().is_mutable());
 }
 
 bool isAccepted(const OpRow& row, const jit::Node& node) {
@@ -53,9 +80,6 @@ bool isAccepted(const OpRow& row, const jit::Node& node) {
 }  // namespace
 
 const OpEntry* findOp(const jit::Node& node) {
-  if (!node.kind().is_aten() && !node.kind().is_prim()) {
-    return nullptr;
-  }
   const c10::FunctionSchema* schema = node.maybeSchema();
   if (schema == nullptr) {
     return node.kind().is_prim() ? findOp(node.kind().toQualString()) : nullptr;
@@ -69,8 +93,12 @@ const OpRow& propertiesOf(const jit::Node* node) {
   return entry != nullptr ? *entry->row : *defaults;
 }
 
-bool hasPlainTypes(const jit::Node* node) {
-  return arePlain(node->inputs()) && arePlain(node->outputs());
+bool hasBuildableTypes(const jit::Node* node) {
+  return allTypesOf(node, isBuildable);
+}
+
+bool isContainerOp(const jit::Node* node) {
+  return propertiesOf(node).kind == OpKind::Host && needsOwnContainer(node) && hasBuildableTypes(node);
 }
 
 std::optional<OpKind> fusibleKind(const jit::Node* node) {
@@ -78,7 +106,8 @@ std::optional<OpKind> fusibleKind(const jit::Node* node) {
     return OpKind::Host;
   }
   const OpEntry* entry = findOp(*node);
-  if (entry == nullptr || !entry->row->build || !hasPlainTypes(node) || !isAccepted(*entry->row, *node)) {
+  if (entry == nullptr || !entry->row->build || !allTypesOf(node, isPlain) || !isAccepted(*entry->row, *node) ||
+      (entry->kind == OpKind::Host && needsOwnContainer(node))) {
     return std::nullopt;
   }
   return entry->kind;

@@ -18,10 +18,14 @@ const OpEntry* findOp(const torch::jit::Node& node);
 const OpRow& propertiesOf(const torch::jit::Node* node);
 
 // Whether each of its operands and results has a type that may be inside a group.
-bool hasPlainTypes(const torch::jit::Node* node);
+bool hasBuildableTypes(const torch::jit::Node* node);
 
-// nullopt if the builder cannot take this node. Decided by schema and constant arguments only, never by profiled types.
-// A prim::If is judged by the graph pass, not here, and so is the body of a prim::Loop.
+// Whether it is an op on a tuple or a dict, or one that changes a list, and has a row. The builder takes such an op
+// only in a group that holds all the uses of the container.
+bool isContainerOp(const torch::jit::Node* node);
+
+// nullopt if the builder cannot take this node, or only as a container op. Decided by schema and constant arguments
+// only, never by profiled types. A prim::If is judged by the graph pass, not here, and so is the body of a prim::Loop.
 std::optional<OpKind> fusibleKind(const torch::jit::Node* node);
 
 }  // namespace tsfuser

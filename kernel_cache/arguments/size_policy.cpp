@@ -33,7 +33,7 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
   Observation now;
   std::set<IntegerSource> outermost;
   const auto note = [&](Kind kind, int argument, int position, int64_t value) {
-    if (value > 1) {
+    if (value > 1 || kind == Kind::ListElement) {
       now.emplace(IntegerSource{kind, argument, position}, value);
     }
   };
@@ -57,6 +57,12 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
   std::vector<Observation>& history = histories_[ranks];
   history_ = &history;
 
+  const auto has_changed = [&](const IntegerSource& source, int64_t value) {
+    return std::any_of(history.begin(), history.end(), [&](const Observation& past) {
+      const auto then = past.find(source);
+      return then != past.end() && then->second != value;
+    });
+  };
   struct Members {
     int64_t value = 0;
     std::vector<IntegerSource> sources;
@@ -84,10 +90,7 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
     Members& members = classes[found->second];
     members.sources.push_back(source);
     members.is_outermost = members.is_outermost && (!is_size || outermost.count(source) != 0);
-    members.has_changed = members.has_changed || std::any_of(history.begin(), history.end(), [&](const auto& past) {
-                            const auto then = past.find(source);
-                            return then != past.end() && then->second != value;
-                          });
+    members.has_changed = members.has_changed || has_changed(source, value);
   }
 
   const bool has_long = std::any_of(classes.begin(), classes.end(), [](const Members& members) {
@@ -99,6 +102,13 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
     const bool counts_samples = members.is_outermost && (members.value > kShortExtent || !has_long);
     for (const IntegerSource& source : members.sources) {
       classes_[source] = {number, all_symbolic_ || members.has_changed || counts_samples};
+    }
+  }
+  // The elements of a list often describe a layer, as the widths of its parts do.
+  int next = static_cast<int>(classes.size());
+  for (const auto& [source, value] : now) {
+    if (source.kind == Kind::ListElement && !all_symbolic_ && !has_changed(source, value)) {
+      classes_.emplace(source, SizeClass{next++, /*is_symbolic=*/false});
     }
   }
   if (history.size() < kMaxObservations && std::find(history.begin(), history.end(), now) == history.end()) {
