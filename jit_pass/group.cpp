@@ -68,9 +68,13 @@ std::vector<int> findArgumentWrites(jit::Graph& graph, const std::vector<jit::No
 class Source {
  public:
   explicit Source(const GroupProgram& program)
-      : graph_(program.graph), lifetimes_(program.lifetimes), nodes_(allNodes(*graph_)) {}
+      : graph_(program.graph),
+        lifetimes_(program.lifetimes),
+        stored_inputs_(program.stored_inputs),
+        nodes_(allNodes(*graph_)) {}
 
   void build(Definition& definition) {
+    definition.allowTables(stored_inputs_);
     try {
       const BuiltGraph built = buildGraph(*graph_, definition);
       noteSteps(built);
@@ -118,6 +122,7 @@ class Source {
 
   std::shared_ptr<jit::Graph> graph_;
   Lifetimes lifetimes_;
+  std::vector<int> stored_inputs_;
   std::vector<jit::Node*> nodes_;
   mutable std::mutex mutex_;
   std::unordered_map<std::string, Fallback> refusals_;

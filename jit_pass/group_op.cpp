@@ -1,6 +1,7 @@
 // Loading the library registers the two operators that script/group_node.h describes.
 
 #include <c10/util/CallOnce.h>
+#include <fmt/ranges.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include "fuser/error.h"
@@ -12,6 +13,7 @@
 #include "jit_pass/saved/program_text.h"
 #include "jit_pass/saved/source_comments.h"
 #include "jit_pass/script/graph_walk.h"
+#include "jit_pass/script/stored_inputs.h"
 #include "jit_pass/switches.h"
 #include "jit_pass/tensor_copier.h"
 
@@ -39,19 +41,22 @@ std::string innerSizesOf(c10::ArrayRef<c10::IValue> arguments) {
 std::shared_ptr<Group> sharedGroup(const std::string& text, const GroupProgram& program,
                                    c10::ArrayRef<c10::IValue> arguments) {
   static auto* const registry = new Registry<Group>;
-  const std::string sizes = innerSizesOf(arguments);
-  return registry->findOrMake(text + sizes, [&] {
+  const std::string key = fmt::format("{}{}", program.stored_inputs, innerSizesOf(arguments));
+  return registry->findOrMake(text + key, [&] {
     // The first line has a checksum of the source lines too.
     const std::string_view ops = withoutSourceComments(text).substr(text.find('\n'));
-    return std::make_shared<Group>(GroupProgram{program.graph->copy(), program.differentiable, program.lifetimes},
-                                   std::string(ops) + sizes);
+    GroupProgram own = program;
+    own.graph = program.graph->copy();
+    return std::make_shared<Group>(own, std::string(ops) + key);
   });
 }
 
 // A node's program.
 class NodeGroup {
  public:
-  explicit NodeGroup(const std::string& text) : text_(text), program_(readProgram(text)) {}
+  NodeGroup(const jit::Node& node, const std::string& text) : text_(text), program_(readProgram(text)) {
+    program_.stored_inputs = findStoredInputs(node);
+  }
 
   jit::Graph& graph() const { return *program_.graph; }
 
@@ -94,7 +99,7 @@ jit::Stack copyOf(c10::ArrayRef<c10::IValue> values) {
 class GroupCall {
  public:
   GroupCall(const jit::Node* node, const std::string& text)
-      : node_group_(std::make_shared<NodeGroup>(text)),
+      : node_group_(std::make_shared<NodeGroup>(*node, text)),
         where_(sourceLineOf(node)),
         inputs_(node_group_->graph().inputs().size()),
         outputs_(node_group_->graph().outputs().size()),

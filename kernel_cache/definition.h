@@ -29,6 +29,7 @@ struct Memory {
 };
 
 struct BuildRecord;
+class Contractions;
 class SizePolicy;
 
 // What a Program's build function fills in: a Fusion over the arguments at hand, and what a call returns.
@@ -54,6 +55,12 @@ class Definition {
   // Tensor argument `k` as an input of the Fusion, with its layout. Calls `useDevice`. Throws Unsupported for a sparse,
   // complex, nested or subclassed tensor, and so on.
   TensorView* tensor(size_t k);
+
+  // Lets the kernels hold the nonzeros of these arguments, which are expected to keep their values. Each call checks
+  // that they have. Name them before the first product is built.
+  void allowTables(const std::vector<int>& arguments);
+  // What builds the einsums of the Fusion, with those tables.
+  Contractions& contractions();
 
   HostValue hostArgument(size_t k);
   HostValue hostConstant(c10::IValue value);

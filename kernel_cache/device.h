@@ -83,6 +83,8 @@ class Device {
 
   // Waits for the work that is queued on the current stream.
   virtual void synchronize() = 0;
+  // Whether that stream is being captured as a CUDA graph, so that nothing may wait for it.
+  virtual bool isCapturing() const { return false; }
 };
 
 // The device that runs kernels over tensors on `where`, or null if those tensors are left to PyTorch.

@@ -4,6 +4,7 @@
 
 #include "fuser/autodiff/rebuilder.h"
 #include "fuser/error.h"
+#include "fuser/ir/sparse_matrix.h"
 #include "fuser/ops/library.h"
 #include "fuser/ops/primitive_table.h"
 #include "fuser/ops/reductions.h"
@@ -177,6 +178,9 @@ void contribute(const Expr& expr, size_t k, TensorView* gradient, Contributions&
     case ExprKind::Library:
       into.add(productGradient(expr, k, gradient));
       break;
+    case ExprKind::SparseProduct:
+      into.add(sparseProduct(std::make_shared<SparseMatrix>(expr.matrix->transposed()), gradient));
+      break;
     case ExprKind::Read:
       if (expr.inverse) {
         into.add(read(gradient, sizes, *expr.inverse, expr.map));
@@ -203,6 +207,7 @@ bool passesGradient(const Expr& expr, size_t k) {
     case ExprKind::Accumulate:
       return k < 2;
     case ExprKind::Library:
+    case ExprKind::SparseProduct:
       return true;
     default:
       return false;

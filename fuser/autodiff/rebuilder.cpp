@@ -49,6 +49,8 @@ TensorView* Rebuilder::callPrimitive(const TensorView& tensor, const Tensors& op
     case ExprKind::Library:
       // Only matrix products are differentiated, and so made again. They have one result.
       return callLibrary(expr.call, operands, {{tensor.dtype(), sizes}}).at(0);
+    case ExprKind::SparseProduct:
+      return sparseProduct(expr.matrix, operands[0]);
     case ExprKind::Write:
       break;
   }

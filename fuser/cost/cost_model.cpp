@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "fuser/ir/extents.h"
+#include "fuser/ir/sparse_matrix.h"
 #include "fuser/ops/primitive_table.h"
 
 namespace tsfuser::cost {
@@ -22,6 +23,8 @@ double instructionsPerElement(const Expr& expr) {
       return opCost(expr.op);
     case ExprKind::Reduce:
       return opCost(expr.op) * hintedProduct(reducedSizes(*expr.output));
+    case ExprKind::SparseProduct:
+      return static_cast<double>(expr.matrix->entryCount()) / static_cast<double>(expr.matrix->rows.size());
     case ExprKind::Iota:
     case ExprKind::CheckIndex:
       return 1;

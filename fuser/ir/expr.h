@@ -10,6 +10,7 @@
 namespace tsfuser {
 
 struct LibraryCall;
+struct SparseMatrix;
 class TensorView;
 
 // What an expression computes. An operand that is "aligned" has the output's rank, or rank 0, and is read at the
@@ -34,6 +35,8 @@ enum class ExprKind : uint8_t {
   CheckIndex,
   // Result number `result` of `call`. Each result of a call has an expression of its own, with the same operands.
   Library,
+  // `matrix` times each vector along the last axis of operand 0. A zero of the matrix is not multiplied by anything.
+  SparseProduct,
 };
 
 // The definition of one tensor.
@@ -50,11 +53,13 @@ struct Expr {
   std::optional<IndexMap> inverse;
   // Eager rounds this result to 16 bits, so a hardware approximation is accurate enough.
   bool approximate = false;
-  // Of a Copy: the 16-bit type that eager rounds the value to. See fuser/ops/rounding.h.
+  // Of a Copy: the 16-bit type that eager rounds the value to. It stays as a mark on the op's result once roundings are
+  // resolved. See fuser/ops/rounding.h.
   std::optional<DataType> deferred_rounding;
 
   std::shared_ptr<const LibraryCall> call;
   size_t result = 0;
+  std::shared_ptr<const SparseMatrix> matrix;
 
   // Whether each element of the output is an element of operand 0 that the coordinates alone pick, as in a view.
   bool isView() const {
@@ -64,7 +69,7 @@ struct Expr {
   }
   // Whether operand `k` is read at the output's own coordinates, and not through `map`.
   bool isAligned(size_t k) const {
-    return kind != ExprKind::Accumulate && kind != ExprKind::Library &&
+    return kind != ExprKind::Accumulate && kind != ExprKind::Library && kind != ExprKind::SparseProduct &&
            (k > 0 || (kind != ExprKind::Read && kind != ExprKind::Write));
   }
 };

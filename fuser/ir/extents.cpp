@@ -35,6 +35,16 @@ Indices operandCoordinates(const Expr& view, const Indices& coordinates) {
   return kept;
 }
 
+Indices reducedCoordinates(const TensorView& reduction, const Indices& kept, const Indices& reduced) {
+  Indices coordinates;
+  auto next_kept = kept.begin();
+  auto next_reduced = reduced.begin();
+  for (const IterDomain* axis : reduction.root()) {
+    coordinates.push_back(axis->isReduction() ? *next_reduced++ : *next_kept++);
+  }
+  return coordinates;
+}
+
 bool isEmpty(const Indices& sizes) {
   return std::any_of(sizes.begin(), sizes.end(), [](const Index& size) { return !holds(size > 0); });
 }

@@ -13,6 +13,8 @@ Indices reducedSizes(const TensorView& tensor);
 // The coordinates in the operand of `view`, for which Expr::isView holds, of its element at `coordinates`.
 Indices operandCoordinates(const Expr& view, const Indices& coordinates);
 
+// The coordinates in the operand of `reduction`, from those of its result and those along its reduced axes.
+Indices reducedCoordinates(const TensorView& reduction, const Indices& kept, const Indices& reduced);
 // Whether a tensor of these sizes has no elements. The answer is guarded.
 bool isEmpty(const Indices& sizes);
 

@@ -70,7 +70,8 @@ const KernelNode* GraphCopier::make(const KernelNode& node) {
           },
           [&](const node::Elementwise& op) { return into_.elementwise(op.op, node.dtype, operands, op.approximate); },
           [&](const node::Load& load) {
-            const node::Access access{load.buffer, load.address, restricted(load.predicate, node.axes)};
+            const node::Access access{load.buffer, mover_ ? mover_(load) : load.address,
+                                      restricted(load.predicate, node.axes)};
             const KernelNode* forwarded = forwarder_ ? forwarder_(access) : nullptr;
             return forwarded != nullptr ? forwarded : into_.load(access);
           },
@@ -108,6 +109,7 @@ void GraphCopier::copyRoot(const KernelNode* root, AxisSet store_axes) {
   }
   std::for_each(root->operands.begin() + 1, root->operands.end(), [&](const KernelNode* lookup) { copy(lookup); });
   auto store = std::get<node::Store>(translate(*root));
+  store.address = mover_ ? mover_(store) : store.address;
   store.predicate =
       from_.reduced() == 0 ? allOf({store.predicate, predicate_}) : restricted(store.predicate, root->axes);
   if (store.predicate != 0) {

@@ -11,6 +11,9 @@ class GraphCopier {
   // Gives the value of a load, whose indices are those of the new graph, or null to have it read memory.
   using LoadForwarder = std::function<const KernelNode*(const node::Access&)>;
 
+  // Gives the address of a load or a store, whose indices are those of the new graph.
+  using AccessMover = std::function<Index(const node::Access&)>;
+
   // `coordinates` has an index of `into` for each axis of `from`. They may be out of range where `predicate` fails, and
   // there the copy touches no memory and adds nothing to a reduction. If `from` has reduced axes, only the
   // coordinates along those may be out of range.
@@ -19,6 +22,7 @@ class GraphCopier {
   // Takes `by` as the copy of `node`.
   void replace(const KernelNode* node, const KernelNode* by) { copies_[node->id] = by; }
   void forwardLoads(LoadForwarder forwarder) { forwarder_ = std::move(forwarder); }
+  void moveAccesses(AccessMover mover) { mover_ = std::move(mover); }
 
   // `node` is not a store.
   const KernelNode* copy(const KernelNode* node);
@@ -40,6 +44,7 @@ class GraphCopier {
   std::unordered_map<Index, Index> variables_;
   KernelNodes copies_;  // by id
   LoadForwarder forwarder_;
+  AccessMover mover_;
 };
 
 }  // namespace tsfuser

@@ -38,6 +38,15 @@ bool isSameOperation(const KernelNode::Operation& first, const KernelNode::Opera
       first, second);
 }
 
+bool isPositiveZero(const KernelNode* value) {
+  return value->is<node::Constant>() && isSameNumber(value->as<node::Constant>()->number, 0.0);
+}
+
+bool cannotBeNegativeZero(const KernelNode* value) {
+  return isPositiveZero(value) ||
+         (value->isOp(Op::Add) && std::any_of(value->operands.begin(), value->operands.end(), isPositiveZero));
+}
+
 }  // namespace
 
 bool isTrue(const KernelNode& constant) {
@@ -112,6 +121,12 @@ const KernelNode* KernelGraph::elementwise(Op op, DataType dtype, KernelNodes op
   // A cat chooses between reads that have each made the same choice already.
   if (op == Op::Where && operands[1]->isOp(Op::Where) && operands[1]->operands[0] == first) {
     operands[1] = operands[1]->operands[1];
+  }
+  // The gradients of slices are padded with zeros and added up. Only the first zero can change a value, that of -0.0.
+  for (size_t k = 0; k < 2 && op == Op::Add; ++k) {
+    if (isPositiveZero(operands[k]) && cannotBeNegativeZero(operands[1 - k])) {
+      return operands[1 - k];
+    }
   }
   if (op == Op::Cast && first->is<node::Constant>() && !isFloating(dtype) && !isFloating(first->dtype)) {
     return constant(first->as<node::Constant>()->number, dtype);

@@ -4,6 +4,7 @@
 
 #include "fuser/error.h"
 #include "fuser/ir/reduction_identity.h"
+#include "fuser/ir/sparse_matrix.h"
 #include "fuser/ir/wrap_axis.h"
 
 namespace tsfuser {
@@ -146,6 +147,17 @@ TensorView* expand(TensorView* tensor, const Indices& sizes) {
     root.push_back(fusion.newAxis(axis->size() == 1 ? IterType::Broadcast : axis->type(), size));
   }
   return define(fusion, tensor->dtype(), root, exprOf(ExprKind::Elementwise, {tensor}));
+}
+
+TensorView* sparseProduct(std::shared_ptr<const SparseMatrix> matrix, TensorView* vectors) {
+  Fusion& fusion = *vectors->fusion();
+  Domain root = copyAxes(*vectors);
+  TSFUSER_ASSERT(!root.empty() && holds(equal(root.back()->size(), matrix->columns)),
+                 "{} has no vectors of {} elements", vectors->name(), matrix->columns);
+  root.back() = newAxes(fusion, {static_cast<int64_t>(matrix->rows.size())})[0];
+  Expr expr = exprOf(ExprKind::SparseProduct, {vectors});
+  expr.matrix = std::move(matrix);
+  return define(fusion, vectors->dtype(), root, std::move(expr));
 }
 
 TensorView* reductionOp(Op op, const std::vector<int>& axes, const Number& initial, TensorView* tensor) {

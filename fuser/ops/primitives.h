@@ -32,6 +32,9 @@ TensorView* reductionOp(Op op, const std::vector<int>& axes, const Number& initi
 // The same, from the op's identity.
 TensorView* reduce(Op op, const std::vector<int>& axes, TensorView* tensor);
 
+// `matrix` times each vector along the last axis of `vectors`, which are Float or Double.
+TensorView* sparseProduct(std::shared_ptr<const SparseMatrix> matrix, TensorView* vectors);
+
 // A tensor of `sizes` whose elements are those of `source` where `map` points, and 0 where it points nowhere. Give the
 // `inverse` if no element is taken twice: its gradient is then another read, and not an atomic accumulation.
 TensorView* read(TensorView* source, const Indices& sizes, IndexMap map, std::optional<IndexMap> inverse);

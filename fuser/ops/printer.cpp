@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "fuser/ir/library_call.h"
+#include "fuser/ir/sparse_matrix.h"
 #include "fuser/ops/primitive_table.h"
 
 namespace tsfuser {
@@ -60,6 +61,8 @@ std::string exprText(const Expr& expr) {
       return fmt::format("{}({}) {}", expr.op == Op::Add ? "atomic_add" : "write", operands, mapText(expr.map));
     case ExprKind::Library:
       return fmt::format("{}({})[{}]", expr.call->function->name(), operands, expr.result);
+    case ExprKind::SparseProduct:
+      return fmt::format("sparse_product({} entries, {})", expr.matrix->entryCount(), operands);
     case ExprKind::CheckIndex:
       break;
   }

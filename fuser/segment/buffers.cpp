@@ -1,8 +1,8 @@
 #include "fuser/segment/buffers.h"
 
 #include "fuser/ir/extents.h"
+#include "fuser/ir/view_origin.h"
 #include "fuser/ops/library.h"
-#include "fuser/segment/view_origin.h"
 
 namespace tsfuser::segment {
 namespace {

@@ -4,29 +4,12 @@
 #include <numeric>
 
 #include "fuser/cost/cost_model.h"
-#include "fuser/index/polynomial.h"
 #include "fuser/ir/extents.h"
 #include "fuser/ir/layout.h"
-#include "fuser/segment/view_origin.h"
+#include "fuser/ir/view_origin.h"
 
 namespace tsfuser::segment {
 namespace {
-
-// The operand as a strided view, if the source has `strides` and the address is linear in the operand's coordinates.
-std::optional<BufferView> asStrided(const TensorView& operand, const ViewOrigin& origin, const Indices& strides) {
-  BufferView view{nullptr, operand.sizes(), Indices(origin.variables.size(), 0)};
-  for (const auto& [scale, monomial] : hostMultiples(dot(origin.coordinates, strides))) {
-    const auto axis = std::find(origin.variables.begin(), origin.variables.end(), monomial);
-    if (monomial == 1) {
-      view.offset = scale;
-    } else if (axis != origin.variables.end() && holds(scale >= 0)) {
-      view.strides[axis - origin.variables.begin()] = scale;
-    } else {
-      return std::nullopt;
-    }
-  }
-  return view;
-}
 
 // An axis of size 1 has no stride of its own, but libraries judge a layout by all the strides. So it gets the one that
 // it would have in `order`.
@@ -59,11 +42,13 @@ bool isAccepted(const BufferView& view, const LibraryCall::Operand& wanted) {
 
 std::optional<BufferView> acceptedView(const TensorView& operand, const ViewOrigin& origin, const Indices& strides,
                                        const LibraryCall::Operand& wanted) {
-  std::optional<BufferView> view = asStrided(operand, origin, strides);
-  if (view) {
-    completeStrides(*view, wanted.order);
+  const std::optional<StridedAddress> address = stridedAddress(origin, strides);
+  if (!address) {
+    return std::nullopt;
   }
-  return view && isAccepted(*view, wanted) ? view : std::nullopt;
+  BufferView view{nullptr, operand.sizes(), address->strides, address->offset};
+  completeStrides(view, wanted.order);
+  return isAccepted(view, wanted) ? std::optional(view) : std::nullopt;
 }
 
 // The order of the source's axes that follows the wanted order of the operand's. A matrix may lie either way, so its

@@ -40,6 +40,7 @@ bool isCandidate(const TensorView& tensor) {
     case ExprKind::Read:
       return cost::elementCount(tensor) <= cost::elementCount(*expr.operands[0]);
     case ExprKind::Reduce:
+    case ExprKind::SparseProduct:
       return true;
     default:
       return false;
@@ -86,16 +87,19 @@ class Materializer {
     return calls_[{result.definition()->call.get(), result.definition()->operands}];
   }
 
-  // The number of the new nest, unless there is nothing to store.
-  std::optional<size_t> addNest(int level, const TensorView* values, const Indices& sizes, const TensorMemory& memory,
-                                const Expr* scatter = nullptr) {
+  void addNests(int level, const TensorView* values, const Indices& sizes, const TensorMemory& memory,
+                const Expr* scatter = nullptr) {
     if (isEmpty(sizes)) {
-      return std::nullopt;
+      return;
     }
-    result_.nests.push_back(std::make_unique<NestPlan>(values, sizes, memory, scatter, contracted_));
-    levels_.push_back(level);
-    collectDemands(levels_.size() - 1);
-    return levels_.size() - 1;
+    Decomposition decomposition = decompose(*values, sizes, estimates_);
+    const auto covered = std::make_shared<const TensorSet>(std::move(decomposition.covered));
+    for (auto set = decomposition.sets.rbegin(); set != decomposition.sets.rend(); ++set) {
+      result_.nests.push_back(std::make_unique<NestPlan>(values, sizes, *set, memory, scatter, contracted_));
+      levels_.push_back(level);
+      covered_.push_back(covered);
+      collectDemands(levels_.size() - 1);
+    }
   }
 
   void collectDemands(size_t nest) {
@@ -109,9 +113,9 @@ class Materializer {
     const TensorView* output = fusion_.outputs()[number];
     const TensorMemory& memory = buffers_.ofOutput(number);
     if (const Expr* write = output->definition(); write != nullptr && write->kind == ExprKind::Write) {
-      addNest(0, write->operands[1], output->sizes(), buffers_.of(write->operands[0]), write);
+      addNests(0, write->operands[1], output->sizes(), buffers_.of(write->operands[0]), write);
     } else if (!buffers_.holdsComputedTensor(number)) {
-      addNest(0, withoutCopies(output), output->sizes(), memory);
+      addNests(0, withoutCopies(output), output->sizes(), memory);
     }
   }
 
@@ -124,18 +128,30 @@ class Materializer {
     const TensorView* base = &tensor;
     do {
       const Expr* scatter = base->definition();
-      addNest(level, scatter->operands[1], scatter->operands[1]->sizes(), memory, scatter);
+      addNests(level, scatter->operands[1], scatter->operands[1]->sizes(), memory, scatter);
       base = scatter->operands[0];
     } while (isAccumulate(base) && base->uses().size() == 1 && !buffers_.isReturned(base));
-    addNest(level + 1, base, tensor.sizes(), memory);
+    addNests(level + 1, base, tensor.sizes(), memory);
   }
 
   Readers readersOf(const TensorView& tensor) {
     Readers readers;
     for (const auto& [nest, demands] : pending_[&tensor]) {
-      readers.push_back({result_.nests[nest].get(), levels_[nest], demands});
+      readers.push_back({result_.nests[nest].get(), levels_[nest], demands, !covered_[nest]->empty()});
     }
     return readers;
+  }
+
+  // Whether each reader of `tensor` would need the sparse products behind it at constant rows.
+  bool hasConstantRows(const TensorView& tensor) const {
+    const auto hasConstantRow = [](const Demand* demand) { return demand->coordinates.back().isConstant(); };
+    const auto& readers = pending_.at(&tensor);
+    return std::all_of(readers.begin(), readers.end(), [&](const auto& reader) {
+      const auto& [nest, demands] = reader;
+      return tensor.definition()->kind == ExprKind::SparseProduct
+                 ? std::all_of(demands.begin(), demands.end(), hasConstantRow)
+                 : covered_[nest]->count(&tensor) != 0;
+    });
   }
 
   // Why `tensor` is materialized, or null if its readers compute it. `overhead` is as for isCheaperToStore.
@@ -147,6 +163,9 @@ class Materializer {
       return nullptr;
     }
     const WorkEstimate& work = estimates_.at(&tensor);
+    if (work.uses_sparse_product && !hasConstantRows(tensor)) {
+      return "it is a product with a table, whose components its reader does not take one by one";
+    }
     for (size_t k = 0; k < readers.size() && work.reduction != nullptr; ++k) {
       if (const char* refusal = fitRows(*readers[k].nest, readers[k].demands, estimates_, options_.device).refusal) {
         return refusal;
@@ -213,7 +232,7 @@ class Materializer {
     for (size_t k = 0; k < expr.operands.size(); ++k) {
       const auto [view, source, copied_sizes] = findOperandMemory(*expr.operands[k], expr.call->operands[k], buffers_);
       if (source == nullptr) {
-        addNest(call.level + 1, expr.operands[k], copied_sizes, {view.buffer, view.strides});
+        addNests(call.level + 1, expr.operands[k], copied_sizes, {view.buffer, view.strides});
       } else {
         library_operands_[source] = std::max(library_operands_[source], call.level + 1);
       }
@@ -246,7 +265,7 @@ class Materializer {
       if (isAccumulate(&tensor)) {
         addScatterNests(tensor, level);
       } else {
-        addNest(level, &tensor, is_returned ? tensor.sizes() : extentsOf(tensor), buffers_.of(&tensor));
+        addNests(level, &tensor, is_returned ? tensor.sizes() : extentsOf(tensor), buffers_.of(&tensor));
       }
     }
     computeInReaders(tensor);
@@ -263,7 +282,8 @@ class Materializer {
   const CompileOptions& options_;
   WorkEstimates estimates_;
   Materialization result_;
-  std::vector<int> levels_;  // of each nest
+  std::vector<int> levels_;                                // of each nest
+  std::vector<std::shared_ptr<const TensorSet>> covered_;  // by the components of each nest
   // The demands on each tensor that has not been visited, by the number of their nest.
   std::unordered_map<const TensorView*, std::map<size_t, Demands>> pending_;
   std::map<std::pair<const LibraryCall*, Tensors>, PendingCall> calls_;

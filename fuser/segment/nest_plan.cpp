@@ -9,26 +9,6 @@
 #include "fuser/segment/work_estimates.h"
 
 namespace tsfuser::segment {
-namespace {
-
-Indices withoutOnes(Indices sizes) {
-  sizes.erase(std::remove_if(sizes.begin(), sizes.end(), [](const Index& size) { return size.highest() <= 1; }),
-              sizes.end());
-  return sizes;
-}
-
-// The coordinates in the operand of `reduction`, from those of its result and those along its reduced axes.
-Indices interleave(const TensorView& reduction, const Indices& kept, const Indices& reduced) {
-  Indices coordinates;
-  auto next_kept = kept.begin();
-  auto next_reduced = reduced.begin();
-  for (const IterDomain* axis : reduction.root()) {
-    coordinates.push_back(axis->isReduction() ? *next_reduced++ : *next_kept++);
-  }
-  return coordinates;
-}
-
-}  // namespace
 
 size_t NestPlan::Hash::operator()(const Demand* demand) const {
   size_t hash = std::hash<const TensorView*>()(demand->tensor) + demand->predicate.hash();
@@ -42,18 +22,18 @@ bool NestPlan::Equal::operator()(const Demand* a, const Demand* b) const {
   return a->tensor == b->tensor && a->predicate == b->predicate && a->coordinates == b->coordinates;
 }
 
-NestPlan::NestPlan(const TensorView* values, const Indices& sizes, const TensorMemory& memory, const Expr* scatter,
-                   const TensorSet& contracted)
-    : IterationSpace(values->fusion()->indices(), withoutOnes(sizes), 0), sizes_(sizes), contracted_(contracted) {
-  Demand point;
-  auto axis = axes_.begin();
-  for (const Index& size : sizes) {
-    point.coordinates.push_back(size.highest() <= 1 ? 0 : axis++->variable);
+NestPlan::NestPlan(const TensorView* values, const Indices& sizes, const ComponentSet& components,
+                   const TensorMemory& memory, const Expr* scatter, const TensorSet& contracted)
+    : IterationSpace(values->fusion()->indices(), components.extents, 0), sizes_(sizes), contracted_(contracted) {
+  for (const IndexMap& component : components.components) {
+    Demand point;
+    point.coordinates = component(variables(all())).coordinates;
+    Target& target = targets_.emplace_back();
+    const Mapped mapped = scatter == nullptr ? Mapped{point.coordinates} : applyMap(*scatter, 2, point, target.lookups);
+    target.store = {{memory.buffer, dot(mapped.coordinates, memory.strides), mapped.predicate},
+                    scatter != nullptr && scatter->op == Op::Add};
+    target.value = demandAligned(values, point);
   }
-  const Mapped mapped = scatter == nullptr ? Mapped{point.coordinates} : applyMap(*scatter, 2, point, target_.lookups);
-  target_.store = {{memory.buffer, dot(mapped.coordinates, memory.strides), mapped.predicate},
-                   scatter != nullptr && scatter->op == Op::Add};
-  target_.value = demandAligned(values, point);
 }
 
 Demands NestPlan::takeNewDemands() {
@@ -122,6 +102,8 @@ void NestPlan::compute(Demand& demand) {
       return computeReduction(demand);
     case ExprKind::Read:
       return computeRead(demand);
+    case ExprKind::SparseProduct:
+      return computeSparseProduct(demand);
     case ExprKind::CheckIndex:
       demand.operands = {demandAligned(expr.operands[0], demand)};
       return;
@@ -137,7 +119,7 @@ void NestPlan::computeElementwise(Demand& demand) {
   const Expr& expr = *demand.tensor->definition();
   Tensors operands = expr.operands;
   if (choosesByPosition(expr)) {
-    const Index condition = positionCondition(demand);
+    const Index condition = positionCondition(expr, demand.coordinates);
     if (condition.isConstant()) {
       operands = {operands[condition == 0 ? 2 : 1]};
     }
@@ -165,12 +147,21 @@ void NestPlan::computeRead(Demand& demand) {
   }
 }
 
+void NestPlan::computeSparseProduct(Demand& demand) {
+  const Expr& expr = *demand.tensor->definition();
+  Indices coordinates = demand.coordinates;
+  for (const SparseMatrix::Entry& entry : entriesFor(demand)) {
+    coordinates.back() = entry.column;
+    demand.operands.push_back(this->demand(expr.operands[0], coordinates, demand.predicate, demand.feeds_reduction));
+  }
+}
+
 void NestPlan::computeReduction(Demand& demand) {
   const TensorView& reduction = *demand.tensor;
   const Indices sizes = reducedSizes(reduction);
   const Index length = product(sizes);
   const auto addOperand = [&](const Indices& reduced, const Index& predicate, bool feeds_reduction) {
-    const Indices coordinates = interleave(reduction, demand.coordinates, reduced);
+    const Indices coordinates = reducedCoordinates(reduction, demand.coordinates, reduced);
     demand.operands.push_back(
         this->demand(reduction.definition()->operands[0], coordinates, predicate, feeds_reduction));
   };
@@ -269,13 +260,18 @@ void NestPlan::replaceVariables(const Indices& variables, const Indices& values)
   for (auto& [variable, coordinates] : lookup_coordinates_) {
     std::for_each(coordinates.begin(), coordinates.end(), rewrite);
   }
-  rewrite(target_.store.address);
-  rewrite(target_.store.predicate);
+  for (Target& target : targets_) {
+    rewrite(target.store.address);
+    rewrite(target.store.predicate);
+  }
 }
 
-Index positionCondition(const Demand& demand) {
-  const TensorView& condition = *demand.tensor->definition()->operands[0];
-  return condition.definition()->map(condition.rank() == 0 ? Indices{} : demand.coordinates).coordinates[0];
+const std::vector<SparseMatrix::Entry>& entriesFor(const Demand& demand) {
+  // Where its predicate fails, a demand may lie outside the tensor.
+  static const std::vector<SparseMatrix::Entry> none;
+  const auto& rows = demand.tensor->definition()->matrix->rows;
+  const auto row = static_cast<size_t>(demand.coordinates.back().constant());
+  return row < rows.size() ? rows[row] : none;
 }
 
 }  // namespace tsfuser::segment

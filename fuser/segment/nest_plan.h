@@ -2,7 +2,9 @@
 
 #include <deque>
 
+#include "fuser/ir/sparse_matrix.h"
 #include "fuser/segment/buffers.h"
+#include "fuser/segment/components.h"
 #include "fuser/segment/index_patterns.h"
 
 namespace tsfuser::segment {
@@ -28,31 +30,32 @@ struct Demand {
 
 using Demands = std::vector<Demand*>;
 
-// The condition of a demanded Where that chooses by position.
-Index positionCondition(const Demand& demand);
+// The entries of the row that is demanded of a sparse product. That row must be a constant.
+const std::vector<SparseMatrix::Entry>& entriesFor(const Demand& demand);
 
 // A loop nest that stores one tensor, while it is being decided what the nest computes and what it loads.
 //
-// It starts with the axes of that tensor and one demand, and grows towards the inputs as demands are computed. This is
+// It starts with one demand for each component, and grows towards the inputs as demands are computed. This is
 // what makes views free: a view only changes the coordinates that are demanded of its source.
 class NestPlan : public IterationSpace {
  public:
-  // The store that the nest makes at each point.
+  // A store that the nest makes at each point.
   struct Target {
     node::Store store;
     Demand* value = nullptr;
     Demands lookups;
   };
 
-  // Each element of `values`, a tensor of `sizes`, goes to its own coordinates in `memory`, or where the map of
-  // `scatter` sends it if that is not null. `contracted` outlives the plan.
-  NestPlan(const TensorView* values, const Indices& sizes, const TensorMemory& memory, const Expr* scatter,
-           const TensorSet& contracted);
+  // Each element in the `components` of `values`, a tensor of `sizes`, goes to its own coordinates in `memory`, or
+  // where the map of `scatter` sends it if that is not null. `contracted` outlives the plan.
+  NestPlan(const TensorView* values, const Indices& sizes, const ComponentSet& components, const TensorMemory& memory,
+           const Expr* scatter, const TensorSet& contracted);
   NestPlan(const NestPlan&) = delete;
   NestPlan& operator=(const NestPlan&) = delete;
 
   const Indices& sizes() const { return sizes_; }
-  const Target& target() const { return target_; }
+  const std::vector<Target>& targets() const { return targets_; }  // one for each component
+  bool isAtomic() const { return targets_[0].store.is_atomic; }
   // Whether the target has the reduced axes too, as that of a normalisation has.
   bool storesRows() const { return stores_rows_; }
   // The variable of each demand that is used as an index.
@@ -65,7 +68,8 @@ class NestPlan : public IterationSpace {
 
   // The demands that have arisen since the last call.
   Demands takeNewDemands();
-  // Has the nest compute `demand` by its tensor's definition. A long reduction must suit the nest's rows.
+  // Has the nest compute `demand` by its tensor's definition. A long reduction must suit the nest's rows, and the row
+  // of a sparse product must be a constant.
   void compute(Demand& demand);
 
   void split(const AxisSplit& split);
@@ -88,6 +92,7 @@ class NestPlan : public IterationSpace {
 
   void computeElementwise(Demand& demand);
   void computeRead(Demand& demand);
+  void computeSparseProduct(Demand& demand);
   void computeReduction(Demand& demand);
   // Gives the nest reduced axes of its own for the reduction `demand`, in place of any shorter ones.
   void lengthenRows(const Demand& demand);
@@ -96,7 +101,7 @@ class NestPlan : public IterationSpace {
 
   Indices sizes_;
   const TensorSet& contracted_;
-  Target target_;
+  std::vector<Target> targets_;
   bool stores_rows_ = false;
   std::deque<Demand> demands_;
   size_t taken_demands_ = 0;

@@ -10,6 +10,8 @@
 namespace tsfuser::segment {
 namespace {
 
+constexpr const char* kTooMuchCode = "its reader has as much code as one kernel takes";
+
 // How many elements the nest computes for `reader`'s demands. Threads at different points of a broadcast compute the
 // same element, and `counts_broadcasts` says whether to count those repeats.
 double countEvaluations(const Reader& reader, bool counts_broadcasts) {
@@ -84,7 +86,7 @@ bool hasDeepCoordinates(const Reader& reader) {
 bool choosesAtEachPoint(const TensorView& tensor, const Reader& reader) {
   return choosesByPosition(*tensor.definition()) &&
          std::any_of(reader.demands.begin(), reader.demands.end(), [&](const Demand* demand) {
-           const Index condition = positionCondition(*demand);
+           const Index condition = positionCondition(*tensor.definition(), demand->coordinates);
            Borders borders;
            addBorders(*reader.nest, condition, borders);
            return !condition.isHost() && borders.empty();
@@ -110,6 +112,12 @@ const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work
     if (hasDeepCoordinates(reader)) {
       return "it is read through too many reshapes of transposes for one address";
     }
+    if (reader.is_by_components) {
+      if (!work.isTrivial() && reader.nest->instructions() >= kMostInstructionsForComponents) {
+        return kTooMuchCode;
+      }
+      continue;
+    }
     if (reader.demands.size() * unrolledTerms(tensor) > kMostUnrolledTerms) {
       return "it is a short reduction that its reader needs at too many coordinates";
     }
@@ -119,7 +127,7 @@ const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work
     // A quarter of the room for totals is kept back, so that a normalisation which the nest has begun can be finished.
     if (reader.nest->instructions() >= kMostNestInstructions ||
         reader.nest->accumulatorBytes() * 4 > most_accumulator_bytes * 3) {
-      return "its reader has as much code as one kernel takes";
+      return kTooMuchCode;
     }
     if (reader.demands.size() > kMostDemandsInNest ||
         (cost::instructionsPerElement(*tensor.definition()) > 0 && overlapsTooMuch(tensor, reader))) {

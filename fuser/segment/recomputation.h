@@ -14,6 +14,7 @@ struct Reader {
   // kernel, and then their work.
   int level = 0;
   Demands demands;
+  bool is_by_components = false;  // whether the nest computes sparse products
 };
 
 using Readers = std::vector<Reader>;

@@ -58,7 +58,7 @@ RowFit fitRows(NestPlan& nest, const Demands& demands, const WorkEstimates& esti
     const AxisSet used = nest.axesOf(demand->coordinates);
     const AxisSet unused = nest.all() & ~used & ~rows;
     // One thread can take all the points along short axes, and then shares the reduction among them.
-    const int64_t most_unused = nest.target().store.is_atomic ? 1 : kShortAxis;
+    const int64_t most_unused = nest.isAtomic() ? 1 : kShortAxis;
     if (((used | nest.axesOf(demand->predicate)) & rows) != 0 || !nest.count(unused).isConstant() ||
         nest.count(unused).constant() > most_unused || (stores_rows && !holds(length <= nest.count(rows)))) {
       return {"it is a reduction along other axes than the rows of its reader"};

@@ -17,8 +17,7 @@ class Scalarizer {
     }
   }
 
-  LoopNest run() {
-    const NestPlan::Target& target = plan_.target();
+  LoopNest run(const NestPlan::Target& target) {
     std::for_each(target.lookups.begin(), target.lookups.end(), [&](const Demand* lookup) { nodeOf(lookup); });
     const KernelNode* value = nodeOf(target.value);
     const node::Store& store = target.store;
@@ -61,14 +60,52 @@ class Scalarizer {
         {memory.buffer, translate(dot(demand.coordinates, memory.strides)), translate(demand.predicate)});
   }
 
+  // Whether `demand` is an element of a sparse product that no entry reaches, or a multiple or a sum of only such.
+  bool isStructuralZero(const Demand& demand) const {
+    const Expr& expr = *demand.tensor->definition();
+    const Demands& operands = demand.operands;
+    const auto zeros = static_cast<size_t>(
+        std::count_if(operands.begin(), operands.end(), [&](const Demand* x) { return zeros_.count(x) != 0; }));
+    if (expr.kind == ExprKind::SparseProduct) {
+      return zeros == operands.size();
+    }
+    const bool adds = expr.op == Op::Add && (expr.kind == ExprKind::Elementwise || expr.number == Number(0.0));
+    const bool multiplies = expr.kind == ExprKind::Elementwise && expr.op == Op::Mul;
+    return zeros > 0 && (multiplies || (zeros == operands.size() && (adds || expr.isView())));
+  }
+
+  const KernelNode* computeSparseProduct(const Demand& demand) {
+    const DataType dtype = demand.tensor->dtype();
+    const KernelNode* total = nullptr;
+    auto operand = demand.operands.begin();
+    for (const SparseMatrix::Entry& entry : entriesFor(demand)) {
+      if (const Demand* element = *operand++; zeros_.count(element) == 0) {
+        const KernelNode* factor = graph_.constant(entry.value, dtype);
+        total = total == nullptr ? graph_.elementwise(Op::Mul, dtype, {factor, nodes_.at(element)})
+                                 : graph_.elementwise(Op::Fma, dtype, {factor, nodes_.at(element), total});
+      }
+    }
+    return total;
+  }
+
   const KernelNode* compute(const Demand& demand) {
     const Expr& expr = *demand.tensor->definition();
     const DataType dtype = demand.tensor->dtype();
+    if (isStructuralZero(demand)) {
+      zeros_.insert(&demand);
+      return graph_.constant(false, dtype);
+    }
+    const bool is_short_sum =
+        expr.kind == ExprKind::Reduce && expr.op == Op::Add && !cost::isLongReduction(*demand.tensor);
     KernelNodes operands;
     for (const Demand* operand : demand.operands) {
-      operands.push_back(nodes_.at(operand));
+      if (!is_short_sum || zeros_.count(operand) == 0) {
+        operands.push_back(nodes_.at(operand));
+      }
     }
     switch (expr.kind) {
+      case ExprKind::SparseProduct:
+        return computeSparseProduct(demand);
       case ExprKind::Constant:
         return graph_.constant(expr.number, dtype);
       case ExprKind::Iota:
@@ -119,12 +156,19 @@ class Scalarizer {
   KernelGraph graph_;
   std::unordered_map<Index, Index> variables_;  // from the plan's to the graph's
   std::unordered_map<const Demand*, const KernelNode*> nodes_;
+  std::unordered_set<const Demand*> zeros_;  // see isStructuralZero
 };
 
 }  // namespace
 
-LoopNest scalarize(const NestPlan& plan, Buffers& buffers) {
-  return Scalarizer(plan, buffers).run();
+LoopNests scalarize(const NestPlan& plan, Buffers& buffers) {
+  LoopNests nests;
+  for (const NestPlan::Target& target : plan.targets()) {
+    if (LoopNest nest = Scalarizer(plan, buffers).run(target); nest.graph.writesMemory()) {
+      nests.push_back(std::move(nest));
+    }
+  }
+  return nests;
 }
 
 const KernelNode* reduceUnrolled(KernelGraph& graph, const node::Reduce& reduce, DataType dtype,

@@ -6,6 +6,7 @@
 #include "fuser/segment/scalarize.h"
 #include "fuser/segment/scatter_inversion.h"
 #include "fuser/segment/scatter_replicas.h"
+#include "fuser/segment/scratch_layouts.h"
 #include "fuser/segment/shaping.h"
 #include "fuser/segment/unread_stores.h"
 #include "fuser/segment/write_staging.h"
@@ -19,11 +20,11 @@ Segmentation segmentFusion(const Fusion& fusion, const CompileOptions& options) 
 
   LoopNests nests;
   for (const std::unique_ptr<NestPlan>& plan : materialization.nests) {
-    if (LoopNest nest = scalarize(*plan, *buffers); nest.graph.writesMemory()) {
-      nests.push_back(std::move(nest));
-    }
+    LoopNests components = scalarize(*plan, *buffers);
+    std::move(components.begin(), components.end(), std::back_inserter(nests));
   }
   nests = shapeNests(std::move(nests), options.device);
+  nests = chooseScratchLayouts(std::move(nests), materialization.library_uses);
   nests = invertScatters(std::move(nests), materialization, *buffers, options);
   nests = replicateScatters(std::move(nests), *buffers);
 

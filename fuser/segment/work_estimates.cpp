@@ -12,6 +12,9 @@ namespace {
 
 // At how many points `tensor` reads its operands.
 double pointCount(const TensorView& tensor) {
+  if (const Expr* expr = tensor.definition(); expr != nullptr && expr->kind == ExprKind::SparseProduct) {
+    return cost::elementCount(tensor) * cost::instructionsPerElement(*expr);
+  }
   return cost::elementCount(tensor) * hintedProduct(reducedSizes(tensor));
 }
 
@@ -91,6 +94,7 @@ class Estimator {
     }
     WorkEstimate estimate = inMemory(operand);
     estimate.reduction = estimates_.at(&operand).reduction;
+    estimate.uses_sparse_product = cost::isLongReduction(operand) && estimates_.at(&operand).uses_sparse_product;
     return estimate;
   }
 
@@ -113,6 +117,9 @@ class Estimator {
     if (is_aligned && available == points && length(theirs.reduction) > length(estimate.reduction)) {
       estimate.reduction = theirs.reduction;
     }
+    const bool is_gather = expr.kind == ExprKind::Read && expr.operands.size() > 1;
+    const bool is_computed_with = theirs.reduction == nullptr ? !is_gather : is_aligned && available == points;
+    estimate.uses_sparse_product = estimate.uses_sparse_product || (theirs.uses_sparse_product && is_computed_with);
     if (theirs.largest_input_bytes > estimate.largest_input_bytes) {
       const size_t k = std::find(expr.operands.begin(), expr.operands.end(), &operand) - expr.operands.begin();
       estimate.strides = stridesThrough(expr, k, theirs.strides);
@@ -128,6 +135,7 @@ class Estimator {
     estimate.expressions = expr.kind == ExprKind::Constant ? 0 : 1;
     estimate.element_bytes = sizeOf(tensor.dtype());
     estimate.strides.resize(tensor.rank(), 0);
+    estimate.uses_sparse_product = expr.kind == ExprKind::SparseProduct;
     for (const TensorView* operand : distinctOperands(tensor)) {
       addOperand(tensor, *operand, estimate);
     }
@@ -165,6 +173,11 @@ bool choosesByPosition(const Expr& expr) {
   }
   const Expr* condition = expr.operands[0]->definition();
   return condition != nullptr && condition->kind == ExprKind::Iota;
+}
+
+Index positionCondition(const Expr& where, const Indices& coordinates) {
+  const TensorView& condition = *where.operands[0];
+  return condition.definition()->map(condition.rank() == 0 ? Indices{} : coordinates).coordinates[0];
 }
 
 }  // namespace tsfuser::segment

@@ -17,6 +17,9 @@ struct WorkEstimate {
   // The longest reduction that it is, or that it is elementwise work on: log(sum) is as small as the sum.
   const TensorView* reduction = nullptr;
 
+  // Whether it is a sparse product, or is computed from one with no gather or stored reduction in between.
+  bool uses_sparse_product = false;
+
   // The strides and the element size of the largest input behind it, as they are seen through the views on the way.
   std::vector<double> strides;
   int64_t element_bytes = 0;
@@ -32,5 +35,7 @@ WorkEstimates estimateWork(const Tensors& live);
 
 // Whether `expr` is a Where whose condition depends on the coordinates alone, as in a cat or a write to a slice.
 bool choosesByPosition(const Expr& expr);
+// The condition of such a Where at `coordinates`.
+Index positionCondition(const Expr& where, const Indices& coordinates);
 
 }  // namespace tsfuser::segment

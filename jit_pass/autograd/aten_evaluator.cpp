@@ -7,6 +7,7 @@
 
 #include "fuser/autodiff/rebuilder.h"
 #include "fuser/error.h"
+#include "fuser/ir/sparse_matrix.h"
 #include "fuser/ops/primitives.h"
 #include "jit_pass/autograd/aten_primitives.h"
 #include "kernel_cache/definition.h"
@@ -196,6 +197,8 @@ class Evaluator {
         return accumulate(expr);
       case ExprKind::Library:
         return callLibrary(expr);
+      case ExprKind::SparseProduct:
+        return sparseProduct(expr);
       case ExprKind::CheckIndex:
         return checkIndex(expr);
       case ExprKind::Write:
@@ -217,6 +220,18 @@ class Evaluator {
       operands.push_back(whole(*operand));
     }
     return runLibraryFunction(*expr.call->function, operands).at(expr.result);
+  }
+
+  Tensor sparseProduct(const Expr& expr) const {
+    const SparseMatrix& matrix = *expr.matrix;
+    const Tensor dense = at::zeros({static_cast<int64_t>(matrix.rows.size()), matrix.columns}, c10::kDouble);
+    auto* const elements = dense.mutable_data_ptr<double>();
+    for (size_t row = 0; row < matrix.rows.size(); ++row) {
+      for (const auto& [column, value] : matrix.rows[row]) {
+        elements[row * matrix.columns + column] += value;
+      }
+    }
+    return at::linear(whole(*expr.operands[0]), dense.to(optionsFor(*expr.output)));
   }
 
   Tensor resolve(const Expr& expr) const {

@@ -8,14 +8,13 @@
 #include <map>
 #include <numeric>
 
-#include "fuser/ops/einsum.h"
+#include "fuser/einsum/einsum.h"
 #include "jit_pass/builder/autocast.h"
 #include "jit_pass/ops/library_call.h"
+#include "kernel_cache/definition.h"
 
 namespace tsfuser {
 namespace {
-
-using Names = std::vector<int>;
 
 c10::ScalarType commonType(const Call& call, const Operands& factors) {
   const c10::ScalarType dtype = factors.at(0).dtype();
@@ -29,8 +28,8 @@ c10::ScalarType commonType(const Call& call, const Operands& factors) {
 
 // The names in one term of an equation. A letter is its own code, and the axes that an ellipsis covers count down from
 // -1, from the last one.
-Names namesIn(std::string_view term, int covered) {
-  Names names;
+AxisNames namesOfTerm(std::string_view term, int covered) {
+  AxisNames names;
   for (size_t k = 0; k < term.size(); ++k) {
     if (term[k] != '.') {
       names.push_back(term[k]);
@@ -62,9 +61,8 @@ void buildEinsum(Call& call) {
   std::string equation = call.text(0);
   const Operands operands = call.tensors(1);
   const c10::ScalarType dtype = commonType(call, operands);
-  // Multiplying from left to right may take far more memory than the order that a path gives.
   const std::vector<int64_t> path = call.integers(2);
-  TSFUSER_SUPPORT(operands.size() == 2 || (operands.size() > 2 && path.empty()), "it has one operand, or a path");
+  TSFUSER_SUPPORT(operands.size() > 1, "it has one operand");
   const at::Tensor example = miniatureResult(equation, operands, path);
 
   equation.erase(std::remove(equation.begin(), equation.end(), ' '), equation.end());
@@ -76,21 +74,22 @@ void buildEinsum(Call& call) {
     const std::string_view term =
         std::string_view(equation).substr(start, std::min(equation.find(',', start), arrow) - start);
     const Operand& operand = operands[factors.size()];
-    const int covered = operand.rank() - static_cast<int>(namesIn(term, 0).size());
-    factors.push_back({operand.value(), namesIn(term, covered)});
+    const int covered = operand.rank() - static_cast<int>(namesOfTerm(term, 0).size());
+    factors.push_back({operand.value(), namesOfTerm(term, covered)});
     std::for_each(factors.back().names.begin(), factors.back().names.end(), [&](int name) { ++counts[name]; });
     most_covered = std::max(most_covered, covered);
     start += term.size() + 1;
   }
   // Without an arrow, the result has the ellipsis, and then the letters that stand once, in alphabetical order.
-  Names result =
-      arrow == std::string::npos ? Names{} : namesIn(std::string_view(equation).substr(arrow + 2), most_covered);
+  AxisNames result = arrow == std::string::npos
+                         ? AxisNames{}
+                         : namesOfTerm(std::string_view(equation).substr(arrow + 2), most_covered);
   for (const auto& [name, count] : counts) {
     if (arrow == std::string::npos && (name < 0 || count == 1)) {
       result.push_back(name);
     }
   }
-  TensorView* value = einsum(factors, result, toDataType(dtype));
+  TensorView* value = call.definition().contractions().einsum(factors, result, toDataType(dtype));
   call.give(Operand::fresh(value, dtype, stridesInOrder(value->sizes(), orderOf(example.sizes(), example.strides()))));
 }
 
@@ -105,11 +104,11 @@ void buildTensordot(Call& call) {
   const std::vector<int64_t> left_axes = call.integers(2);
   const std::vector<int64_t> right_axes = call.integers(3);
   TSFUSER_CHECK(left_axes.size() == right_axes.size(), "the lists of axes differ in length");
-  Names left(operands[0].rank());
-  Names right(operands[1].rank());
+  AxisNames left(operands[0].rank());
+  AxisNames right(operands[1].rank());
   std::iota(left.begin(), left.end(), 0);
   std::iota(right.begin(), right.end(), operands[0].rank());
-  Names result = left;
+  AxisNames result = left;
   result.insert(result.end(), right.begin(), right.end());
   for (size_t k = 0; k < left_axes.size(); ++k) {
     int& theirs = right[wrapAxis(right_axes[k], operands[1].rank())];
@@ -120,8 +119,8 @@ void buildTensordot(Call& call) {
       result.erase(found);
     }
   }
-  call.giveContiguous(einsum({{operands[0].value(), left}, {operands[1].value(), right}}, result, toDataType(dtype)),
-                      dtype);
+  const std::vector<NamedAxes> factors{{operands[0].value(), left}, {operands[1].value(), right}};
+  call.giveContiguous(call.definition().contractions().einsum(factors, result, toDataType(dtype)), dtype);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "jit_pass/lifetimes.h"
 
@@ -24,6 +25,8 @@ struct GroupProgram {
   std::shared_ptr<torch::jit::Graph> graph;
   bool differentiable = false;
   Lifetimes lifetimes = {};  // of a differentiable program
+  // The inputs that are constants of the script or attributes of its module. The text does not have them.
+  std::vector<int> stored_inputs = {};
 };
 
 // Whether a constant is sure to be read back as it was. Any other is passed to the group as an argument.

@@ -107,6 +107,11 @@ class CudaDevice final : public Device, public CudaGraphs {
     gpu_.api.check(gpu_.api.cuStreamSynchronize(gpu_.stream()), "waiting for a stream");
   }
 
+  bool isCapturing() const override {
+    const GpuScope scope(gpu_);
+    return gpu_.api.captureOf(gpu_.stream()).has_value();
+  }
+
  private:
   at::TensorBase zeroedTickets(int64_t count, CUstream stream) {
     at::TensorBase result = allocate({count}, {1}, c10::kInt);

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
+#include <set>
 
 #include "fuser/compile.h"
 #include "kernel_cache/arguments/integer_source.h"
@@ -78,6 +80,11 @@ struct BuildRecord {
   std::vector<ArgumentInteger> argument_integers;
   std::deque<HostStep> host;  // a deque, as `peek` and `pin` hand out references into it
   bool host_call_threw = false;
+
+  // These three hold numbers of arguments. One that has changed as the table of an earlier build is no candidate.
+  std::set<int> changed_tables;
+  std::set<int> table_candidates;
+  std::map<int, at::Tensor> tables;  // copies of those whose values the kernels hold
 
   std::vector<InputSource> inputs;  // one for each input of the Fusion
   std::vector<Memory> outputs;      // one for each output of the Fusion

@@ -99,6 +99,18 @@ TensorView* Definition::addTensor(size_t k, const Indices& sizes, Layout layout)
   return state_->tensors.at(k) = input;
 }
 
+void Definition::allowTables(const std::vector<int>& arguments) {
+  for (const int k : arguments) {
+    if (record().changed_tables.count(k) == 0) {
+      record().table_candidates.insert(k);
+    }
+  }
+}
+
+Contractions& Definition::contractions() {
+  return state_->contractions;
+}
+
 Index Definition::symbol(size_t k, int64_t lowest) {
   const Index symbol = fusion().indices().symbol(state_->arguments.at(k).toInt(), lowest);
   state_->record.argument_integers.push_back({{IntegerSource::Kind::Integer, static_cast<int>(k), 0}, symbol});

@@ -5,7 +5,9 @@
 #include <map>
 #include <unordered_map>
 
+#include "fuser/einsum/einsum.h"
 #include "kernel_cache/arguments/size_policy.h"
+#include "kernel_cache/definition/argument_tables.h"
 #include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
@@ -41,6 +43,8 @@ struct Definition::State {
   std::map<int, Index> class_symbols;
   std::unordered_map<Index, HostValue> host_integers;
   std::map<std::pair<int, DataType>, TensorView*> scalars;
+  ArgumentTables tables{given, record};
+  Contractions contractions{tables};
   TensorView* random_key = nullptr;
   TensorView* random_offset = nullptr;
 };

@@ -11,6 +11,7 @@
 #include "kernel_cache/arguments/size_policy.h"
 #include "kernel_cache/options.h"
 #include "kernel_cache/program/plan_cache.h"
+#include "kernel_cache/program/table_check.h"
 
 namespace tsfuser {
 namespace {
@@ -86,7 +87,8 @@ struct Program::State {
   std::shared_ptr<const Plan> replan(Arguments arguments, HostValues& per_call);
   std::shared_ptr<const Variant> buildVariant(Arguments arguments);
   std::shared_ptr<const Variants> variantsOf(const std::vector<uint64_t>& signature);
-  void forgetVariants();
+  // No later build takes the arguments `changed` as tables.
+  void forgetVariants(const std::vector<int>& changed = {});
 
   const BuildFunction build;
   const Options options;
@@ -97,6 +99,7 @@ struct Program::State {
 
   std::mutex build_mutex;  // blocks only the threads that need a new variant of this Program
   SizePolicy policy;
+  std::set<int> changed_tables;
 };
 
 std::shared_ptr<const Variants> Program::State::variantsOf(const std::vector<uint64_t>& signature) {
@@ -108,8 +111,9 @@ std::shared_ptr<const Variants> Program::State::variantsOf(const std::vector<uin
   return list;
 }
 
-void Program::State::forgetVariants() {
+void Program::State::forgetVariants(const std::vector<int>& changed) {
   const std::scoped_lock lock(build_mutex, variants_mutex);
+  changed_tables.insert(changed.begin(), changed.end());
   variants.clear();
   plans.clear();
 }
@@ -117,6 +121,7 @@ void Program::State::forgetVariants() {
 std::shared_ptr<const Variant> Program::State::buildVariant(Arguments arguments) {
   BuildRecord record;
   record.options = options;
+  record.changed_tables = changed_tables;
   bool is_built = false;
   try {
     checkArguments(arguments, options);
@@ -210,6 +215,12 @@ Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& res
     last_refusal = *plan->variant->refusal;
     last_refusal_is_of_a_part = plan->variant->refuses_a_part;
     return Outcome::Refused;
+  }
+  if (TableCheck* check = plan->variant->table_check.get()) {
+    if (const std::vector<int> changed = check->findChanged(arguments); !changed.empty()) {
+      state_->forgetVariants(changed);
+      return run(arguments, results, used);  // this ends, since fewer tables are left each time
+    }
   }
   // A call cannot start again once a kernel has written to an argument, so such a plan asks about clusters each time.
   const bool writes_midway = !plan->variant->written.empty() && plan->variant->steps.size() > 1;

@@ -8,6 +8,7 @@
 #include "fuser/error.h"
 #include "kernel_cache/arguments/modes.h"
 #include "kernel_cache/options.h"
+#include "kernel_cache/program/table_check.h"
 
 namespace tsfuser {
 namespace {
@@ -264,6 +265,9 @@ std::shared_ptr<const Variant> compileVariant(BuildRecord& record, size_t argume
   addDecidingIntegers(record, *variant, tape);
   if (!variant->kernels.empty()) {
     compileSideBySide(variant->kernels, *record.device);
+  }
+  if (!record.tables.empty()) {
+    variant->table_check = std::make_shared<TableCheck>(std::move(record.tables), *record.device);
   }
   return variant;
 }

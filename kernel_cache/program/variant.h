@@ -7,6 +7,8 @@
 
 namespace tsfuser {
 
+class TableCheck;
+
 // What one build leaves: compiled kernels, and all that is needed to launch them at any sizes that meet its guards. It
 // holds no IR. Each `Slot` is a slot of its tape.
 struct Variant {
@@ -89,6 +91,7 @@ struct Variant {
   std::vector<std::pair<IntegerSource, Slot>> argument_integers;
   std::vector<int> deciding_integers;  // the int arguments that the tape uses
   HostProgram host;
+  std::shared_ptr<TableCheck> table_check;  // null unless the kernels hold tables
 
   Device* device = nullptr;
   std::vector<Input> inputs;

@@ -1,9 +1,12 @@
-#include "fuser/segment/view_origin.h"
+#include "fuser/ir/view_origin.h"
 
+#include <algorithm>
+
+#include "fuser/index/polynomial.h"
 #include "fuser/ir/extents.h"
 #include "fuser/ir/fusion.h"
 
-namespace tsfuser::segment {
+namespace tsfuser {
 
 ViewOrigin traceViews(const TensorView& tensor, const std::function<bool(const TensorView*)>& stops) {
   ViewOrigin origin{{}, &tensor, {}};
@@ -26,4 +29,19 @@ ViewOrigin traceViews(const TensorView& tensor, const std::function<bool(const T
   }
 }
 
-}  // namespace tsfuser::segment
+std::optional<StridedAddress> stridedAddress(const ViewOrigin& origin, const Indices& strides) {
+  StridedAddress address{Indices(origin.variables.size(), 0), 0};
+  for (const auto& [scale, monomial] : hostMultiples(dot(origin.coordinates, strides))) {
+    const auto axis = std::find(origin.variables.begin(), origin.variables.end(), monomial);
+    if (monomial == 1) {
+      address.offset = scale;
+    } else if (axis != origin.variables.end() && holds(scale >= 0)) {
+      address.strides[axis - origin.variables.begin()] = scale;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return address;
+}
+
+}  // namespace tsfuser

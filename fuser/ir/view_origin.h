@@ -2,7 +2,7 @@
 
 #include "fuser/ir/tensor_view.h"
 
-namespace tsfuser::segment {
+namespace tsfuser {
 
 // Where the elements of a view come from: at the point `variables`, the view shows `source` at `coordinates`.
 struct ViewOrigin {
@@ -14,4 +14,14 @@ struct ViewOrigin {
 // Follows the views that `tensor` is made by, down to the first tensor that is no view or that `stops` at.
 ViewOrigin traceViews(const TensorView& tensor, const std::function<bool(const TensorView*)>& stops);
 
-}  // namespace tsfuser::segment
+// The strides and the offset of a view.
+struct StridedAddress {
+  Indices strides;
+  Index offset;
+};
+
+// Those of the view that `origin` describes, if its source has `strides`. None unless the address is linear in the
+// view's coordinates and no stride is negative.
+std::optional<StridedAddress> stridedAddress(const ViewOrigin& origin, const Indices& strides);
+
+}  // namespace tsfuser

@@ -1,0 +1,38 @@
+#include "jit_pass/script/stored_inputs.h"
+
+#include <algorithm>
+
+#include "jit_pass/script/graph_walk.h"
+
+namespace tsfuser {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+
+bool isStored(const jit::Value* value) {
+  const jit::Node* node = value->node();
+  if (isOneOf(node, {prim::Constant, prim::GetAttr}) || value->type()->kind() == c10::TypeKind::StringType) {
+    return true;
+  }
+  if (isOneOf(node, {prim::DictConstruct, prim::ListConstruct, prim::TupleConstruct})) {
+    return std::all_of(node->inputs().begin(), node->inputs().end(), isStored);
+  }
+  return isOneOf(node, {c10::aten::__getitem__, c10::aten::dict, prim::TupleIndex, prim::TupleUnpack, prim::ListUnpack,
+                        prim::unchecked_cast, prim::profile}) &&
+         !node->inputs().empty() && isStored(node->input(0));
+}
+
+}  // namespace
+
+std::vector<int> findStoredInputs(const jit::Node& group) {
+  std::vector<int> stored;
+  for (size_t k = 1; k < group.inputs().size(); ++k) {
+    if (isTensor(group.input(k)) && isStored(group.input(k))) {
+      stored.push_back(static_cast<int>(k) - 1);
+    }
+  }
+  return stored;
+}
+
+}  // namespace tsfuser

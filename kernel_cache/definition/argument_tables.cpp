@@ -1,0 +1,48 @@
+#include "kernel_cache/definition/argument_tables.h"
+
+#include <algorithm>
+
+namespace tsfuser {
+namespace {
+
+// Every call compares the whole tensor with a copy, and each nonzero is an instruction for the CUDA compiler.
+constexpr int64_t kMostElements = int64_t{1} << 22;
+constexpr int64_t kMostEntries = 8192;
+
+}  // namespace
+
+int ArgumentTables::argumentOf(const TensorView& input) const {
+  const Tensors& inputs = record_.fusion.inputs();
+  return record_.inputs.at(std::find(inputs.begin(), inputs.end(), &input) - inputs.begin()).number;
+}
+
+std::optional<std::vector<TableEntry>> ArgumentTables::read(const TensorView& input, const std::vector<int64_t>& sizes,
+                                                            const std::vector<int64_t>& strides, int64_t offset) {
+  const int k = argumentOf(input);
+  if (record_.table_candidates.count(k) == 0 || record_.device->isCapturing()) {
+    return std::nullopt;
+  }
+  const at::Tensor& tensor = arguments_[k].toTensor();
+  if (tensor.requires_grad() || std::max(tensor.numel(), c10::multiply_integers(sizes)) > kMostElements) {
+    return std::nullopt;
+  }
+  const at::Tensor values = tensor.as_strided(sizes, strides, tensor.storage_offset() + offset).cpu().flatten();
+  const at::Tensor positions = values.nonzero().flatten().contiguous();
+  if (positions.numel() > std::min(values.numel() / 2, kMostEntries)) {
+    return std::nullopt;
+  }
+  const at::Tensor nonzeros = values.index_select(0, positions).to(c10::kDouble);
+  std::vector<TableEntry> entries(positions.numel());
+  for (size_t n = 0; n < entries.size(); ++n) {
+    entries[n] = {positions.const_data_ptr<int64_t>()[n], nonzeros.const_data_ptr<double>()[n]};
+  }
+  return entries;
+}
+
+void ArgumentTables::dependOn(const TensorView& input) {
+  if (const int k = argumentOf(input); record_.tables.count(k) == 0) {
+    record_.tables.emplace(k, arguments_[k].toTensor().clone());
+  }
+}
+
+}  // namespace tsfuser
