@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "fuser/autodiff/channel_sums.h"
 #include "fuser/autodiff/rebuilder.h"
+#include "fuser/einsum/component_indices.h"
 #include "fuser/error.h"
 #include "fuser/ir/sparse_matrix.h"
 #include "fuser/ops/library.h"
@@ -13,9 +15,9 @@
 namespace tsfuser {
 namespace {
 
-// Sums `gradient` over the axes along which `tensor` was spread to its sizes.
-TensorView* sumTo(TensorView* gradient, const TensorView& tensor) {
-  const Indices from = gradient->sizes();
+// The axes along which `tensor` was spread to the sizes of `gradient`.
+std::vector<int> spreadAxes(const TensorView& gradient, const TensorView& tensor) {
+  const Indices from = gradient.sizes();
   const Indices to = tensor.sizes();
   std::vector<int> axes;
   for (size_t k = 0; k < from.size(); ++k) {
@@ -23,11 +25,16 @@ TensorView* sumTo(TensorView* gradient, const TensorView& tensor) {
       axes.push_back(static_cast<int>(k));
     }
   }
+  return axes;
+}
+
+TensorView* sumTo(TensorView* gradient, const TensorView& tensor) {
+  const std::vector<int> axes = spreadAxes(*gradient, tensor);
   if (axes.empty()) {
     return gradient;
   }
   TensorView* sum = reduce(Op::Add, axes, gradient);
-  return to.empty() ? sum : restoreAxes(sum, axes).tensor();
+  return tensor.rank() == 0 ? sum : restoreAxes(sum, axes).tensor();
 }
 
 // Removes axes of size 1. Those that sumTo has just put back are simply left out again.
@@ -135,6 +142,7 @@ struct Contributions {
   Tensors dense;
   // Reads that may take an element twice, with their gradients.
   std::vector<std::pair<const Expr*, TensorView*>> scattered;
+  ChannelSums open_sums;
 
   void add(TensorView* gradient) {
     const Indices sizes = gradient->sizes();
@@ -146,9 +154,29 @@ struct Contributions {
     }
   }
 
+  // Writes out the sums over components, and moves those over their channels to `open_sums`.
+  void sumByComponents(const TensorView& tensor, ComponentIndices& components) {
+    for (TensorView* gradient : std::exchange(dense, {})) {
+      const std::vector<int> spread = spreadAxes(*gradient, tensor);
+      if (spread.empty() || tensor.rank() == 0 || !components.hasComponents(*gradient)) {
+        dense.push_back(gradient);
+        continue;
+      }
+      const std::vector<int> choosing = components.componentAxes(*gradient);
+      std::vector<int> axes;
+      std::set_intersection(spread.begin(), spread.end(), choosing.begin(), choosing.end(), std::back_inserter(axes));
+      gradient = axes.empty() ? gradient : sumComponents(gradient, axes);
+      if (const std::vector<int> rest = spreadAxes(*gradient, tensor); rest.size() == 1 && gradient->sizes()[rest[0]].isConstant()) {
+        open_sums.add(gradient, rest[0]);
+      } else {
+        dense.push_back(gradient);
+      }
+    }
+  }
+
   // The scatters are chained, so that they share one buffer.
   TensorView* total(const TensorView& tensor) const {
-    TensorView* sum = nullptr;
+    TensorView* sum = open_sums.total();
     for (TensorView* gradient : dense) {
       TensorView* term = sumTo(gradient, tensor);
       sum = sum == nullptr ? term : tsfuser::add(sum, term).tensor();
@@ -241,6 +269,8 @@ Gradients differentiate(const Tensors& outputs, const Tensors& seeds, const Tens
   }
   const FusionGuard guard(outputs[0]->fusion());
   const TensorSet needing = needingGradients(outputs, sources);
+  const TensorSet is_source(sources.begin(), sources.end());
+  ComponentIndices components;
   std::unordered_map<const TensorView*, Contributions> reached;
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (seeds[k] != nullptr && needing.count(outputs[k]) != 0) {
@@ -253,8 +283,16 @@ Gradients differentiate(const Tensors& outputs, const Tensors& seeds, const Tens
     if (found == reached.end()) {
       continue;
     }
-    TensorView* gradient = found->second.total(**tensor);
+    Contributions& own = found->second;
     TensorView*& entry = gradients[*tensor];
+    own.sumByComponents(**tensor, components);
+    if (const TensorView* operand = own.open_sums.isEmpty() || is_source.count(*tensor) != 0
+                                        ? nullptr
+                                        : ChannelSums::operandToPassTo(**tensor, needing)) {
+      own.open_sums.passOn(**tensor, reached[operand].open_sums);
+      entry = zeroGradient(*tensor);
+    }
+    TensorView* gradient = own.total(**tensor);
     entry = gradient != nullptr ? gradient : entry;
     // The rules of its primitives would read the exponentials. This one reads the result, which the next op often
     // saves.

@@ -22,7 +22,8 @@ TensorSet needingGradients(const Tensors& roots, const Tensors& sources);
 
 // A tensor's gradient has its sizes and its compute type. It is null where it is zero everywhere, as past a `floor`,
 // and a tensor that no gradient reaches has no entry. Inside a softmax, which has a rule of its own, it leaves out
-// what passes from the softmax's result to its operand.
+// what passes from the softmax's result to its operand. That of a view which is no source leaves out the ChannelSums
+// that pass through it.
 using Gradients = std::unordered_map<const TensorView*, TensorView*>;
 
 // Adds to the Fusion of `outputs` the gradients, given one of `seeds` for each output, of all the tensors between them

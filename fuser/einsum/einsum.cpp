@@ -9,6 +9,11 @@
 
 namespace tsfuser {
 
+void Contractions::Product::takeFactorsOf(const Product& inner) {
+  factors.insert(factors.end(), inner.factors.begin(), inner.factors.end());
+  bypassed.insert(bypassed.end(), inner.bypassed.begin(), inner.bypassed.end());
+}
+
 // Of several tables, the largest saves the most.
 void Contractions::findTable(Product& product) {
   int64_t largest = 0;
@@ -32,6 +37,7 @@ std::optional<Contractions::Product> Contractions::productBehind(const NamedAxes
   }
   // The factor must show every element of the result once, with its axes in any order.
   Product product = found->second;
+  product.bypassed = {origin.source};
   std::map<int, int> renamed;
   for (size_t k = 0; k < product.result.size(); ++k) {
     if (const Index size = origin.source->sizes()[k]; size != 1) {
@@ -62,7 +68,7 @@ std::optional<Contractions::Product> Contractions::productBehind(const NamedAxes
 
 // `product` with the factors of an unfinished product with a table in place of its result, and then with those of
 // outer products too. A product is unfinished if it is mostly zeros, or if one of the table's axes is yet to be summed.
-Contractions::Product Contractions::regrouped(const Product& product) {
+std::optional<Contractions::Product> Contractions::regroupedAroundTable(const Product& product) {
   const auto isUnfinished = [&](const Product& x) {
     const AxisNames open = namesIn(x.factors[x.table_number].names, x.result);
     return x.table && (x.table->leavesMostlyZeros(x.result) || !namesOutside(open, product.result).empty());
@@ -80,18 +86,37 @@ Contractions::Product Contractions::regrouped(const Product& product) {
     } else if (!inner || !isOuterProduct(*inner)) {
       inner = Product{{factor}, {}};
     }
-    whole.factors.insert(whole.factors.end(), inner->factors.begin(), inner->factors.end());
+    whole.takeFactorsOf(*inner);
   }
   const bool fits =
       whole.table && whole.factors.size() <= kMostFactors &&
       whole.table->fits(namesNeededOf(FactorSet{1} << whole.table_number, whole.factors, {}), whole.result);
-  return fits ? whole : product;
+  return fits ? std::optional(std::move(whole)) : std::nullopt;
+}
+
+// `product` with the factors of another in place of that one's result, if all of that costs less than `product` alone.
+// So it gains even if the other result is needed anyway, which takes a result that is far larger than its factors.
+std::optional<Contractions::Product> Contractions::regroupedForLessMemory(const Product& product) {
+  const auto costOf = [](const Product& x) { return orderPairs(x.factors, x.result, std::nullopt).cost; };
+  for (size_t k = 0; k < product.factors.size(); ++k) {
+    const std::optional<Product> inner = productBehind(product.factors[k]);
+    if (!inner || inner->table || inner->factors.size() + product.factors.size() > kMostFactors / 2) {
+      continue;
+    }
+    Product whole{product.factors, product.result};
+    whole.factors.erase(whole.factors.begin() + static_cast<std::ptrdiff_t>(k));
+    whole.takeFactorsOf(*inner);
+    if (costOf(whole) < costOf(product)) {
+      return whole;
+    }
+  }
+  return std::nullopt;
 }
 
 TensorView* Contractions::build(const Product& product, DataType dtype) {
-  const auto& [factors, result, table, table_number] = product;
+  const auto& [factors, result, table, table_number, bypassed] = product;
   const std::vector<FactorSet> lefts = orderPairs(
-      factors, result, table ? std::optional<SparseFactor>({table_number, table->entryCount()}) : std::nullopt);
+      factors, result, table ? std::optional<SparseFactor>({table_number, table->entryCount()}) : std::nullopt).lefts;
   const FactorSet table_set = table ? FactorSet{1} << table_number : 0;
   const std::function<NamedAxes(FactorSet)> productOf = [&](FactorSet set) {
     const FactorSet left = lefts[set];
@@ -118,8 +143,11 @@ TensorView* Contractions::einsum(const std::vector<NamedAxes>& factors, const Ax
   }
   findTable(product);
   if (!product.table) {
-    product = regrouped(product);
+    std::optional<Product> regrouped = regroupedAroundTable(product);
+    regrouped = regrouped ? regrouped : regroupedForLessMemory(product);
+    product = regrouped.value_or(product);
   }
+  bypassed_.insert(bypassed_.end(), product.bypassed.begin(), product.bypassed.end());
   TensorView* value = build(product, dtype);
   products_.emplace(value, std::move(product));
   return value;

@@ -6,8 +6,8 @@ namespace tsfuser {
 
 // Builds the products over named axes of one Fusion.
 //
-// Scripts often multiply in pairs, in an order that was chosen as if a table were dense. So this remembers the factors
-// of each result. If an unfinished product with a table goes into another product, all their factors are ordered anew.
+// Scripts often multiply in pairs, in an order that was chosen as if tables were dense and memory were free. So this
+// remembers the factors of each result. If a product goes into another one, all their factors may be ordered anew.
 class Contractions {
  public:
   explicit Contractions(TableSource& tables) : tables_(tables) {}
@@ -19,22 +19,30 @@ class Contractions {
   // them are done.
   TensorView* einsum(const std::vector<NamedAxes>& factors, const AxisNames& result, DataType dtype);
 
+  // The results that a later product was given, and did not use because it took their factors instead.
+  const std::vector<const TensorView*>& bypassed() const { return bypassed_; }
+
  private:
   struct Product {
     std::vector<NamedAxes> factors;  // simplified
     AxisNames result;
     std::optional<Table> table = std::nullopt;
     size_t table_number = 0;  // among the factors
+    std::vector<const TensorView*> bypassed = {};  // whose own factors are among the factors
+
+    void takeFactorsOf(const Product& inner);
   };
 
   void findTable(Product& product);
   // The product that `factor` is the result of, in the names of `factor`. Those that it sums over are new.
   std::optional<Product> productBehind(const NamedAxes& factor);
-  Product regrouped(const Product& product);
+  std::optional<Product> regroupedAroundTable(const Product& product);
+  std::optional<Product> regroupedForLessMemory(const Product& product);
   static TensorView* build(const Product& product, DataType dtype);
 
   TableSource& tables_;
   std::unordered_map<const TensorView*, Product> products_;
+  std::vector<const TensorView*> bypassed_;
   int next_name_ = 1 << 20;  // far above the letters and the axis numbers that callers use
 };
 

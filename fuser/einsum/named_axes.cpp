@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "fuser/cost/cost_model.h"
 #include "fuser/cost/products.h"
+#include "fuser/einsum/component_indices.h"
 #include "fuser/error.h"
 #include "fuser/ops/library.h"
 #include "fuser/ops/primitives.h"
@@ -83,7 +85,13 @@ NamedAxes summed(const NamedAxes& factor, const AxisNames& needed) {
   for (size_t k = 0; k < factor.names.size(); ++k) {
     hasName(needed, factor.names[k]) ? kept.push_back(factor.names[k]) : axes.push_back(static_cast<int>(k));
   }
-  return axes.empty() ? factor : NamedAxes{sum(factor.tensor, axes), kept};
+  if (axes.empty()) {
+    return factor;
+  }
+  const bool is_short = product(sizesOf(factor, namesOutside(factor.names, kept))).highest() <= cost::kLongestUnrolledReduction;
+  const std::vector<int> components = is_short ? std::vector<int>{} : ComponentIndices().componentAxes(*factor.tensor);
+  const bool sums_components = std::includes(components.begin(), components.end(), axes.begin(), axes.end());
+  return {sums_components ? squeeze(sumComponents(factor.tensor, axes), axes) : sum(factor.tensor, axes).tensor(), kept};
 }
 
 Indices sizesOf(const NamedAxes& factor, const AxisNames& names) {

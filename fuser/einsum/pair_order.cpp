@@ -3,6 +3,8 @@
 #include <limits>
 #include <map>
 
+#include "fuser/cost/cost_model.h"
+
 namespace tsfuser {
 namespace {
 
@@ -41,27 +43,38 @@ double countMultiplications(FactorSet left, FactorSet right, const std::map<int,
   return count;
 }
 
+double countElements(FactorSet set, const std::map<int, NameUse>& uses) {
+  double count = 1;
+  for (const auto& [name, use] : uses) {
+    count *= use.isKeptBy(set) ? use.size : 1;
+  }
+  return count;
+}
+
 }  // namespace
 
-std::vector<FactorSet> orderPairs(const std::vector<NamedAxes>& factors, const AxisNames& result,
+PairOrder orderPairs(const std::vector<NamedAxes>& factors, const AxisNames& result,
                                   const std::optional<SparseFactor>& table) {
   const std::map<int, NameUse> uses = findUses(factors, result);
   std::vector<FactorSet> lefts(size_t{1} << factors.size(), 0);
   std::vector<double> costs(lefts.size(), 0);
+  std::vector<double> bytes(lefts.size(), 0);  // of each partial result
   for (FactorSet set = 1; set < lefts.size(); ++set) {
+    bytes[set] = table ? 0 : countElements(set, uses) * static_cast<double>(sizeOf(factors[0].tensor->dtype()));
     // The set's last factor is always on the right, and the longest left comes first. So ties go from left to right.
     const FactorSet earlier =
         set & ~(FactorSet{1} << (std::numeric_limits<FactorSet>::digits - 1 - __builtin_clz(set)));
     for (FactorSet left = earlier; left != 0; left = (left - 1) & earlier) {
       const FactorSet right = set & ~left;
-      const double cost = costs[left] + costs[right] + countMultiplications(left, right, uses, table);
+      const double cost = costs[left] + costs[right] + bytes[left] + bytes[right] + bytes[set] +
+ countMultiplications(left, right, uses, table) * cost::kInstruction;
       if (left == earlier || cost < costs[set]) {
         lefts[set] = left;
         costs[set] = cost;
       }
     }
   }
-  return lefts;
+  return {std::move(lefts), costs.back()};
 }
 
 AxisNames namesNeededOf(FactorSet set, const std::vector<NamedAxes>& factors, const AxisNames& result) {

@@ -18,12 +18,17 @@ struct SparseFactor {
   size_t entries = 0;
 };
 
-// The order that takes the fewest multiplications at the sizes at hand. It gives, for each set of two or more factors,
-// the subset whose product is multiplied with that of the others.
+struct PairOrder {
+  // For each set of two or more factors, the subset whose product is multiplied with that of the others.
+  std::vector<FactorSet> lefts;
+  double cost = 0;
+};
+
+// The order that the cost model finds cheapest at the sizes at hand.
 //
 // A table is multiplied in just once, by the product of all the factors that it is summed with. Its zeros would be
-// forgotten in any partial result.
-std::vector<FactorSet> orderPairs(const std::vector<NamedAxes>& factors, const AxisNames& result,
+// forgotten in any partial result. Only the multiplications then count, as the partial results stay in registers.
+PairOrder orderPairs(const std::vector<NamedAxes>& factors, const AxisNames& result,
                                   const std::optional<SparseFactor>& table);
 
 // The names that the product of the factors in `set` must keep.

@@ -90,6 +90,11 @@ bool Buffers::isReturned(const TensorView* tensor) const {
   return memory != nullptr && memory->buffer->parameter.kind == Parameter::Kind::Output;
 }
 
+void Buffers::copyToOutput(const TensorView* tensor) {
+  is_filled_[memory_.at(tensor).buffer->parameter.number] = false;
+  memory_.erase(tensor);
+}
+
 const GlobalBuffer* Buffers::addScratch(DataType dtype, const Index& elements) {
   const Parameter parameter{Parameter::Kind::Scratch, scratch_count_++, 0};
   return &buffers_.emplace_back(GlobalBuffer{parameter, dtype, kMaxVectorBytes, false, elements});

@@ -29,6 +29,9 @@ class Buffers {
   // Whether a computed tensor has an output's memory, and so must be stored.
   bool isReturned(const TensorView* tensor) const;
 
+  // Makes the output that holds `tensor` a copy of it, so that the tensor itself can lie in any layout.
+  void copyToOutput(const TensorView* tensor);
+
   const GlobalBuffer* addScratch(DataType dtype, const Index& elements);
 
  private:

@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "fuser/cost/cost_model.h"
-#include "fuser/ir/extents.h"
-#include "fuser/ir/fusion.h"
 #include "fuser/ir/sparse_matrix.h"
 #include "fuser/segment/index_patterns.h"
 #include "fuser/segment/limits.h"
@@ -32,114 +29,6 @@ struct Region {
   }
 };
 
-// Follows the element of a region towards memory, as a loop nest would, and notes the indices that it meets.
-class Probe {
- public:
-  Probe(const TensorView& values, const Region& region, const WorkEstimates& estimates)
-      : space_(region.space), estimates_(estimates), is_reduction_(estimates.at(&values).reduction != nullptr) {
-    reach(&values, region.coordinates);
-    while (!pending_.empty()) {
-      const auto [tensor, at] = std::move(pending_.back());
-      pending_.pop_back();
-      follow(*tensor->definition(), at);
-    }
-  }
-
-  std::unordered_set<const TensorView*> covered;
-  AxisSet row_axes = 0;  // along which the rows of sparse products change
-  Indices read_coordinates;
-  Borders borders;
-  Borders borders_before_products;  // those with a sparse product on one side
-
- private:
-  using Element = std::pair<const TensorView*, Indices>;
-
-  // A coordinate that the loop nest will run through by itself.
-  Index anywhere(const Index& extent) {
-    return extent == 1 ? 0 : free_.try_emplace(extent, space_.context().variable(extent)).first->second;
-  }
-
-  void reach(const TensorView* tensor, Indices at) {
-    const WorkEstimate& work = estimates_.at(tensor);
-    // A long reduction on the way is stored, unless the tensor being decomposed is just elementwise work on it.
-    if (work.reduction != nullptr ? !is_reduction_ : !cost::isRecomputable(*tensor)) {
-      return;
-    }
-    const Indices extents = extentsOf(*tensor);
-    at.resize(extents.size());
-    std::vector<size_t> key{static_cast<size_t>(tensor->id())};
-    for (size_t k = 0; k < at.size(); ++k) {
-      at[k] = extents[k] == 1 ? 0 : at[k];
-      key.push_back(at[k].hash());
-    }
-    // A chain of stencils or cats has ever more coordinates, and those further on say little that is new.
-    if (visits_[tensor] < kMostProbesOfTensor && seen_.insert(std::move(key)).second) {
-      ++visits_[tensor];
-      covered.insert(tensor);
-      pending_.emplace_back(tensor, std::move(at));
-    }
-  }
-
-  void noteCondition(const Index& condition, const TensorView& tensor) {
-    addBorders(space_, condition, borders);
-    if (estimates_.at(&tensor).uses_sparse_product) {
-      addBorders(space_, condition, borders_before_products);
-    }
-  }
-
-  void followRead(const Expr& expr, const Indices& at) {
-    if (expr.operands.size() > 1) {
-      return;
-    }
-    const Mapped mapped = expr.map(at);
-    if (mapped.predicate != 0) {
-      noteCondition(mapped.predicate, *expr.output);
-      read_coordinates.insert(read_coordinates.end(), mapped.coordinates.begin(), mapped.coordinates.end());
-      reach(expr.operands[0], mapped.coordinates);
-    }
-  }
-
-  void followElementwise(const Expr& expr, const Indices& at) {
-    Tensors operands = expr.operands;
-    if (choosesByPosition(expr)) {
-      const Index condition = positionCondition(expr, at);
-      noteCondition(condition, *expr.output);
-      operands = condition.isConstant() ? Tensors{operands[condition == 0 ? 2 : 1]} : operands;
-    }
-    for (const TensorView* operand : operands) {
-      reach(operand, at);
-    }
-  }
-
-  void follow(const Expr& expr, Indices at) {
-    if (expr.kind == ExprKind::Read) {
-      followRead(expr, at);
-    } else if (expr.kind == ExprKind::Elementwise) {
-      followElementwise(expr, at);
-    } else if (expr.kind == ExprKind::Broadcast) {
-      reach(expr.operands[0], operandCoordinates(expr, at));
-    } else if (expr.kind == ExprKind::Reduce) {
-      Indices reduced = reducedSizes(*expr.output);
-      std::transform(reduced.begin(), reduced.end(), reduced.begin(), [&](const Index& x) { return anywhere(x); });
-      reach(expr.operands[0], reducedCoordinates(*expr.output, at, reduced));
-    } else if (expr.kind == ExprKind::SparseProduct) {
-      for (size_t k = 0; k < space_.axes().size(); ++k) {
-        row_axes |= dependsOn(at.back(), space_.axes()[k].variable) ? axisBit(k) : 0;
-      }
-      at.back() = anywhere(expr.matrix->columns);
-      reach(expr.operands[0], at);
-    }
-  }
-
-  const IterationSpace& space_;
-  const WorkEstimates& estimates_;
-  bool is_reduction_;
-  std::vector<Element> pending_;
-  std::set<std::vector<size_t>> seen_;
-  std::unordered_map<const TensorView*, size_t> visits_;
-  std::unordered_map<Index, Index> free_;  // by extent
-};
-
 // The ends of the parts of an axis, from 0 to its extent. Only constants divide it, so that no guard is needed.
 std::vector<int64_t> partEnds(const Index& extent, const Indices& borders) {
   if (!extent.isConstant()) {
@@ -152,55 +41,90 @@ std::vector<int64_t> partEnds(const Index& extent, const Indices& borders) {
   return {ends.begin(), ends.end()};
 }
 
+// Makes a component of each point of `region` along `axes`, whose extents are constants.
+void addPoints(const Region& region, AxisSet axes, Decomposition& sets) {
+  const IterationSpace& space = region.space;
+  const AxisSet others = space.all() & ~axes;
+  auto set =
+      std::find_if(sets.begin(), sets.end(), [&](const ComponentSet& x) { return x.extents == space.extents(others); });
+  set = set != sets.end() ? set : sets.insert(set, {space.extents(others), {}});
+  const IndexMap at_point(space.variables(axes), {region.coordinates});
+  for (int64_t k = 0; k < space.count(axes).constant(); ++k) {
+    set->components.emplace_back(space.variables(others), at_point(unflattenPosition(k, space.extents(axes))));
+  }
+}
+
+AxisSet shortAxes(const IterationSpace& space) {
+  AxisSet axes = 0;
+  for (size_t k = 0; k < space.axes().size(); ++k) {
+    const Index& extent = space.axes()[k].extent;
+    axes |= extent.isConstant() && extent.constant() <= kShortAxis ? axisBit(k) : 0;
+  }
+  return axes;
+}
+
 class Decomposer {
  public:
-  Decomposer(const TensorView& values, const WorkEstimates& estimates) : values_(values), estimates_(estimates) {}
+  Decomposer(const TensorView& values, ComponentIndices& indices) : values_(values), indices_(indices) {}
 
   // Divides `region` into the parts of cats, splits the axes that reshapes have merged, and then takes each point of
-  // the axes that choose rows as a component. Returns false if that gives too many. `digits` are such axes, too.
-  bool add(const Region& region, AxisSet digits = 0) {
+  // the axes that choose components. Returns false if that leaves a row that is no constant, or gives too many.
+  bool add(const Region& region) {
     const IterationSpace& space = region.space;
-    Probe probe(values_, region, estimates_);
-    for (const auto& [axis, borders] : digits == 0 ? probe.borders_before_products : Borders{}) {
-      if (const Index extent = space.axes()[axis].extent; partEnds(extent, borders).size() > 2) {
-        return addParts(region, axis, partEnds(extent, probe.borders[axis]));
+    const std::vector<ComponentIndex> found = indices_.at(values_, region.coordinates);
+    Borders borders;
+    Indices choosing;
+    for (const ComponentIndex& each : found) {
+      addBorders(space, each.predicate, borders);
+      choosing.push_back(each.index);
+    }
+    AxisSet axes = 0;
+    for (const auto& [axis, positions] : borders) {
+      const std::vector<int64_t> ends = partEnds(space.axes()[axis].extent, positions);
+      if (ends.size() > 2 && (shortAxes(space) & axisBit(axis)) == 0) {
+        return addParts(region, axis, ends);
       }
+      axes |= ends.size() > 2 ? axisBit(axis) : 0;
     }
-    if (const std::optional<AxisSplit> split = findSplit(space, probe.read_coordinates)) {
+    if (const std::optional<AxisSplit> split = findSplit(space, choosing)) {
       const auto whole = [&](const Indices& at) { return at[0] * split->inner + at[1]; };
-      // The parts of a cat that have no sparse product then get the same extents as those that have one.
-      const bool is_short = split->inner.isConstant() && split->inner.constant() <= kShortAxis;
-      const AxisSet outer = digits & (axisBit(split->axis + 1) - 1);
-      const bool is_digit =
-          (digits & axisBit(split->axis)) != 0 || (is_short && split->axis + 1 == space.axes().size());
-      return add(region.replacing(split->axis, {split->outer, split->inner}, whole),
-                 outer | (digits & ~outer) << 1 | (is_digit ? axisBit(split->axis + 1) : 0));
+      return add(region.replacing(split->axis, {split->outer, split->inner}, whole));
     }
-    result.covered.merge(probe.covered);
-    return addPoints(region, probe.row_axes | digits);
-  }
-
-  // Makes a component of each point along `axes`.
-  bool addPoints(const Region& region, AxisSet axes) {
-    const IterationSpace& space = region.space;
-    const Index count = space.count(axes);
-    if (!count.isConstant() || (components_ += count.constant()) > kLongestSparseSide) {
+    for (const ComponentIndex& each : found) {
+      const std::optional<AxisSet> own = axesChoosing(space, each.index);
+      if (!own && each.is_row) {
+        return false;
+      }
+      axes |= own.value_or(0);
+    }
+    if ((components_ += space.count(axes).constant()) > kLongestSparseSide) {
       return false;
     }
-    const AxisSet others = space.all() & ~axes;
-    auto set = std::find_if(result.sets.begin(), result.sets.end(),
-                            [&](const ComponentSet& x) { return x.extents == space.extents(others); });
-    set = set != result.sets.end() ? set : result.sets.insert(set, {space.extents(others), {}});
-    for (int64_t k = 0; k < count.constant(); ++k) {
-      const IndexMap at_point(space.variables(axes), {region.coordinates});
-      set->components.emplace_back(space.variables(others), at_point(unflattenPosition(k, space.extents(axes))));
-    }
+    addPoints(region, axes, result);
     return true;
   }
 
   Decomposition result;
 
  private:
+  // The axes that `index` varies along. None if it still varies at fixed points of those, or if it has a digit of a long
+  // axis, whose other digits are channels.
+  static std::optional<AxisSet> axesChoosing(const IterationSpace& space, const Index& index) {
+    AxisSet axes = 0;
+    bool is_possible = true;
+    bool divides = false;
+    forEachPart(index, [&](const Index& part) {
+      divides = divides || isDivision(part);
+      if (isKind(part, IndexKind::Variable) || isKind(part, IndexKind::Symbol)) {
+        const auto axis = std::find_if(space.axes().begin(), space.axes().end(),
+                                       [&](const IterationSpace::Axis& x) { return x.variable == part; });
+        is_possible = is_possible && axis != space.axes().end() && axis->extent.isConstant();
+        axes |= axisBit(axis - space.axes().begin());
+      }
+    });
+    return is_possible && (!divides || (axes & ~shortAxes(space)) == 0) ? std::optional(axes) : std::nullopt;
+  }
+
   bool addParts(const Region& region, size_t axis, const std::vector<int64_t>& ends) {
     for (size_t k = 0; k + 1 < ends.size(); ++k) {
       const int64_t length = ends[k + 1] - ends[k];
@@ -213,7 +137,7 @@ class Decomposer {
   }
 
   const TensorView& values_;
-  const WorkEstimates& estimates_;
+  ComponentIndices& indices_;
   int64_t components_ = 0;
 };
 
@@ -230,17 +154,21 @@ Region wholeTensor(IndexContext& context, const Indices& sizes) {
 
 }  // namespace
 
-Decomposition decompose(const TensorView& values, const Indices& sizes, const WorkEstimates& estimates) {
-  const Region whole = wholeTensor(values.fusion()->indices(), sizes);
-  if (Decomposer decomposer(values, estimates); estimates.at(&values).uses_sparse_product && decomposer.add(whole)) {
+std::optional<Decomposition> decompose(const TensorView& values, const Indices& sizes, ComponentIndices& indices) {
+  Decomposer decomposer(values, indices);
+  if (indices.hasComponents(values) && decomposer.add(wholeTensor(values.fusion()->indices(), sizes))) {
     return std::move(decomposer.result);
   }
-  // A sparse product's own rows are never too many.
+  return std::nullopt;
+}
+
+Decomposition undivided(const TensorView& values, const Indices& sizes) {
+  const Region whole = wholeTensor(values.fusion()->indices(), sizes);
   const bool has_rows = values.definition() != nullptr && values.definition()->kind == ExprKind::SparseProduct &&
                         sizes.back().highest() > 1;
-  Decomposer decomposer(values, estimates);
-  decomposer.addPoints(whole, has_rows ? axisBit(whole.space.axes().size() - 1) : 0);
-  return std::move(decomposer.result);
+  Decomposition sets;
+  addPoints(whole, has_rows ? axisBit(whole.space.axes().size() - 1) : 0, sets);
+  return sets;
 }
 
 }  // namespace tsfuser::segment

@@ -1,10 +1,9 @@
 #pragma once
 
-// A product with a sparse matrix has other code for each row, so a kernel can compute it only at constant rows. A
-// tensor that is computed from such products is therefore stored by its *components*: the sets of elements that need
-// the same rows. For features of the shape [edges, channels * 5], those are five sets of [edges, channels].
+// A tensor that has components (see fuser/einsum/component_indices.h) is stored one component at a time. For features
+// of the shape [edges, channels * 5], those are five sets of [edges, channels], which can then share a kernel.
 
-#include "fuser/segment/work_estimates.h"
+#include "fuser/einsum/component_indices.h"
 
 namespace tsfuser::segment {
 
@@ -15,13 +14,12 @@ struct ComponentSet {
 };
 
 // Sets that together hold each element of a tensor once.
-struct Decomposition {
-  std::vector<ComponentSet> sets;
-  // The tensors whose sparse products are needed only at constant rows, if they are computed for these components.
-  std::unordered_set<const TensorView*> covered;
-};
+using Decomposition = std::vector<ComponentSet>;
 
-// The components of `values`, a tensor of `sizes`. It is a single one unless `values` uses a sparse product.
-Decomposition decompose(const TensorView& values, const Indices& sizes, const WorkEstimates& estimates);
+// The components of `values`, a tensor of `sizes`. None if it has none, or if no division makes the rows of its sparse
+// products constants.
+std::optional<Decomposition> decompose(const TensorView& values, const Indices& sizes, ComponentIndices& indices);
+// All of the tensor as one component, or one for each row if it is a sparse product itself.
+Decomposition undivided(const TensorView& values, const Indices& sizes);
 
 }  // namespace tsfuser::segment

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fuser/cost/cost_model.h"
 #include "fuser/kernel_graph/graph_copier.h"
 #include "fuser/schedule/accesses.h"
 #include "fuser/schedule/row_limits.h"
@@ -94,6 +95,10 @@ std::optional<OpenKernel::Embedding> OpenKernel::embedAlike(const LoopNest& nest
 std::optional<OpenKernel::Embedding> OpenKernel::embedInFirstThreads(const LoopNest& nest) const {
   const Index points = graph_.count(graph_.all());
   if (nest.reduces() || nest.points().hint() > points.hint() || points.hint() > kSmallKernelPoints) {
+    return std::nullopt;
+  }
+  // One that takes longer than a launch gains little, and would take the kernel's other threads out of play meanwhile.
+  if (static_cast<double>(nest.graph.instructions() * nest.points().hint()) * cost::kInstruction > cost::kLaunch) {
     return std::nullopt;
   }
   holds(allOf({nest.points() <= points, points <= kSmallKernelPoints}));

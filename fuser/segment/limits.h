@@ -24,10 +24,8 @@ constexpr size_t kMostLevelsComputing = 6;
 // Each term has loads of its own, which the CUDA compiler tries to hold in registers all at once.
 constexpr size_t kMostUnrolledTerms = 64;
 // A tensor that is stored by components has code for each of them, and its demands repeat nothing. So such a nest is
-// bounded only by its instructions, for all components together.
-constexpr int64_t kMostInstructionsForComponents = 32 * kMostNestInstructions;
-// At how many coordinates the search for components follows one tensor.
-constexpr size_t kMostProbesOfTensor = 32;
+// bounded only by its arithmetic, for all components together. Its views all fold away, and do not count.
+constexpr int64_t kMostArithmeticForComponents = 4 * kMostNestInstructions;
 // How many times over one loop nest may compute the same elements at shifted coordinates: a 3 x 3 stencil's worth.
 constexpr size_t kMostOverlap = 9;
 // A tensor that is this few expressions away from memory is repeated freely, as loading it would take nearly as long.

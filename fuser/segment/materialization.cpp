@@ -55,6 +55,11 @@ class Materializer {
   Materialization run() {
     const Tensors live = fusion_.liveTensors();
     estimates_ = estimateWork(live);
+    for (const TensorView* tensor : live) {
+      if (isAccumulate(tensor) && buffers_.isReturned(tensor) && needsOwnLayout(*tensor)) {
+        buffers_.copyToOutput(tensor);
+      }
+    }
     for (size_t k = fusion_.outputs().size(); k-- > 0;) {
       addOutputNest(k);
     }
@@ -87,17 +92,24 @@ class Materializer {
     return calls_[{result.definition()->call.get(), result.definition()->operands}];
   }
 
+  // Whether many updates are scattered into `target` by components. Their atomics coalesce only with channels innermost.
+  bool needsOwnLayout(const TensorView& target) {
+    const TensorView& updates = *target.definition()->operands[1];
+    return components_.hasComponents(updates) &&
+           cost::byteCount(updates) * (cost::kUncoalescedAtomics - 1) > cost::kLaunch + 2 * cost::byteCount(target);
+  }
+
   void addNests(int level, const TensorView* values, const Indices& sizes, const TensorMemory& memory,
                 const Expr* scatter = nullptr) {
     if (isEmpty(sizes)) {
       return;
     }
-    Decomposition decomposition = decompose(*values, sizes, estimates_);
-    const auto covered = std::make_shared<const TensorSet>(std::move(decomposition.covered));
-    for (auto set = decomposition.sets.rbegin(); set != decomposition.sets.rend(); ++set) {
+    const std::optional<Decomposition> components = decompose(*values, sizes, components_);
+    const Decomposition sets = components ? *components : undivided(*values, sizes);
+    for (auto set = sets.rbegin(); set != sets.rend(); ++set) {
       result_.nests.push_back(std::make_unique<NestPlan>(values, sizes, *set, memory, scatter, contracted_));
       levels_.push_back(level);
-      covered_.push_back(covered);
+      is_by_components_.push_back(components || set->components.size() > 1);
       collectDemands(levels_.size() - 1);
     }
   }
@@ -137,25 +149,35 @@ class Materializer {
   Readers readersOf(const TensorView& tensor) {
     Readers readers;
     for (const auto& [nest, demands] : pending_[&tensor]) {
-      readers.push_back({result_.nests[nest].get(), levels_[nest], demands, !covered_[nest]->empty()});
+      readers.push_back({result_.nests[nest].get(), levels_[nest], demands, is_by_components_[nest]});
     }
     return readers;
   }
 
-  // Whether each reader of `tensor` would need the sparse products behind it at constant rows.
-  bool hasConstantRows(const TensorView& tensor) const {
-    const auto hasConstantRow = [](const Demand* demand) { return demand->coordinates.back().isConstant(); };
-    const auto& readers = pending_.at(&tensor);
-    return std::all_of(readers.begin(), readers.end(), [&](const auto& reader) {
-      const auto& [nest, demands] = reader;
-      return tensor.definition()->kind == ExprKind::SparseProduct
-                 ? std::all_of(demands.begin(), demands.end(), hasConstantRow)
-                 : covered_[nest]->count(&tensor) != 0;
+  const char* reasonToStoreComponents(const TensorView& tensor, const Readers& readers) {
+    if (!components_.hasComponents(tensor)) {
+      return nullptr;
+    }
+    // It can then share the kernel of the other work on the same channels.
+    if (cost::isLongReduction(tensor)) {
+      return "it is a sum over the channels of components";
+    }
+    const bool is_product = tensor.definition()->kind == ExprKind::SparseProduct;
+    const auto hasVaryingRow = [&](const Demand* demand) {
+      const std::vector<ComponentIndex> indices = components_.at(tensor, demand->coordinates);
+      return std::any_of(indices.begin(), indices.end(), std::mem_fn(&ComponentIndex::is_row));
+    };
+    const bool varies = std::any_of(readers.begin(), readers.end(), [&](const Reader& reader) {
+      return std::any_of(reader.demands.begin(), reader.demands.end(), hasVaryingRow);
     });
+    // Storing any other tensor helps only if its own nest does better.
+    return varies && (is_product || decompose(tensor, extentsOf(tensor), components_))
+               ? "it is a product with a table, whose components its reader does not take one by one"
+               : nullptr;
   }
 
   // Why `tensor` is materialized, or null if its readers compute it. `overhead` is as for isCheaperToStore.
-  const char* reasonToMaterialize(const TensorView& tensor, const Readers& readers, double overhead) const {
+  const char* reasonToMaterialize(const TensorView& tensor, const Readers& readers, double overhead) {
     if (isAccumulate(&tensor)) {
       return "it is the result of a scatter";
     }
@@ -163,8 +185,8 @@ class Materializer {
       return nullptr;
     }
     const WorkEstimate& work = estimates_.at(&tensor);
-    if (work.uses_sparse_product && !hasConstantRows(tensor)) {
-      return "it is a product with a table, whose components its reader does not take one by one";
+    if (const char* reason = reasonToStoreComponents(tensor, readers)) {
+      return reason;
     }
     for (size_t k = 0; k < readers.size() && work.reduction != nullptr; ++k) {
       if (const char* refusal = fitRows(*readers[k].nest, readers[k].demands, estimates_, options_.device).refusal) {
@@ -182,7 +204,7 @@ class Materializer {
 
   // Whether the readers that run first compute all of `tensor` in passing, and others come after a library step. The
   // kernel of the first can then store it without a launch of its own, as a norm stores the residual that it adds up.
-  bool isStoredInPassing(const TensorView& tensor, const Readers& readers) const {
+  bool isStoredInPassing(const TensorView& tensor, const Readers& readers) {
     const int level = levelBefore(readers) - 1;
     Readers first;
     std::copy_if(readers.begin(), readers.end(), std::back_inserter(first),
@@ -282,8 +304,9 @@ class Materializer {
   const CompileOptions& options_;
   WorkEstimates estimates_;
   Materialization result_;
-  std::vector<int> levels_;                                // of each nest
-  std::vector<std::shared_ptr<const TensorSet>> covered_;  // by the components of each nest
+  ComponentIndices components_;
+  std::vector<int> levels_;  // of each nest
+  std::vector<bool> is_by_components_;
   // The demands on each tensor that has not been visited, by the number of their nest.
   std::unordered_map<const TensorView*, std::map<size_t, Demands>> pending_;
   std::map<std::pair<const LibraryCall*, Tensors>, PendingCall> calls_;

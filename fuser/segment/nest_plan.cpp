@@ -83,8 +83,11 @@ void NestPlan::compute(Demand& demand) {
   const Expr& expr = *demand.tensor->definition();
   demand.is_computed = true;
   if (expr.kind != ExprKind::Constant) {
-    const double own = cost::isLongReduction(*demand.tensor) ? 1 : cost::instructionsPerElement(expr);
-    instructions_ += std::max<int64_t>(static_cast<int64_t>(own), 1);
+    const auto own = cost::isLongReduction(*demand.tensor) ? 1
+                     : expr.kind == ExprKind::SparseProduct ? static_cast<int64_t>(entriesFor(demand).size())
+                                                            : static_cast<int64_t>(cost::instructionsPerElement(expr));
+    instructions_ += std::max<int64_t>(own, 1);
+    arithmetic_ += own;
   }
   switch (expr.kind) {
     case ExprKind::Constant:

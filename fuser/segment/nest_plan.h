@@ -64,6 +64,7 @@ class NestPlan : public IterationSpace {
 
   // The size of its code so far, and the bytes of the totals that its long reductions keep.
   int64_t instructions() const { return instructions_; }
+  int64_t arithmetic() const { return arithmetic_; }  // the instructions without the views
   int64_t accumulatorBytes() const { return accumulator_bytes_; }
 
   // The demands that have arisen since the last call.
@@ -108,6 +109,7 @@ class NestPlan : public IterationSpace {
   std::unordered_set<Demand*, Hash, Equal> distinct_;
   std::unordered_map<const Demand*, Index> lookup_variables_;
   int64_t instructions_ = 0;
+  int64_t arithmetic_ = 0;
   int64_t accumulator_bytes_ = 0;
 };
 

@@ -7,83 +7,10 @@
 
 #include "fuser/segment/joining.h"
 #include "fuser/segment/limits.h"
+#include "fuser/segment/placement_order.h"
 
 namespace tsfuser::segment {
 namespace {
-
-// For each buffer that a library step needs, directly or through nests, the number of the first such step.
-std::unordered_map<const GlobalBuffer*, size_t> findFirstLibraryUses(const LoopNests& nests,
-                                                                     const std::vector<LibraryUse>& uses) {
-  std::unordered_map<const GlobalBuffer*, size_t> first;
-  const auto need = [&](const GlobalBuffer* buffer, size_t step) {
-    if (!buffer->isInput()) {
-      size_t& known = first.try_emplace(buffer, step).first->second;
-      known = std::min(known, step);
-    }
-  };
-  for (size_t k = 0; k < uses.size(); ++k) {
-    for (const BufferView& operand : uses[k].operands) {
-      need(operand.buffer, k);
-    }
-  }
-  for (auto nest = nests.rbegin(); nest != nests.rend(); ++nest) {
-    if (const auto found = first.find(nest->target); found != first.end()) {
-      const size_t step = found->second;
-      for (const GlobalBuffer* buffer : nest->graph.loadedBuffers()) {
-        need(buffer, step);
-      }
-    }
-  }
-  return first;
-}
-
-// The nests to place before each library step, and last those after them all. A nest waits for the first step that
-// needs it, so that its buffer lives no longer than in the program.
-//
-// Within each list, those that others need go first, each as early as it can. Then come the results, and last the
-// writes to inputs, with those first whose targets the fewest other writes read. Among equals, a nest that fixes more
-// about a kernel goes before those that can adapt to it.
-std::vector<std::vector<const LoopNest*>> placementOrder(const LoopNests& nests, const std::vector<LibraryUse>& uses) {
-  std::unordered_set<const GlobalBuffer*> loaded;
-  std::unordered_set<const GlobalBuffer*> added_to;
-  std::unordered_map<const GlobalBuffer*, int> reading_writes;
-  for (const LoopNest& nest : nests) {
-    for (const GlobalBuffer* buffer : nest.graph.loadedBuffers()) {
-      loaded.insert(buffer);
-      reading_writes[buffer] += nest.target->isInput() && nest.target != buffer ? 1 : 0;
-    }
-    if (nest.is_atomic) {
-      added_to.insert(nest.target);
-    }
-  }
-
-  enum Group : uint8_t { kNeeded = 0, kResult = 1, kWrite = 2 };
-  std::unordered_map<const GlobalBuffer*, int> filled_at;  // the depth after which a buffer is complete
-  std::unordered_map<const GlobalBuffer*, int> stored_at;  // and after which it can be added to
-  std::multimap<std::tuple<Group, int, bool, bool, bool, int64_t>, const LoopNest*> ranked;
-  for (const LoopNest& nest : nests) {
-    int depth = nest.is_atomic ? stored_at[nest.target] : 0;
-    for (const GlobalBuffer* buffer : nest.graph.loadedBuffers()) {
-      depth = std::max(depth, buffer->isInput() ? 0 : filled_at[buffer]);
-    }
-    filled_at[nest.target] = std::max(filled_at[nest.target], depth + 1);
-    stored_at[nest.target] = std::max(stored_at[nest.target], nest.is_atomic ? 0 : depth + 1);
-
-    const bool is_needed = loaded.count(nest.target) != 0 || (!nest.is_atomic && added_to.count(nest.target) != 0);
-    const Group group = nest.target->isInput() ? kWrite : is_needed ? kNeeded : kResult;
-    const int wave = group == kNeeded ? depth : group == kWrite ? reading_writes[nest.target] : 0;
-    const bool has_inner_rows = nest.reduces() && nest.graph.axes().back().is_reduced;
-    ranked.emplace(std::tuple(group, wave, !nest.stores_rows, !nest.reduces(), !has_inner_rows, -nest.points().hint()),
-                   &nest);
-  }
-  const auto first_uses = findFirstLibraryUses(nests, uses);
-  std::vector<std::vector<const LoopNest*>> order(uses.size() + 1);
-  for (const auto& [rank, nest] : ranked) {
-    const auto use = first_uses.find(nest->target);
-    order[use == first_uses.end() ? uses.size() : use->second].push_back(nest);
-  }
-  return order;
-}
 
 class Placer {
  public:

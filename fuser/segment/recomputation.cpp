@@ -113,7 +113,7 @@ const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work
       return "it is read through too many reshapes of transposes for one address";
     }
     if (reader.is_by_components) {
-      if (!work.isTrivial() && reader.nest->instructions() >= kMostInstructionsForComponents) {
+      if (!work.isTrivial() && reader.nest->arithmetic() >= kMostArithmeticForComponents) {
         return kTooMuchCode;
       }
       continue;

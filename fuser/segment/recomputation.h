@@ -14,7 +14,7 @@ struct Reader {
   // kernel, and then their work.
   int level = 0;
   Demands demands;
-  bool is_by_components = false;  // whether the nest computes sparse products
+  bool is_by_components = false;  // whether the nest stores its tensor by components
 };
 
 using Readers = std::vector<Reader>;

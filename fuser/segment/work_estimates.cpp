@@ -94,7 +94,6 @@ class Estimator {
     }
     WorkEstimate estimate = inMemory(operand);
     estimate.reduction = estimates_.at(&operand).reduction;
-    estimate.uses_sparse_product = cost::isLongReduction(operand) && estimates_.at(&operand).uses_sparse_product;
     return estimate;
   }
 
@@ -117,9 +116,6 @@ class Estimator {
     if (is_aligned && available == points && length(theirs.reduction) > length(estimate.reduction)) {
       estimate.reduction = theirs.reduction;
     }
-    const bool is_gather = expr.kind == ExprKind::Read && expr.operands.size() > 1;
-    const bool is_computed_with = theirs.reduction == nullptr ? !is_gather : is_aligned && available == points;
-    estimate.uses_sparse_product = estimate.uses_sparse_product || (theirs.uses_sparse_product && is_computed_with);
     if (theirs.largest_input_bytes > estimate.largest_input_bytes) {
       const size_t k = std::find(expr.operands.begin(), expr.operands.end(), &operand) - expr.operands.begin();
       estimate.strides = stridesThrough(expr, k, theirs.strides);
@@ -135,7 +131,6 @@ class Estimator {
     estimate.expressions = expr.kind == ExprKind::Constant ? 0 : 1;
     estimate.element_bytes = sizeOf(tensor.dtype());
     estimate.strides.resize(tensor.rank(), 0);
-    estimate.uses_sparse_product = expr.kind == ExprKind::SparseProduct;
     for (const TensorView* operand : distinctOperands(tensor)) {
       addOperand(tensor, *operand, estimate);
     }

@@ -17,9 +17,6 @@ struct WorkEstimate {
   // The longest reduction that it is, or that it is elementwise work on: log(sum) is as small as the sum.
   const TensorView* reduction = nullptr;
 
-  // Whether it is a sparse product, or is computed from one with no gather or stored reduction in between.
-  bool uses_sparse_product = false;
-
   // The strides and the element size of the largest input behind it, as they are seen through the views on the way.
   std::vector<double> strides;
   int64_t element_bytes = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/autodiff/gradients.h"
+#include "fuser/einsum/einsum.h"
 #include "fuser/error.h"
 #include "jit_pass/builder/gradient_sources.h"
 #include "jit_pass/builder/storage.h"
@@ -54,6 +55,9 @@ void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& 
         last_uses[expr->operands[k]] = std::max(last_uses[expr->operands[k]], last);
       }
     }
+  }
+  for (const TensorView* bypassed : definition.contractions().bypassed()) {
+    last_uses[beneathViews(bypassed)] = std::numeric_limits<int>::max();
   }
   size_t trained_bytes = 0;
   for (size_t k = 0; k < definition.record().inputs.size(); ++k) {

@@ -1,0 +1,137 @@
+#include "fuser/segment/placement_order.h"
+
+#include <algorithm>
+#include <map>
+
+#include "fuser/segment/limits.h"
+
+namespace tsfuser::segment {
+namespace {
+
+// The buffers of which a large nest loads another element at each of its points.
+std::vector<const GlobalBuffer*> streamedBuffers(const LoopNest& nest) {
+  std::vector<const GlobalBuffer*> streamed;
+  for (const KernelNode* node : nest.points().hint() > kSmallKernelPoints ? nest.graph.live() : KernelNodes{}) {
+    if (node->is<node::Load>() && node->axes == nest.graph.all()) {
+      streamed.push_back(node->buffer());
+    }
+  }
+  return streamed;
+}
+
+// For each buffer, the number of the library step before which its nests are placed.
+class Deadlines {
+ public:
+  Deadlines(const LoopNests& nests, const std::vector<LibraryUse>& uses) : last_(uses.size()) {
+    for (size_t k = 0; k < uses.size(); ++k) {
+      for (const BufferView& operand : uses[k].operands) {
+        need(operand.buffer, k);
+      }
+    }
+    passToOperands(nests);
+    advanceCompanions(nests, uses);
+    passToOperands(nests);
+  }
+
+  size_t of(const LoopNest& nest) const {
+    const auto found = steps_.find(nest.target);
+    return found == steps_.end() ? last_ : found->second;
+  }
+
+ private:
+  void need(const GlobalBuffer* buffer, size_t step) {
+    if (!buffer->isInput()) {
+      size_t& known = steps_.try_emplace(buffer, step).first->second;
+      known = std::min(known, step);
+    }
+  }
+
+  void passToOperands(const LoopNests& nests) {
+    for (auto nest = nests.rbegin(); nest != nests.rend(); ++nest) {
+      for (const GlobalBuffer* buffer : nest->graph.loadedBuffers()) {
+        need(buffer, of(*nest));
+      }
+    }
+  }
+
+  void advanceCompanions(const LoopNests& nests, const std::vector<LibraryUse>& uses) {
+    // How many library steps must run before each buffer can be complete.
+    std::unordered_map<const GlobalBuffer*, size_t> earliest;
+    for (size_t k = 0; k < uses.size(); ++k) {
+      for (const BufferView& result : uses[k].results) {
+        earliest[result.buffer] = k + 1;
+      }
+    }
+    std::unordered_map<const GlobalBuffer*, std::vector<std::pair<Index, size_t>>> walks;  // points and deadlines
+    for (const LoopNest& nest : nests) {
+      for (const GlobalBuffer* buffer : nest.graph.loadedBuffers()) {
+        const size_t steps = buffer->isInput() ? 0 : earliest[buffer];
+        earliest[nest.target] = std::max(earliest[nest.target], steps);
+      }
+      for (const GlobalBuffer* buffer : streamedBuffers(nest)) {
+        auto& known = walks[buffer];
+        if (const std::pair walk(nest.points(), of(nest)); std::count(known.begin(), known.end(), walk) == 0) {
+          known.push_back(walk);
+        }
+      }
+    }
+    for (const LoopNest& nest : nests) {
+      const bool shrinks = nest.is_atomic || (nest.reduces() && !nest.stores_rows);
+      for (const GlobalBuffer* buffer : shrinks ? streamedBuffers(nest) : std::vector<const GlobalBuffer*>{}) {
+        for (const auto& [points, step] : walks.at(buffer)) {
+          if (points == nest.points() && step >= earliest[nest.target]) {
+            need(nest.target, step);
+          }
+        }
+      }
+    }
+  }
+
+  size_t last_;
+  std::unordered_map<const GlobalBuffer*, size_t> steps_;
+};
+
+}  // namespace
+
+std::vector<std::vector<const LoopNest*>> placementOrder(const LoopNests& nests, const std::vector<LibraryUse>& uses) {
+  std::unordered_set<const GlobalBuffer*> loaded;
+  std::unordered_set<const GlobalBuffer*> added_to;
+  std::unordered_map<const GlobalBuffer*, int> reading_writes;
+  for (const LoopNest& nest : nests) {
+    for (const GlobalBuffer* buffer : nest.graph.loadedBuffers()) {
+      loaded.insert(buffer);
+      reading_writes[buffer] += nest.target->isInput() && nest.target != buffer ? 1 : 0;
+    }
+    if (nest.is_atomic) {
+      added_to.insert(nest.target);
+    }
+  }
+
+  enum Group : uint8_t { kNeeded = 0, kResult = 1, kWrite = 2 };
+  std::unordered_map<const GlobalBuffer*, int> filled_at;  // the depth after which a buffer is complete
+  std::unordered_map<const GlobalBuffer*, int> stored_at;  // and after which it can be added to
+  std::multimap<std::tuple<Group, int, bool, bool, bool, int64_t>, const LoopNest*> ranked;
+  for (const LoopNest& nest : nests) {
+    int depth = nest.is_atomic ? stored_at[nest.target] : 0;
+    for (const GlobalBuffer* buffer : nest.graph.loadedBuffers()) {
+      depth = std::max(depth, buffer->isInput() ? 0 : filled_at[buffer]);
+    }
+    filled_at[nest.target] = std::max(filled_at[nest.target], depth + 1);
+    stored_at[nest.target] = std::max(stored_at[nest.target], nest.is_atomic ? 0 : depth + 1);
+
+    const bool is_needed = loaded.count(nest.target) != 0 || (!nest.is_atomic && added_to.count(nest.target) != 0);
+    const Group group = nest.target->isInput() ? kWrite : is_needed ? kNeeded : kResult;
+    const int wave = group == kNeeded ? depth : group == kWrite ? reading_writes[nest.target] : 0;
+    const bool has_inner_rows = nest.reduces() && nest.graph.axes().back().is_reduced;
+    ranked.emplace(std::tuple(group, wave, !nest.stores_rows, !nest.reduces(), !has_inner_rows, -nest.points().hint()),
+                   &nest);
+  }
+  const Deadlines deadlines(nests, uses);
+  std::vector<std::vector<const LoopNest*>> order(uses.size() + 1);
+  for (const auto& [rank, nest] : ranked) {
+    order[deadlines.of(*nest)].push_back(nest);
+  }
+  return order;
+}
+
+}  // namespace tsfuser::segment
