@@ -176,7 +176,7 @@ ComponentIndices::Summary ComponentIndices::summarize(const TensorView& tensor) 
   return summary;
 }
 
-// A long sum is the product with a row of ones.
+// The sum is the product with a row of ones.
 TensorView* sumComponents(TensorView* tensor, const std::vector<int>& axes) {
   Indices kept = tensor->sizes();
   Indices sizes;
@@ -190,7 +190,7 @@ TensorView* sumComponents(TensorView* tensor, const std::vector<int>& axes) {
       terms = terms * std::exchange(kept[axis], 1);
     }
   }
-  if (terms.constant() <= cost::kLongestUnrolledReduction || terms.constant() > kLongestSparseSide) {
+  if (terms.constant() > kLongestSparseSide) {
     return reshape(reduce(Op::Add, axes, tensor), kept);
   }
   SparseMatrix ones{{}, terms.constant()};

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "fuser/cost/cost_model.h"
 #include "fuser/cost/products.h"
 #include "fuser/einsum/component_indices.h"
 #include "fuser/error.h"
@@ -88,8 +87,7 @@ NamedAxes summed(const NamedAxes& factor, const AxisNames& needed) {
   if (axes.empty()) {
     return factor;
   }
-  const bool is_short = product(sizesOf(factor, namesOutside(factor.names, kept))).highest() <= cost::kLongestUnrolledReduction;
-  const std::vector<int> components = is_short ? std::vector<int>{} : ComponentIndices().componentAxes(*factor.tensor);
+  const std::vector<int> components = ComponentIndices().componentAxes(*factor.tensor);
   const bool sums_components = std::includes(components.begin(), components.end(), axes.begin(), axes.end());
   return {sums_components ? squeeze(sumComponents(factor.tensor, axes), axes) : sum(factor.tensor, axes).tensor(), kept};
 }

@@ -228,6 +228,23 @@ KernelNodes KernelGraph::live() const {
   return result;
 }
 
+int64_t KernelGraph::peakLiveBytes() const {
+  const KernelNodes nodes = live();
+  std::vector<bool> is_needed(nodes_.size(), false);
+  const auto bytesOf = [](const KernelNode* node) { return node->axes == 0 ? 0 : sizeOf(node->dtype); };
+  int64_t bytes = 0;
+  int64_t peak = 0;
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    bytes -= is_needed[(*node)->id] ? bytesOf(*node) : 0;
+    for (const KernelNode* operand : (*node)->operands) {
+      bytes += is_needed[operand->id] ? 0 : bytesOf(operand);
+      is_needed[operand->id] = true;
+    }
+    peak = std::max(peak, bytes);
+  }
+  return peak;
+}
+
 std::unordered_set<const GlobalBuffer*> KernelGraph::loadedBuffers() const {
   std::unordered_set<const GlobalBuffer*> buffers;
   for (const KernelNode* node : live()) {

@@ -64,6 +64,8 @@ class KernelGraph : public IterationSpace {
   bool revisitsRow(const KernelNode& node) const { return node.stage > ((node.axes & reduced()) != 0 ? 0 : 1); }
   // Roughly how many instructions its live nodes take for one point.
   int64_t instructions() const;
+  // The most bytes that are computed and still needed at any one time, if a thread takes its live nodes in order.
+  int64_t peakLiveBytes() const;
 
   // Writes the extent of `axis` as a visible multiple of `factor` everywhere, which a guard must have made it.
   void showMultiple(size_t axis, int64_t factor);

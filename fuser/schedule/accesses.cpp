@@ -202,8 +202,13 @@ bool isSmall(const KernelGraph& graph, const DeviceProperties& device, int64_t e
 }
 
 int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small) {
-  return powerOfTwoBelow((is_small ? kMostThreadInstructionsIfSmall : kMostThreadInstructions) /
-                         std::max<int64_t>(instructionCount(graph), 1));
+  const int64_t for_code = (is_small ? kMostThreadInstructionsIfSmall : kMostThreadInstructions) /
+                           std::max<int64_t>(instructionCount(graph), 1);
+  int64_t loaded_bytes = 1;
+  for (const KernelNode* node : graph.live()) {
+    loaded_bytes += node->is<node::Load>() && node->axes == graph.all() ? sizeOf(node->dtype) : 0;
+  }
+  return powerOfTwoBelow(std::min(for_code, kMostLoadedBytes / loaded_bytes));
 }
 
 Index bytesMoved(const KernelGraph& graph) {

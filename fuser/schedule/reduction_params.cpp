@@ -127,6 +127,14 @@ void sizeInner(const ReductionProblem& problem, bool is_small, ReductionParams& 
   }
 
   params.threads_per_row = threadsForInnerRow(problem, length, params.vector_width, is_small);
+  // A total costs more across warps, and each thread pays for every total. With many, a warp rather takes several steps.
+  if (!is_held && params.threads_per_row > kWarpSize && problem.accumulator_bytes >= kManyTotalBytes &&
+      problem.rows.hint() * kWarpSize >= problem.machineThreads() / 2) {
+    params.threads_per_row = kWarpSize;
+    params.threads_across_rows = problem.blockLimit(kBlock / 2) / kWarpSize;
+    walkRowInSteps(problem, params.threads_across_rows, problem.most_elements, problem.machineThreads() / 2, params);
+    return;
+  }
   const int64_t largest = problem.blockLimit(kLargestBlock);
   const int64_t usual = problem.elementLimit(std::min(kHeldElements, kBytesInFlight / problem.element_bytes));
   if (problem.has_columns) {

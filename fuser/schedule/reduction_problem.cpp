@@ -37,6 +37,10 @@ ReductionProblem::ReductionProblem(const KernelGraph& kernel, const DeviceProper
   const int64_t held_bytes = std::max<int64_t>(std::min(held_value_bytes, held_load_bytes) + column_bytes, 1);
   const int64_t fitting = (kMostRegisters - kWorkingRegisters) * kWordBytes / held_bytes;
   most_elements = std::clamp<int64_t>(fitting, 1, mostElementsForCode(instructionCount(graph)));
+  if (!revisits && !has_columns) {
+    const int64_t room = (kMostRegisters - kWorkingRegisters) * kWordBytes - accumulator_bytes;
+    most_elements = std::clamp<int64_t>(room / loaded_bytes, 1, most_elements);
+  }
 }
 
 int64_t ReductionProblem::clusterLimit() const {

@@ -26,6 +26,8 @@ constexpr int64_t kSmallPointsPerMultiprocessor = 4096;
 constexpr int64_t kMostThreadInstructionsIfSmall = 256;
 // Unrolling stops here, as the CUDA compiler would take minutes. A reduction may go to twice as many.
 constexpr int64_t kMostThreadInstructions = 4096;
+// A thread issues the loads of all its points first, and more than this would leave it no registers to work with.
+constexpr int64_t kMostLoadedBytes = 512;
 
 namespace pointwise {
 
@@ -95,6 +97,8 @@ constexpr int64_t kComfortableRegisters = 72;
 constexpr int64_t kMostRegisters = 128;
 // Half of those may be the totals of reductions.
 constexpr int64_t kMostAccumulatorBytes = kMostRegisters / 2 * 4;
+// From this many bytes of totals for each row, one warp takes a whole row. This is an estimate, and has not been measured.
+constexpr int64_t kManyTotalBytes = 32;
 // Each total passes through shared memory: once for each thread of a block, and once for each block of a cluster and
 // each lane of a warp.
 constexpr int64_t kSharedCopiesOfTotal = kLargestBlock + 256;

@@ -51,6 +51,7 @@ OpenKernel::OpenKernel(const LoopNest& first)
       first_sizes_(first.sizes) {
   GraphCopier(first.graph, graph_, graph_.variables(graph_.all())).copyRoots(first.storeAxes());
   buffers_ = buffersOf(graph_);
+  live_bytes_ = graph_.peakLiveBytes();
 }
 
 bool OpenKernel::sharesBuffer(const LoopNest& nest) const {
@@ -121,6 +122,7 @@ const KernelNode* OpenKernel::storedValue(const node::Access& load) {
 
 const char* OpenKernel::commit(const KernelNodes& earlier, const DeviceProperties& device) {
   auto buffers = buffersOf(graph_);
+  const int64_t live_bytes = graph_.peakLiveBytes();
   const char* refusal = nullptr;
   if (graph_.loadsOwnResult()) {
     refusal = "it needs results of other threads";
@@ -128,11 +130,14 @@ const char* OpenKernel::commit(const KernelNodes& earlier, const DevicePropertie
     refusal = "the kernel would have too many parameters";
   } else if (graph_.instructions() > kMostKernelInstructions) {
     refusal = "the kernel would have too much code";
+  } else if (live_bytes > std::max(kMostLiveBytes, live_bytes_)) {
+    refusal = "the kernel would keep more values than its registers hold";
   } else if (graph_.reduced() != 0) {
     refusal = schedule::refuseReduction(graph_, device);
   }
   if (refusal == nullptr) {
     buffers_ = std::move(buffers);
+    live_bytes_ = live_bytes;
   } else {
     graph_.setRoots(earlier);
   }

@@ -43,6 +43,7 @@ class OpenKernel {
   KernelGraph graph_;
   Indices first_sizes_;
   std::unordered_set<const GlobalBuffer*> buffers_;  // that it loads or stores
+  int64_t live_bytes_ = 0;
 };
 
 }  // namespace tsfuser::segment

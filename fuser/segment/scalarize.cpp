@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/cost/cost_model.h"
+#include "fuser/segment/limits.h"
 #include "fuser/ops/primitives.h"
 
 namespace tsfuser::segment {
@@ -75,17 +76,34 @@ class Scalarizer {
   }
 
   const KernelNode* computeSparseProduct(const Demand& demand) {
-    const DataType dtype = demand.tensor->dtype();
     const KernelNode* total = nullptr;
+    const bool shares_products = demand.tensor->definition()->matrix->columns <= kMostSharedProducts;
     auto operand = demand.operands.begin();
     for (const SparseMatrix::Entry& entry : entriesFor(demand)) {
       if (const Demand* element = *operand++; zeros_.count(element) == 0) {
-        const KernelNode* factor = graph_.constant(entry.value, dtype);
-        total = total == nullptr ? graph_.elementwise(Op::Mul, dtype, {factor, nodes_.at(element)})
-                                 : graph_.elementwise(Op::Fma, dtype, {factor, nodes_.at(element), total});
+        const KernelNode* value = nodes_.at(element);
+        if (shares_products || entry.value == 1 || !value->isOp(Op::Mul)) {
+          total = addMultiple(total, entry.value, value);
+        } else {
+          const KernelNode* scaled = addMultiple(nullptr, entry.value, value->operands[0]);
+          total = addMultiple(total, 1, graph_.elementwise(Op::Mul, value->dtype, {scaled, value->operands[1]}));
+        }
       }
     }
     return total;
+  }
+
+  // `total`, which may be null, plus `factor` times `value`. It takes one instruction at most, as in a matrix product.
+  const KernelNode* addMultiple(const KernelNode* total, double factor, const KernelNode* value) {
+    const DataType dtype = value->dtype;
+    if (factor == 1 && (total == nullptr || !value->isOp(Op::Mul))) {
+      return total == nullptr ? value : graph_.elementwise(Op::Add, dtype, {total, value});
+    }
+    KernelNodes operands = factor == 1 ? value->operands : KernelNodes{graph_.constant(factor, dtype), value};
+    if (total != nullptr) {
+      operands.push_back(total);
+    }
+    return graph_.elementwise(total == nullptr ? Op::Mul : Op::Fma, dtype, std::move(operands));
   }
 
   const KernelNode* compute(const Demand& demand) {

@@ -32,6 +32,7 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
   std::vector<int64_t> ranks;
   Observation now;
   std::set<IntegerSource> outermost;
+  std::set<IntegerSource> of_indices;
   const auto note = [&](Kind kind, int argument, int position, int64_t value) {
     if (value > 1 || kind == Kind::ListElement) {
       now.emplace(IntegerSource{kind, argument, position}, value);
@@ -44,6 +45,9 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
     if (has_sizes) {
       for (int axis = 0; axis < ranks.back(); ++axis) {
         note(Kind::Size, k, axis, argument.toTensor().size(axis));
+        if (c10::isIntegralType(argument.toTensor().scalar_type(), /*includeBool=*/false)) {
+          of_indices.insert({Kind::Size, k, axis});
+        }
       }
       outermost.insert({Kind::Size, k, outermostAxis(argument.toTensor())});
     } else if (argument.isInt()) {
@@ -67,7 +71,10 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
     int64_t value = 0;
     std::vector<IntegerSource> sources;
     bool has_changed = false;
-    bool is_outermost = true;
+    bool has_outermost = false;
+    bool has_inner = false;
+
+    bool isOutermost() const { return has_outermost && !has_inner; }
   };
   std::vector<Members> classes;
   std::multimap<int64_t, size_t> by_value;
@@ -89,17 +96,20 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
     }
     Members& members = classes[found->second];
     members.sources.push_back(source);
-    members.is_outermost = members.is_outermost && (!is_size || outermost.count(source) != 0);
+    // An index tensor may count its samples along any axis, as a list of edges of the shape [2, edges] does.
+    const bool is_outermost = outermost.count(source) != 0;
+    members.has_outermost = members.has_outermost || is_outermost;
+    members.has_inner = members.has_inner || (is_size && !is_outermost && of_indices.count(source) == 0);
     members.has_changed = members.has_changed || has_changed(source, value);
   }
 
   const bool has_long = std::any_of(classes.begin(), classes.end(), [](const Members& members) {
-    return members.is_outermost && members.value > kShortExtent;
+    return members.isOutermost() && members.value > kShortExtent;
   });
   classes_.clear();
   for (int number = 0; number < static_cast<int>(classes.size()); ++number) {
     const Members& members = classes[number];
-    const bool counts_samples = members.is_outermost && (members.value > kShortExtent || !has_long);
+    const bool counts_samples = members.isOutermost() && (members.value > kShortExtent || !has_long);
     for (const IntegerSource& source : members.sources) {
       classes_[source] = {number, all_symbolic_ || members.has_changed || counts_samples};
     }
