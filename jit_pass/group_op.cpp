@@ -1,8 +1,9 @@
 // Loading the library registers the two operators that script/group_node.h describes.
 
 #include <c10/util/CallOnce.h>
-#include <fmt/ranges.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
+
+#include <atomic>
 
 #include "fuser/error.h"
 #include "jit_pass/call_log.h"
@@ -37,11 +38,13 @@ std::string innerSizesOf(c10::ArrayRef<c10::IValue> arguments) {
 
 // Nodes with the same ops share their plans and kernels if they first meet the same inner sizes: layers that are alike
 // are then built once, and the sizes of one layer do not make those of another symbolic. Fallbacks name source lines,
-// so only nodes that also have the same lines share a whole Group.
+// so only nodes that also have the same lines share a whole Group. A node that may have tables shares nothing, as each
+// layer has its own.
 std::shared_ptr<Group> sharedGroup(const std::string& text, const GroupProgram& program,
                                    c10::ArrayRef<c10::IValue> arguments) {
   static auto* const registry = new Registry<Group>;
-  const std::string key = fmt::format("{}{}", program.stored_inputs, innerSizesOf(arguments));
+  static std::atomic<int64_t> with_tables = 0;
+  const std::string key = program.stored_inputs.empty() ? innerSizesOf(arguments) : std::to_string(++with_tables);
   return registry->findOrMake(text + key, [&] {
     // The first line has a checksum of the source lines too.
     const std::string_view ops = withoutSourceComments(text).substr(text.find('\n'));
@@ -55,7 +58,7 @@ std::shared_ptr<Group> sharedGroup(const std::string& text, const GroupProgram& 
 class NodeGroup {
  public:
   NodeGroup(const jit::Node& node, const std::string& text) : text_(text), program_(readProgram(text)) {
-    program_.stored_inputs = findStoredInputs(node);
+    program_.stored_inputs = takesTables(graph()) ? findStoredInputs(node) : std::vector<int>{};
   }
 
   jit::Graph& graph() const { return *program_.graph; }

@@ -45,21 +45,29 @@ Numbering numberPasses(const Tensors& order, const Tensors& seeds) {
   return passes;
 }
 
-// The tensors that lie behind the end of a pass.
-TensorSet afterFirstPass(const Tensors& order) {
+// The tensors that are so far along a chain that computing one again could repeat work from a whole stretch of passes.
+TensorSet findChained(const Tensors& order) {
+  Numbering passes;   // the most that end on a path to each tensor
+  Numbering spanned;  // the most times that this number rises on a path of recomputable tensors
   TensorSet found;
   for (const TensorView* tensor : order) {
-    const Tensors& operands = operandsOf(*tensor);
-    if (endsPass(*tensor) ||
-        std::any_of(operands.begin(), operands.end(), [&](const TensorView* each) { return found.count(each) != 0; })) {
+    int& pass = passes[tensor];
+    int& span = spanned[tensor];
+    for (const TensorView* operand : operandsOf(*tensor)) {
+      pass = std::max(pass, passes.at(operand) + (endsPass(*tensor) ? 1 : 0));
+    }
+    for (const TensorView* operand : endsPass(*tensor) ? Tensors{} : operandsOf(*tensor)) {
+      span = std::max(span, spanned.at(operand) + (pass > passes.at(operand) ? 1 : 0));
+    }
+    if (span >= kPassesPerStretch) {
       found.insert(tensor);
     }
   }
   return found;
 }
 
-// The tensors through which recomputation would run from one stretch of passes into another. Those that come straight
-// from the inputs, such as a weight that every step uses, start no chain and are left out.
+// The tensors through which recomputation would run from one stretch of passes into another. Those that are near
+// memory anyway, such as a weight that every step uses, are left out.
 TensorSet findCheckpoints(const Tensors& order, const Numbering& passes, const SavingCosts& saving_costs) {
   // For the other tensors, the last pass that may need each, by itself or to compute another.
   Numbering last_passes = passes;
@@ -80,7 +88,7 @@ TensorSet findCheckpoints(const Tensors& order, const Numbering& passes, const S
       }
     }
   }
-  const TensorSet in_chains = afterFirstPass(order);
+  const TensorSet in_chains = findChained(order);
   TensorSet checkpoints;
   for (const TensorView* tensor : recomputable) {
     for (const TensorView* operand : operandsOf(*tensor)) {

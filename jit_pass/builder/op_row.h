@@ -84,6 +84,8 @@ struct OpRow {
   // Whether eager's backward pass saves the op's result, or its tensor operands, which then must not change anyway.
   bool saves_result = false;
   bool saves_operands = false;
+  // Whether its kernels may hold the nonzeros of an operand that the script stores.
+  bool takes_tables = false;
   // For a convolution: the number of axes that it slides along, or 0 if only its arguments tell.
   std::optional<size_t> convolved_axes = std::nullopt;
 };

@@ -126,8 +126,8 @@ void buildTensordot(Call& call) {
 }  // namespace
 
 void addEinsumRows(OpRows& rows) {
-  rows.push_back({"aten::einsum", OpKind::Library, buildEinsum, hasSeveralOperands});
-  rows.push_back({"aten::tensordot", OpKind::Library, buildTensordot});
+  addRow(rows, {"aten::einsum", OpKind::Library, buildEinsum, hasSeveralOperands}).with(&OpRow::takes_tables, true);
+  addRow(rows, {"aten::tensordot", OpKind::Library, buildTensordot}).with(&OpRow::takes_tables, true);
 }
 
 }  // namespace tsfuser

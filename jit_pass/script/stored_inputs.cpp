@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
 
 namespace tsfuser {
@@ -33,6 +34,11 @@ std::vector<int> findStoredInputs(const jit::Node& group) {
     }
   }
   return stored;
+}
+
+bool takesTables(jit::Graph& program) {
+  const std::vector<jit::Node*> nodes = allNodes(program);
+  return std::any_of(nodes.begin(), nodes.end(), [](const jit::Node* node) { return propertiesOf(node).takes_tables; });
 }
 
 }  // namespace tsfuser

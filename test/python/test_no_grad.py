@@ -27,7 +27,7 @@ def with_branch_and_list(x: Tensor) -> tuple[Tensor, Tensor]:
         both = torch.cat([h, x], -1)
         if x.size(0) > 2:
             both = both * x[:, :1]
-        total = both.sum(-1, keepdim=True)
+        total = both[:, :40] - both[:, 40:]
     return h * total, total
 
 
