@@ -166,7 +166,8 @@ struct Contributions {
       std::vector<int> axes;
       std::set_intersection(spread.begin(), spread.end(), choosing.begin(), choosing.end(), std::back_inserter(axes));
       gradient = axes.empty() ? gradient : sumComponents(gradient, axes);
-      if (const std::vector<int> rest = spreadAxes(*gradient, tensor); rest.size() == 1 && gradient->sizes()[rest[0]].isConstant()) {
+      if (const std::vector<int> rest = spreadAxes(*gradient, tensor);
+          rest.size() == 1 && gradient->sizes()[rest[0]].isConstant()) {
         open_sums.add(gradient, rest[0]);
       } else {
         dense.push_back(gradient);

@@ -115,8 +115,10 @@ std::optional<Contractions::Product> Contractions::regroupedForLessMemory(const 
 
 TensorView* Contractions::build(const Product& product, DataType dtype) {
   const auto& [factors, result, table, table_number, bypassed] = product;
-  const std::vector<FactorSet> lefts = orderPairs(
-      factors, result, table ? std::optional<SparseFactor>({table_number, table->entryCount()}) : std::nullopt).lefts;
+  const std::vector<FactorSet> lefts =
+      orderPairs(factors, result,
+                 table ? std::optional<SparseFactor>({table_number, table->entryCount()}) : std::nullopt)
+          .lefts;
   const FactorSet table_set = table ? FactorSet{1} << table_number : 0;
   const std::function<NamedAxes(FactorSet)> productOf = [&](FactorSet set) {
     const FactorSet left = lefts[set];

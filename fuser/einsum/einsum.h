@@ -27,7 +27,7 @@ class Contractions {
     std::vector<NamedAxes> factors;  // simplified
     AxisNames result;
     std::optional<Table> table = std::nullopt;
-    size_t table_number = 0;  // among the factors
+    size_t table_number = 0;                       // among the factors
     std::vector<const TensorView*> bypassed = {};  // whose own factors are among the factors
 
     void takeFactorsOf(const Product& inner);

@@ -89,7 +89,8 @@ NamedAxes summed(const NamedAxes& factor, const AxisNames& needed) {
   }
   const std::vector<int> components = ComponentIndices().componentAxes(*factor.tensor);
   const bool sums_components = std::includes(components.begin(), components.end(), axes.begin(), axes.end());
-  return {sums_components ? squeeze(sumComponents(factor.tensor, axes), axes) : sum(factor.tensor, axes).tensor(), kept};
+  return {sums_components ? squeeze(sumComponents(factor.tensor, axes), axes) : sum(factor.tensor, axes).tensor(),
+          kept};
 }
 
 Indices sizesOf(const NamedAxes& factor, const AxisNames& names) {

@@ -54,7 +54,7 @@ double countElements(FactorSet set, const std::map<int, NameUse>& uses) {
 }  // namespace
 
 PairOrder orderPairs(const std::vector<NamedAxes>& factors, const AxisNames& result,
-                                  const std::optional<SparseFactor>& table) {
+                     const std::optional<SparseFactor>& table) {
   const std::map<int, NameUse> uses = findUses(factors, result);
   std::vector<FactorSet> lefts(size_t{1} << factors.size(), 0);
   std::vector<double> costs(lefts.size(), 0);
@@ -67,7 +67,7 @@ PairOrder orderPairs(const std::vector<NamedAxes>& factors, const AxisNames& res
     for (FactorSet left = earlier; left != 0; left = (left - 1) & earlier) {
       const FactorSet right = set & ~left;
       const double cost = costs[left] + costs[right] + bytes[left] + bytes[right] + bytes[set] +
- countMultiplications(left, right, uses, table) * cost::kInstruction;
+                          countMultiplications(left, right, uses, table) * cost::kInstruction;
       if (left == earlier || cost < costs[set]) {
         lefts[set] = left;
         costs[set] = cost;

@@ -29,7 +29,7 @@ struct PairOrder {
 // A table is multiplied in just once, by the product of all the factors that it is summed with. Its zeros would be
 // forgotten in any partial result. Only the multiplications then count, as the partial results stay in registers.
 PairOrder orderPairs(const std::vector<NamedAxes>& factors, const AxisNames& result,
-                                  const std::optional<SparseFactor>& table);
+                     const std::optional<SparseFactor>& table);
 
 // The names that the product of the factors in `set` must keep.
 AxisNames namesNeededOf(FactorSet set, const std::vector<NamedAxes>& factors, const AxisNames& result);

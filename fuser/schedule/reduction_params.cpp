@@ -127,7 +127,8 @@ void sizeInner(const ReductionProblem& problem, bool is_small, ReductionParams& 
   }
 
   params.threads_per_row = threadsForInnerRow(problem, length, params.vector_width, is_small);
-  // A total costs more across warps, and each thread pays for every total. With many, a warp rather takes several steps.
+  // A total costs more across warps, and each thread pays for every total. With many, a warp rather takes several
+  // steps.
   if (!is_held && params.threads_per_row > kWarpSize && problem.accumulator_bytes >= kManyTotalBytes &&
       problem.rows.hint() * kWarpSize >= problem.machineThreads() / 2) {
     params.threads_per_row = kWarpSize;

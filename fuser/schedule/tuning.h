@@ -97,7 +97,8 @@ constexpr int64_t kComfortableRegisters = 72;
 constexpr int64_t kMostRegisters = 128;
 // Half of those may be the totals of reductions.
 constexpr int64_t kMostAccumulatorBytes = kMostRegisters / 2 * 4;
-// From this many bytes of totals for each row, one warp takes a whole row. This is an estimate, and has not been measured.
+// From this many bytes of totals for each row, one warp takes a whole row. This is an estimate, and has not been
+// measured.
 constexpr int64_t kManyTotalBytes = 32;
 // Each total passes through shared memory: once for each thread of a block, and once for each block of a cluster and
 // each lane of a warp.

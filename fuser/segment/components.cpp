@@ -107,8 +107,8 @@ class Decomposer {
   Decomposition result;
 
  private:
-  // The axes that `index` varies along. None if it still varies at fixed points of those, or if it has a digit of a long
-  // axis, whose other digits are channels.
+  // The axes that `index` varies along. None if it still varies at fixed points of those, or if it has a digit of a
+  // long axis, whose other digits are channels.
   static std::optional<AxisSet> axesChoosing(const IterationSpace& space, const Index& index) {
     AxisSet axes = 0;
     bool is_possible = true;

@@ -144,7 +144,31 @@ const char* OpenKernel::commit(const KernelNodes& earlier, const DevicePropertie
   return refusal;
 }
 
+bool OpenKernel::couldTakeRowsOf(const LoopNest& nest) const {
+  const KernelGraph& own = nest.graph;
+  if (graph_.reduced() != 0 || !nest.reduces() || nest.stores_rows || nest.points().hint() <= kSmallKernelPoints ||
+      graph_.extents(graph_.all()) != own.extents(own.all()) || !sharesBuffer(nest)) {
+    return false;
+  }
+  const size_t innermost = schedule::dominantAccess(schedule::accessesOf(graph_)).innermost();
+  return (own.reduced() & axisBit(innermost)) != 0;
+}
+
 const char* OpenKernel::join(const LoopNest& nest, const DeviceProperties& device) {
+  if (!couldTakeRowsOf(nest)) {
+    return joinAsItIs(nest, device);
+  }
+  KernelGraph with_rows(graph_.context(), graph_.extents(graph_.all()), nest.graph.reduced());
+  GraphCopier(graph_, with_rows, with_rows.variables(with_rows.all())).copyRoots(with_rows.all());
+  KernelGraph before = std::exchange(graph_, std::move(with_rows));
+  const char* refusal = joinAsItIs(nest, device);
+  if (refusal != nullptr) {
+    graph_ = std::move(before);
+  }
+  return refusal;
+}
+
+const char* OpenKernel::joinAsItIs(const LoopNest& nest, const DeviceProperties& device) {
   if (nest.graph.isRagged() != graph_.isRagged()) {
     return "sums over a sorted index share a kernel only with one another";
   }

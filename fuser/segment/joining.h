@@ -32,6 +32,9 @@ class OpenKernel {
     Index predicate = 1;
   };
 
+  // Whether the kernel is a large one with no reduction, which could run along the rows of `nest` just as well.
+  bool couldTakeRowsOf(const LoopNest& nest) const;
+  const char* joinAsItIs(const LoopNest& nest, const DeviceProperties& device);
   std::optional<Embedding> embedAlike(const LoopNest& nest) const;
   std::optional<Embedding> embedInFirstThreads(const LoopNest& nest) const;
   bool sharesBuffer(const LoopNest& nest) const;

@@ -12,8 +12,8 @@ namespace tsfuser::segment {
 // instructions, with each view counted as one. Unrolling and joining may bring a kernel to twice as many.
 constexpr int64_t kMostNestInstructions = 6144;
 constexpr int64_t kMostKernelInstructions = 2 * kMostNestInstructions;
-// The values that joining may keep alive in a thread. It has registers for 1,020 bytes, and the CUDA compiler saves some
-// by choosing its own order. The rest spills, and takes seconds to compile.
+// The values that joining may keep alive in a thread. It has registers for 1,020 bytes, and the CUDA compiler saves
+// some by choosing its own order. The rest spills, and takes seconds to compile.
 constexpr int64_t kMostLiveBytes = 1280;
 // A buffer takes up to three parameters, with its size and its offset, and some GPUs allow a kernel only 512.
 constexpr size_t kMostKernelBuffers = 160;
@@ -29,8 +29,8 @@ constexpr size_t kMostUnrolledTerms = 64;
 // A tensor that is stored by components has code for each of them, and its demands repeat nothing. So such a nest is
 // bounded only by its arithmetic, for all components together. Its views all fold away, and do not count.
 constexpr int64_t kMostArithmeticForComponents = 4 * kMostNestInstructions;
-// The rows of a sparse product share the elements of its operand. If there are more than this many, and they are products,
-// each row multiplies the factors anew, as only those fit the registers.
+// The rows of a sparse product share the elements of its operand. If there are more than this many, and they are
+// products, each row multiplies the factors anew, as only those fit the registers.
 constexpr int64_t kMostSharedProducts = 128;
 // How many times over one loop nest may compute the same elements at shifted coordinates: a 3 x 3 stencil's worth.
 constexpr size_t kMostOverlap = 9;

@@ -92,7 +92,8 @@ class Materializer {
     return calls_[{result.definition()->call.get(), result.definition()->operands}];
   }
 
-  // Whether many updates are scattered into `target` by components. Their atomics coalesce only with channels innermost.
+  // Whether many updates are scattered into `target` by components. Their atomics coalesce only with channels
+  // innermost.
   bool needsOwnLayout(const TensorView& target) {
     const TensorView& updates = *target.definition()->operands[1];
     return components_.hasComponents(updates) &&

@@ -83,7 +83,7 @@ void NestPlan::compute(Demand& demand) {
   const Expr& expr = *demand.tensor->definition();
   demand.is_computed = true;
   if (expr.kind != ExprKind::Constant) {
-    const auto own = cost::isLongReduction(*demand.tensor) ? 1
+    const auto own = cost::isLongReduction(*demand.tensor)  ? 1
                      : expr.kind == ExprKind::SparseProduct ? static_cast<int64_t>(entriesFor(demand).size())
                                                             : static_cast<int64_t>(cost::instructionsPerElement(expr));
     instructions_ += std::max<int64_t>(own, 1);

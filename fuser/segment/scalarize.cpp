@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "fuser/cost/cost_model.h"
-#include "fuser/segment/limits.h"
 #include "fuser/ops/primitives.h"
+#include "fuser/segment/limits.h"
 
 namespace tsfuser::segment {
 namespace {

@@ -26,6 +26,24 @@ bool onlyReports(const jit::Node* node) {
   return isOneOf(node, {prim::RaiseException, aten::warn, aten::format});
 }
 
+// Whether `count` follows from the length of a list that an op such as `unbind` makes. A build would have to fix that
+// length, and so the tensor's size.
+bool countsPartsOfTensor(const jit::Value* count) {
+  std::unordered_set<const jit::Value*> seen;
+  for (std::vector<const jit::Value*> pending{count}; !pending.empty();) {
+    const jit::Value* value = pending.back();
+    pending.pop_back();
+    if (isTensor(value) || !seen.insert(value).second) {
+      continue;
+    }
+    if (fusibleKind(value->node()) == OpKind::View) {
+      return true;
+    }
+    pending.insert(pending.end(), value->node()->inputs().begin(), value->node()->inputs().end());
+  }
+  return false;
+}
+
 // A group makes only such strings as the keys of dicts are made of.
 bool formatsMoreThanNumbers(const jit::Node* node) {
   return node->kind() == aten::format && std::any_of(node->inputs().begin(), node->inputs().end(), [](auto* input) {
@@ -141,6 +159,9 @@ const char* Candidates::judge(jit::Node* node) {
 const char* Candidates::judgeControlFlow(jit::Node* node) {
   if (!isOneOf(node, {prim::If, prim::Loop})) {
     return kNoFusedForm;
+  }
+  if (node->kind() == prim::Loop && countsPartsOfTensor(node->input(0))) {
+    return "it loops over the parts of a tensor, whose number may change";
   }
   for (jit::Block* block : node->blocks()) {
     for (jit::Node* inner : block->nodes()) {

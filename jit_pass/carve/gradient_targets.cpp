@@ -28,6 +28,12 @@ bool stores(const jit::Node* node) {
   return node->kind() == prim::SetAttr || (node->maybeSchema() != nullptr && node->schema().is_mutable());
 }
 
+// Whether it is a new tensor that is only put into containers. All its other uses then lie outside its group anyway.
+bool isOnlyStored(const jit::Value* value) {
+  const auto is_store = [](const jit::Use& use) { return stores(use.user) && !isTensor(use.user->input(0)); };
+  return givesFreshTensors(value->node()) && std::all_of(value->uses().begin(), value->uses().end(), is_store);
+}
+
 // Follows tensors back to the ops that make them, through aliases, containers and control flow.
 class Search {
  public:
@@ -51,7 +57,7 @@ class Search {
  private:
   void add(c10::ArrayRef<const jit::Value*> values) {
     for (const jit::Value* value : values) {
-      if (mayHoldTensor(*value->type()) && found_.insert(value).second) {
+      if (mayHoldTensor(*value->type()) && !isOnlyStored(value) && found_.insert(value).second) {
         pending_.push_back(value);
       }
     }

@@ -19,6 +19,9 @@ constexpr int64_t kMostFixedTrips = 64;
 constexpr int64_t kMostChangingTrips = 8;
 // The ops on tensors that one loop may come to, with the loops inside it. A build takes time in proportion to them.
 constexpr int64_t kMostUnrolledOps = 1024;
+// Little fuses across a product or another library op, so a long recurrence is better off with one kernel for its body.
+// Each counts as this many ops.
+constexpr int64_t kOpsForLibraryOp = 64;
 
 bool worksOnTensors(const jit::Block& block) {
   return std::any_of(block.nodes().begin(), block.nodes().end(), [](const jit::Node* node) {
@@ -49,7 +52,7 @@ class GraphWalker {
         throw UnsupportedNode(*node, end.what(), /*ends_group=*/true);
       } catch (const Unsupported& refusal) {
         throw UnsupportedNode(*node, fmt::format("{}: {}", node->kind().toQualString(), refusal.what()),
-                              /*ends_group=*/false);
+                              /*ends_group=*/node->kind() == jit::prim::Loop);  // its body may yet fuse by itself
       }
     }
     built_.results = valuesOf(graph.outputs());
@@ -130,7 +133,7 @@ class GraphWalker {
   SymbolicValues applyOp(const jit::Node& node) {
     const OpEntry* entry = findOp(node);
     TSFUSER_SUPPORT(entry != nullptr, "the op is not in the table");
-    unrolled_ops_ += entry->kind == OpKind::Host ? 0 : 1;
+    unrolled_ops_ += entry->kind == OpKind::Host ? 0 : entry->kind == OpKind::Library ? kOpsForLibraryOp : 1;
     const auto host_function = [&node]() -> HostFunction {
       return [operation = std::make_shared<jit::Operation>(node.getOperation()),
               is_vararg = node.schema().is_vararg()](jit::Stack& stack) {

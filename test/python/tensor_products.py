@@ -1,6 +1,6 @@
 """Random layers of message passing in the style of equivariant networks, for comparison with eager.
 
-    python tensor_products.py 0 100   # checks these seeds
+python tensor_products.py 0 100   # checks these seeds
 """
 
 import random

@@ -9,9 +9,9 @@ from third_party import APPLICATIONS, needs_applications
 # The kernels that tsfuser launches in one steady call, and the groups that it runs unfused. A change to carving,
 # segmenting or what forward saves may move them. A count that rises needs a reason.
 COUNTS = {
-    ("schnet", "forces", "optimize"): (53, 0),
-    ("schnet", "train", "optimize"): (135, 0),
-    ("tensornet", "frozen", "optimize"): (45, 0),
+    ("schnet", "forces", "optimize"): (51, 0),
+    ("schnet", "train", "optimize"): (132, 0),
+    ("tensornet", "frozen", "optimize"): (40, 0),
     ("lstm_loop", "", "tsfuser"): (20, 0),
     ("llama_step", "", "tsfuser"): (9, 0),
 }

@@ -199,14 +199,14 @@ def test_library_steps_are_told_in_order_with_the_kernels(factors, trace):
 
 
 def test_alike_groups_share_their_kernels_and_keep_their_own_lines(factors, capfd):
-    def twice(x: Tensor, w: Tensor) -> Tensor:
+    def twice(x: Tensor, y: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
         first = (x @ w).tanh()
         torch.manual_seed(0)
-        second = (first @ w).tanh()
-        return second
+        second = (y @ w).tanh()
+        return first, second
 
     with environment(TSFUSER_DUMP="cuda_kernel"):
-        told = tsfuser.explain(optimized(twice), factors[0], factors[0].T @ factors[0])
+        told = tsfuser.explain(optimized(twice), factors[0], -factors[0], factors[0].T @ factors[0])
     assert [step.source.split()[0] for step in told.library_steps] == ["first", "second"]
     assert capfd.readouterr().out.count(told.kernels[1].source) == 1
 

@@ -117,3 +117,19 @@ def test_a_missing_key_raises_eagers_error():
 
     with pytest.raises(RuntimeError, match="KeyError"):
         tsfuser.optimize(script(lookup))(normal(3))
+
+
+def test_a_recurrence_over_a_sequence_of_any_length_has_one_kernel():
+    def recurrent(sequence: Tensor, weight: Tensor) -> Tensor:
+        state = sequence[0]
+        for k, step in enumerate(sequence.unbind(0)):
+            state = (state @ weight + step * k).tanh()
+        return state
+
+    fused, weight = tsfuser.optimize(script(recurrent)), normal(40, 40)
+    fused(normal(3, 20, 40), weight)
+    with counting() as counts:
+        for length in range(1, 6):
+            sequence = normal(length, 20, 40)
+            assert_same(fused(sequence, weight), recurrent(sequence, weight))
+    assert (counts.launches, counts.compiled, counts.fallbacks) == (15, 0, 0)

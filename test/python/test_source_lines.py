@@ -96,6 +96,6 @@ def test_an_op_that_a_fallback_leaves_out_has_its_own_line():
         h = (x * 2).abs()
         return (h @ w).abs() + 1
 
-    empty = normal(3, 0)
-    (product,) = tsfuser.explain(tsfuser.optimize(script(late)), empty, empty.T).unfused
+    integers = torch.ones(3, 3, dtype=torch.int64, device=DEVICE)
+    (product,) = tsfuser.explain(tsfuser.optimize(script(late)), integers, integers).unfused
     assert product.source == "return (h @ w).abs() + 1"

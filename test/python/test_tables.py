@@ -3,6 +3,7 @@
 import io
 
 import pytest
+import tensor_products
 import torch
 from support import DEVICE, assert_fused, assert_same, counting
 from torch import Tensor, nn
@@ -221,3 +222,42 @@ def test_no_message_is_stored():
     told = tsfuser.explain(optimized(module), *arguments)
     message_bytes = 4000 * 32 * 8 * 8
     assert 0 < sum(kernel.bytes_moved for kernel in told.kernels) < 2 * message_bytes
+
+
+@pytest.mark.parametrize("seed", [4, 5, 9, 12, 17])
+def test_random_layers_of_message_passing(seed):
+    tensor_products.check(seed, DEVICE)
+
+
+def test_the_gradients_of_a_layer_share_one_kernel():
+    module, arguments = messages_case(edges=20000, nodes=500)
+    for argument in arguments[:3]:
+        argument.requires_grad_()
+    told = tsfuser.explain(optimized(module), *arguments)
+    per_edge = [kernel for kernel in told.backward.kernels if kernel.bytes_moved > 20000 * 32 * 8]
+    assert [kernel.scheduler for kernel in per_edge] == ["inner_reduction"]
+
+
+def by_species(species: Tensor, weight: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    matrices = torch.tensordot(species, weight, dims=([1], [1]))
+    return torch.einsum("nuv,nuk->nvk", matrices, x), matrices
+
+
+def test_a_large_partial_product_is_not_made():
+    def layer(species: Tensor, weight: Tensor, x: Tensor) -> Tensor:
+        return by_species(species, weight, x)[0].sin()
+
+    arguments = normal(50, 2), normal(64, 2, 64), normal(50, 64, 5)
+    assert_fused(layer, *arguments, optimize=True, atol=1e-10)
+    told = tsfuser.explain(layer, *arguments)
+    assert max(step.bytes_moved for step in told.kernels + told.library_steps) < 50 * 64 * 64 * 8
+
+
+def test_a_returned_partial_product_keeps_its_gradient():
+    arguments = normal(50, 2).requires_grad_(), normal(64, 2, 64), normal(50, 64, 5)
+
+    def gradient(program):
+        result, matrices = program(*arguments)
+        return torch.autograd.grad(result.sin().sum(), matrices)
+
+    assert_same(gradient(tsfuser.optimize(torch.jit.script(by_species))), gradient(by_species), atol=1e-10)

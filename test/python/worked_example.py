@@ -20,8 +20,8 @@ def run_example():
     fused = tsfuser.optimize(torch.jit.script(centre))
     x, weight = torch.randn(100, 33), torch.randn(32)
     torch.testing.assert_close(fused(x, weight), centre(x, weight))
-    # The group's text follows two lines of header.
-    print(fused.graph.findNode("prim::Constant").s("value").split("\n", 2)[2])
+    # The group's text follows two lines of header. The comments that end it have this file's path.
+    print(fused.graph.findNode("prim::Constant").s("value").split("\n", 2)[2].partition("# source:")[0])
 
 
 PAGE = """\
