@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "jit_pass/script/call_stacks.h"
 #include "jit_pass/tensor_copier.h"
 
 namespace tsfuser {
@@ -92,6 +93,7 @@ class TypeCloner {
     }
     const auto retype = [this](const c10::TypePtr& type) { return retyped(type); };
     std::shared_ptr<jit::Graph> graph = jit::toGraphFunction(*function).graph()->copy();
+    detachCallStacks(*graph);
     edit_(*function, graph);
     graph->remapTypes(retype);
     jit::Function* copy = unit_->create_function(name, std::move(graph));

@@ -14,6 +14,7 @@
 
 #include "jit_pass/carve/carve.h"
 #include "jit_pass/module_clone.h"
+#include "jit_pass/script/call_stacks.h"
 #include "jit_pass/script/graph_walk.h"
 #include "jit_pass/script/group_node.h"
 
@@ -130,6 +131,7 @@ jit::Module freshCopy(const jit::Module& module) {
 jit::StrongFunctionPtr freshCopy(const jit::Function& function) {
   auto unit = std::make_shared<jit::CompilationUnit>();
   jit::Function* copy = unit->create_function(function.qualname(), graphOf(function)->copy());
+  detachCallStacks(*graphOf(*copy));
   copy->setSchema(function.getSchema());
   return {std::move(unit), copy};
 }

@@ -89,10 +89,13 @@ std::optional<LoopNest> unrollAxis(const LoopNest& nest, size_t axis, int64_t pa
   if (parts > most / nest.unrolled) {
     return std::nullopt;
   }
+  const bool has_idle_threads = nest.points().highest() <= kFewPoints && !shares_reduction;
+  const int64_t most_instructions =
+      has_idle_threads ? std::max(kMostUnrolledIfFew, nest.graph.instructions() * 3 / 2) : kMostKernelInstructions;
   AxisRewriter rewriter(nest, axis, {length});
   for (int64_t part = 0; part < parts; ++part) {
     rewriter.copyAt(part * length + rewriter.position());
-    if (rewriter.graph().instructions() > kMostKernelInstructions) {
+    if (rewriter.graph().instructions() > std::min(most_instructions, kMostKernelInstructions)) {
       return std::nullopt;
     }
   }

@@ -99,7 +99,9 @@ std::optional<OpenKernel::Embedding> OpenKernel::embedInFirstThreads(const LoopN
     return std::nullopt;
   }
   // One that takes longer than a launch gains little, and would take the kernel's other threads out of play meanwhile.
-  if (static_cast<double>(nest.graph.instructions() * nest.points().hint()) * cost::kInstruction > cost::kLaunch) {
+  const int64_t instructions = nest.graph.instructions();
+  if (static_cast<double>(instructions * nest.points().hint()) * cost::kInstruction > cost::kLaunch ||
+      instructions + graph_.instructions() > kMostInstructionsInTurn) {
     return std::nullopt;
   }
   holds(allOf({nest.points() <= points, points <= kSmallKernelPoints}));

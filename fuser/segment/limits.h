@@ -48,6 +48,10 @@ constexpr int64_t kShortAxis = 16;
 constexpr int64_t kMostUnrolled = 64;
 // The most loads that it gives one thread. They are all issued first, so each takes a register.
 constexpr int64_t kMostUnrolledLoads = 320;
+// A nest that is sure to have at most this many points leaves most of the device idle, and takes as long as one thread
+// does. Unrolling may bring it to this many instructions, or to half as many again as it has.
+constexpr int64_t kFewPoints = int64_t{1} << 14;
+constexpr int64_t kMostUnrolledIfFew = 256;
 // The points in a scatter, whose inner axis must stay spread over threads for its atomics to coalesce, and in a
 // reduction, where each point has totals of its own.
 constexpr int64_t kMostUnrolledIfShared = 4;
@@ -56,6 +60,9 @@ constexpr int64_t kMostUnrolledParts = 4;
 
 // Below this many points a kernel takes less time than its launch, so unrelated loop nests share one.
 constexpr int64_t kSmallKernelPoints = int64_t{1} << 19;
+// The first threads of such a kernel do those nests in turn, and with more instructions than this they take longer than a
+// launch.
+constexpr int64_t kMostInstructionsInTurn = 3072;
 // A loop nest tries to join this many kernels that read what it reads, and as many others.
 constexpr size_t kMostJoinCandidates = 16;
 

@@ -52,6 +52,13 @@ bool overlapsTooMuch(const TensorView& tensor, const Reader& reader) {
   return most > kMostOverlap && countEvaluations(reader, false) > kMostOverlap * cost::elementCount(tensor);
 }
 
+// Whether each thread computes many elements that others compute too, as it does before a layer that mixes the channels.
+bool isRepeatedAcrossThreads(const TensorView& tensor, const Reader& reader) {
+  const double points = hintedProduct(reader.nest->extents(reader.nest->all()));
+  return reader.demands.size() > kMostOverlap && cost::instructionsPerElement(*tensor.definition()) > 0 &&
+         static_cast<double>(reader.demands.size()) * points > 2 * cost::elementCount(tensor);
+}
+
 // How many terms each element of `tensor` has if it is a short reduction, and otherwise none.
 size_t unrolledTerms(const TensorView& tensor) {
   const bool is_short = tensor.definition()->kind == ExprKind::Reduce && !cost::isLongReduction(tensor);
@@ -112,16 +119,19 @@ const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work
     if (hasDeepCoordinates(reader)) {
       return "it is read through too many reshapes of transposes for one address";
     }
-    if (reader.is_by_components) {
-      if (!work.isTrivial() && reader.nest->arithmetic() >= kMostArithmeticForComponents) {
-        return kTooMuchCode;
-      }
-      continue;
-    }
     if (reader.demands.size() * unrolledTerms(tensor) > kMostUnrolledTerms) {
       return "it is a short reduction that its reader needs at too many coordinates";
     }
     if (work.isTrivial()) {
+      continue;
+    }
+    if (reader.is_by_components) {
+      if (reader.nest->arithmetic() >= kMostArithmeticForComponents) {
+        return kTooMuchCode;
+      }
+      if (isRepeatedAcrossThreads(tensor, reader)) {
+        return "each thread of its reader needs it for many channels";
+      }
       continue;
     }
     // A quarter of the room for totals is kept back, so that a normalisation which the nest has begun can be finished.
