@@ -64,6 +64,9 @@ void scheduleTile(TensorView* tensor, const TransposeParams& params, bool is_cro
 }  // namespace
 
 std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceProperties& device) {
+  if (mostPointsPerThread(graph, false) < kLeastPointsPerThread) {
+    return std::nullopt;
+  }
   const std::vector<Access> accesses = accessesOf(graph);
   const Access& main = dominantAccess(accesses);
   const size_t along = main.innermost();

@@ -60,6 +60,8 @@ constexpr int64_t kThreads = 256;
 // With a shorter side the caches do as well, unless it is the side across and the kernel is too large for them.
 constexpr int64_t kLeastSide = 16;
 constexpr int64_t kTileSide = 64;
+// A thread takes many points of a tile, so a kernel whose code or loads do not allow even this many is not tiled.
+constexpr int64_t kLeastPointsPerThread = 4;
 // Several blocks must fit a multiprocessor. Every GPU has this much for a block, with room for the tiles' padding.
 constexpr int64_t kMostSharedBytes = int64_t{48} * 1024;
 // Narrow tiles share sectors with their neighbours across. Past this length of row, those would have left the cache.

@@ -60,8 +60,8 @@ constexpr int64_t kMostUnrolledParts = 4;
 
 // Below this many points a kernel takes less time than its launch, so unrelated loop nests share one.
 constexpr int64_t kSmallKernelPoints = int64_t{1} << 19;
-// The first threads of such a kernel do those nests in turn, and with more instructions than this they take longer than a
-// launch.
+// The first threads of such a kernel do those nests in turn, and with more instructions than this they take longer than
+// a launch.
 constexpr int64_t kMostInstructionsInTurn = 3072;
 // A loop nest tries to join this many kernels that read what it reads, and as many others.
 constexpr size_t kMostJoinCandidates = 16;

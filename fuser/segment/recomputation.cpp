@@ -52,7 +52,8 @@ bool overlapsTooMuch(const TensorView& tensor, const Reader& reader) {
   return most > kMostOverlap && countEvaluations(reader, false) > kMostOverlap * cost::elementCount(tensor);
 }
 
-// Whether each thread computes many elements that others compute too, as it does before a layer that mixes the channels.
+// Whether each thread computes many elements that others compute too, as it does before a layer that mixes the
+// channels.
 bool isRepeatedAcrossThreads(const TensorView& tensor, const Reader& reader) {
   const double points = hintedProduct(reader.nest->extents(reader.nest->all()));
   return reader.demands.size() > kMostOverlap && cost::instructionsPerElement(*tensor.definition()) > 0 &&

@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "fuser/einsum/einsum.h"
+#include "fuser/ir/extents.h"
 #include "jit_pass/builder/autocast.h"
 #include "jit_pass/ops/library_call.h"
 #include "kernel_cache/definition.h"
@@ -20,8 +21,7 @@ c10::ScalarType commonType(const Call& call, const Operands& factors) {
   const c10::ScalarType dtype = factors.at(0).dtype();
   TSFUSER_SUPPORT(!isAutocastOn(call.deviceOf(factors[0]).type()), "autocast chooses the type of each of its products");
   for (const Operand& factor : factors) {
-    TSFUSER_SUPPORT(factor.dtype() == dtype && c10::isFloatingType(dtype) && !factor.isEmpty(),
-                    "a factor is empty, or the factors are not of one floating type");
+    TSFUSER_SUPPORT(factor.dtype() == dtype && c10::isFloatingType(dtype), "the factors are not of one floating type");
   }
   return dtype;
 }
@@ -90,6 +90,9 @@ void buildEinsum(Call& call) {
     }
   }
   TensorView* value = call.definition().contractions().einsum(factors, result, toDataType(dtype));
+  TSFUSER_SUPPORT(
+      isEmpty(value->sizes()) || std::none_of(operands.begin(), operands.end(), std::mem_fn(&Operand::isEmpty)),
+      "it sums over an empty axis, which gives eager's result another layout");
   call.give(Operand::fresh(value, dtype, stridesInOrder(value->sizes(), orderOf(example.sizes(), example.strides()))));
 }
 

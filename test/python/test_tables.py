@@ -261,3 +261,31 @@ def test_a_returned_partial_product_keeps_its_gradient():
         return torch.autograd.grad(result.sin().sum(), matrices)
 
     assert_same(gradient(tsfuser.optimize(torch.jit.script(by_species))), gradient(by_species), atol=1e-10)
+
+
+@pytest.mark.parametrize("kind", [Bilinear, InPairs])
+def test_no_edges_give_an_empty_result_and_zero_gradients(kind):
+    class Summed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.product = bilinear_case(kind=kind)[0]
+
+        def forward(self, nodes: Tensor, y: Tensor, edges: Tensor) -> Tensor:
+            messages = self.product(nodes[edges[0]], y)[:, :, :3]
+            return nodes.index_add(0, edges[1], messages).cos()
+
+    module, arguments = Summed(), (normal(2, 24, 3).requires_grad_(), normal(0, 20).requires_grad_())
+    edges = torch.zeros(2, 0, dtype=torch.int64, device=DEVICE)
+    result = assert_fused(optimized(module), *arguments, edges, eager=module)
+    assert result.requires_grad
+    gradients = (torch.autograd.grad(each(*arguments, edges).sum(), arguments) for each in (optimized(module), module))
+    assert_same(*gradients)
+
+
+def test_an_index_out_of_range_is_reported():
+    module, (*features, edges) = messages_case()
+    edges[1, 7] = 6
+    if DEVICE != "cpu":
+        pytest.skip("a device-side assertion would end the CUDA context of all later tests")
+    with pytest.raises((IndexError, RuntimeError), match=r"out of (range|bounds)"):
+        optimized(module)(*features, edges)
