@@ -21,7 +21,10 @@ constexpr size_t kMostIndices = 512;
 // How many of the last axes hold the components of features that have `extents`.
 size_t countComponentAxes(const Indices& extents) {
   int64_t components = 1;
-  for (size_t axis = extents.size(); axis-- > 1 && extents[axis].isConstant();) {
+  for (size_t axis = extents.size(); axis-- > 1;) {
+    if (!extents[axis].isConstant()) {
+      break;
+    }
     const int64_t extent = extents[axis].constant();
     if (extent > kMostComponents / components) {
       return extent >= kLeastChannels && extent > components ? extents.size() - axis - 1 : 0;

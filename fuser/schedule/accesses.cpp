@@ -206,7 +206,9 @@ int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small) {
                            std::max<int64_t>(instructionCount(graph), 1);
   int64_t loaded_bytes = 1;
   for (const KernelNode* node : graph.live()) {
-    loaded_bytes += node->is<node::Load>() && node->axes == graph.all() ? sizeOf(node->dtype) : 0;
+    // The parts of a cat have predicates, and each point loads only one of them.
+    const bool is_loaded = node->is<node::Load>() && node->axes == graph.all() && node->access()->predicate == 1;
+    loaded_bytes += is_loaded ? sizeOf(node->dtype) : 0;
   }
   return powerOfTwoBelow(std::min(for_code, kMostLoadedBytes / loaded_bytes));
 }

@@ -26,13 +26,19 @@ int outermostAxis(const at::Tensor& tensor) {
   return -1;
 }
 
+// Whether it is a few long rows of indices, such as [2, edges] or [3, angles]. Its last axis then counts samples.
+bool isListOfEdges(const at::Tensor& tensor) {
+  constexpr int64_t kMostEnds = 4;
+  return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false) && tensor.dim() == 2 && tensor.size(0) > 1 &&
+         tensor.size(0) <= kMostEnds && tensor.size(1) > kShortExtent;
+}
+
 }  // namespace
 
 void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
   std::vector<int64_t> ranks;
   Observation now;
   std::set<IntegerSource> outermost;
-  std::set<IntegerSource> of_indices;
   const auto note = [&](Kind kind, int argument, int position, int64_t value) {
     if (value > 1 || kind == Kind::ListElement) {
       now.emplace(IntegerSource{kind, argument, position}, value);
@@ -45,11 +51,11 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
     if (has_sizes) {
       for (int axis = 0; axis < ranks.back(); ++axis) {
         note(Kind::Size, k, axis, argument.toTensor().size(axis));
-        if (c10::isIntegralType(argument.toTensor().scalar_type(), /*includeBool=*/false)) {
-          of_indices.insert({Kind::Size, k, axis});
-        }
       }
       outermost.insert({Kind::Size, k, outermostAxis(argument.toTensor())});
+      if (isListOfEdges(argument.toTensor())) {
+        outermost.insert({Kind::Size, k, 1});
+      }
     } else if (argument.isInt()) {
       note(Kind::Integer, k, 0, argument.toInt());
     } else if (argument.isIntList()) {
@@ -71,10 +77,7 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
     int64_t value = 0;
     std::vector<IntegerSource> sources;
     bool has_changed = false;
-    bool has_outermost = false;
-    bool has_inner = false;
-
-    bool isOutermost() const { return has_outermost && !has_inner; }
+    bool is_outermost = true;
   };
   std::vector<Members> classes;
   std::multimap<int64_t, size_t> by_value;
@@ -96,20 +99,17 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
     }
     Members& members = classes[found->second];
     members.sources.push_back(source);
-    // An index tensor may count its samples along any axis, as a list of edges of the shape [2, edges] does.
-    const bool is_outermost = outermost.count(source) != 0;
-    members.has_outermost = members.has_outermost || is_outermost;
-    members.has_inner = members.has_inner || (is_size && !is_outermost && of_indices.count(source) == 0);
+    members.is_outermost = members.is_outermost && (!is_size || outermost.count(source) != 0);
     members.has_changed = members.has_changed || has_changed(source, value);
   }
 
   const bool has_long = std::any_of(classes.begin(), classes.end(), [](const Members& members) {
-    return members.isOutermost() && members.value > kShortExtent;
+    return members.is_outermost && members.value > kShortExtent;
   });
   classes_.clear();
   for (int number = 0; number < static_cast<int>(classes.size()); ++number) {
     const Members& members = classes[number];
-    const bool counts_samples = members.isOutermost() && (members.value > kShortExtent || !has_long);
+    const bool counts_samples = members.is_outermost && (members.value > kShortExtent || !has_long);
     for (const IntegerSource& source : members.sources) {
       classes_[source] = {number, all_symbolic_ || members.has_changed || counts_samples};
     }

@@ -36,7 +36,7 @@ def _copy_module(module: Any) -> tuple[Any, list[torch.Tensor]]:
     parameters, pending = [], [duplicate]
     while pending:
         owner = pending.pop()
-        parameters += [tensor for _, tensor in torch._C.ParameterDict(owner).items()]
+        parameters += [tensor for _, tensor in torch._C.ParameterDict(owner).items()]  # type: ignore[attr-defined]
         pending += [child for _, child in torch._C.ModuleDict(owner).items()]
     # TorchScript copies a tensor by cloning it, which ties the copy to the original and makes it no leaf.
     for parameter in parameters:

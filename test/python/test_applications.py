@@ -42,3 +42,20 @@ def test_a_measured_run_checks_the_stress_and_starts_again_from_its_disk_cache(t
     assert figures["error"] <= 1e-5
     assert figures["kernels"] > 0 and figures["fallbacks"] == figures["compiled_again"] == 0
     assert "warm cache" in run.stdout and "new number of edges" in run.stdout
+
+
+FROZEN_ERROR = f"""
+import sys, pytest, torch, tsfuser
+sys.path.append({str(APPLICATIONS.parent)!r})
+from applications.potentials import models
+
+frozen = torch.jit.freeze(models.build("mace", "cpu", script=True))
+positions, species, edges, shifts = models.water(3, "cpu")
+with pytest.raises(RuntimeError, match="must match the size"):
+    tsfuser.optimize(frozen)(positions, species, edges, shifts[1:])
+"""
+
+
+def test_a_frozen_model_raises_its_errors_with_a_traceback():
+    """Its inlined nodes point to functions that freezing has freed, and the traceback asks those for their names."""
+    run_python("-c", FROZEN_ERROR, TSFUSER_EMULATE=1)

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from graphs import programs_of
-from support import DEVICE, assert_same, counting, run_python, script
+from support import DEVICE, assert_same, counting, script
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -99,36 +99,3 @@ def test_an_op_that_a_fallback_leaves_out_has_its_own_line():
     integers = torch.ones(3, 3, dtype=torch.int64, device=DEVICE)
     (product,) = tsfuser.explain(tsfuser.optimize(script(late)), integers, integers).unfused
     assert product.source == "return (h @ w).abs() + 1"
-
-
-OUTLIVED = """
-import gc, io, torch, tsfuser
-
-class Factor(torch.nn.Module):
-    def forward(self, x):
-        return torch.linalg.cholesky(x.sin() * 2 + 3 * x)
-
-class Outer(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        file = io.BytesIO()
-        torch.jit.save(torch.jit.script(Factor()), file)
-        self.inner = torch.jit.load(io.BytesIO(file.getvalue()))
-
-    def forward(self, x):
-        return self.inner(x) * 2
-
-frozen = torch.jit.freeze(torch.jit.script(Outer().eval()))
-gc.collect()
-print([op.op for op in tsfuser.explain(frozen, torch.ones(1, 1)).waits])
-try:
-    tsfuser.optimize(frozen)(-torch.ones(1, 1))
-except RuntimeError as error:
-    print(error)
-"""
-
-
-def test_a_frozen_module_may_outlive_the_functions_that_it_was_made_from(tmp_path):
-    (tmp_path / "outlived.py").write_text(OUTLIVED)
-    printed = run_python(tmp_path / "outlived.py", TSFUSER_EMULATE=1, MALLOC_PERTURB_=165).stdout
-    assert "['aten::linalg_cholesky']" in printed and "not positive-definite" in printed

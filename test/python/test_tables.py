@@ -289,3 +289,13 @@ def test_an_index_out_of_range_is_reported():
         pytest.skip("a device-side assertion would end the CUDA context of all later tests")
     with pytest.raises((IndexError, RuntimeError), match=r"out of (range|bounds)"):
         optimized(module)(*features, edges)
+
+
+def test_the_second_number_of_edges_compiles_nothing():
+    module, arguments = messages_case(edges=400, nodes=50)
+    program = optimized(module)
+    program(*arguments)
+    _, arguments = messages_case(edges=412, nodes=50)
+    with counting() as counts:
+        assert_same(program(*arguments), module(*arguments))
+    assert counts.launches > 0 and counts.compiled == counts.disk_hits == 0
