@@ -71,7 +71,7 @@ Normalised instanceNorm(const Term& x, TensorView* weight, TensorView* bias, con
   return standardise(x, axesFrom(x, 2), epsilon, optionalPerChannel(weight, x), optionalPerChannel(bias, x));
 }
 
-Term groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorView* bias, const Term& epsilon) {
+Normalised groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorView* bias, const Term& epsilon) {
   const Indices sizes = x->sizes();
   TSFUSER_CHECK(sizes.size() >= 2 && groups > 0 && holds(equal(sizes[1] % groups, 0)),
                 "the channels of {} do not fall into {} groups", x->name(), groups);
@@ -85,7 +85,8 @@ Term groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorView* bi
   per_member[0] = groups;
   per_member[1] = members;
   const auto byGroup = [&](TensorView* values) { return values != nullptr ? reshape(values, per_member) : nullptr; };
-  return reshape(standardise(grouped, axesFrom(grouped, 2), epsilon, byGroup(weight), byGroup(bias)).output, sizes);
+  const Normalised norm = standardise(grouped, axesFrom(grouped, 2), epsilon, byGroup(weight), byGroup(bias));
+  return {reshape(norm.output, sizes), norm.mean, norm.variance, norm.inverse_deviation};
 }
 
 Axes axesBesideChannels(const Term& x, int channel_axis) {

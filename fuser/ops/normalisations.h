@@ -26,7 +26,8 @@ Normalised batchNorm(const Term& x, TensorView* weight, TensorView* bias, const 
 Normalised batchNormInference(const Term& x, TensorView* weight, TensorView* bias, const Term& mean,
                               const Term& variance, const Term& epsilon, int channel_axis = 1);
 Normalised instanceNorm(const Term& x, TensorView* weight, TensorView* bias, const Term& epsilon);
-Term groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorView* bias, const Term& epsilon);
+// The statistics have an axis for the batch, one for the groups, and others of size 1.
+Normalised groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorView* bias, const Term& epsilon);
 
 // Every axis of `x` but `channel_axis`.
 Axes axesBesideChannels(const Term& x, int channel_axis = 1);

@@ -149,10 +149,11 @@ void addLibraryRows(OpRows& rows) {
   NewRows(rows, first_product).with(&OpRow::saves_operands, true);
 
   add({"aten::max_pool2d", "aten::max_pool2d_with_indices", "aten::avg_pool2d"}, buildPooling);
-  add({"aten::adaptive_avg_pool2d", "aten::adaptive_max_pool2d", "aten::upsample_nearest2d",
-       "aten::upsample_nearest2d.vec", "aten::upsample_bilinear2d", "aten::upsample_bilinear2d.vec",
-       "aten::upsample_bicubic2d", "aten::upsample_bicubic2d.vec", "aten::pixel_shuffle", "aten::pixel_unshuffle",
-       "aten::reflection_pad2d", "aten::replication_pad2d", "aten::im2col"},
+  add({"aten::adaptive_avg_pool2d", "aten::_adaptive_avg_pool2d", "aten::adaptive_max_pool2d",
+       "aten::upsample_nearest2d", "aten::upsample_nearest2d.vec", "aten::upsample_bilinear2d",
+       "aten::upsample_bilinear2d.vec", "aten::upsample_bicubic2d", "aten::upsample_bicubic2d.vec",
+       "aten::pixel_shuffle", "aten::pixel_unshuffle", "aten::reflection_pad2d", "aten::replication_pad2d",
+       "aten::im2col"},
       buildOverBatch);
   add({"aten::grid_sampler"}, buildOverBatch).with(&OpRow::autocast_type, AutocastType::Widest);
   add({"aten::cumsum", "aten::cumprod", "aten::logcumsumexp"}, buildSameSizes);

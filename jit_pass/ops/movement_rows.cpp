@@ -24,6 +24,44 @@ void copyOp(Call& call) {
   call.give(target);
 }
 
+// The form of `copy_` that leaves its first argument as it is.
+void copiedOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const Operand source = call.operand(1);
+  TSFUSER_CHECK(sameSizes(broadcastSizes(x.sizes(), source.sizes()), x.sizes()), "the source has the wrong shape");
+  const bool converts = source.isHost() || source.dtype() != x.dtype();
+  call.giveLike(converts ? source.roundedAs(x.dtype()) : source.value(), x.dtype(), x);
+}
+
+// Argument 0, with argument 1 in place of the elements that `view` shows.
+void giveReplaced(Call& call, const View& view) {
+  const Operand x = call.tensor(0);
+  const Operand source = call.tensor(1);
+  TSFUSER_CHECK(sameSizes(source.sizes(), view.sizes), "the source does not have the shape of the part it replaces");
+  TensorView* values = source.dtype() != x.dtype() ? source.roundedAs(x.dtype()) : source.value();
+  call.giveLike(product(view.sizes) == 0 ? x.value() : replaceView(x.value(), view, values), x.dtype(), x);
+}
+
+void sliceScatterOp(Call& call) {
+  const Indices sizes = call.tensor(0).sizes();
+  const int axis = wrapAxis(call.integer(2), call.tensor(0).rank());
+  const Index step = call.index(5);
+  const auto [start, length] =
+      sliceBounds(sizes[axis], call.isNone(3) ? 0 : call.index(3), call.isNone(4) ? sizes[axis] : call.index(4), step);
+  giveReplaced(call, sliceView(sizes, axis, start, length, step));
+}
+
+void selectScatterOp(Call& call) {
+  const Operand x = call.tensor(0);
+  giveReplaced(call, selectView(x.sizes(), wrapAxis(call.integer(2), x.rank()), call.index(3)));
+}
+
+void diagonalScatterOp(Call& call) {
+  const Operand x = call.tensor(0);
+  giveReplaced(call, diagonalView(x.sizes(), wrapAxis(call.integer(3), x.rank()), wrapAxis(call.integer(4), x.rank()),
+                                  call.index(2)));
+}
+
 void fillOp(Call& call) {
   const Operand x = call.tensor(0);
   const Operand value = call.size() > 1 ? call.operand(1) : call.number(0);
@@ -159,6 +197,10 @@ void addMovementRows(OpRows& rows) {
   const OpRows own = {
       {"aten::copy_", OpKind::InPlace, copyOp},
       {"aten::copy_.Tensor", OpKind::InPlace, copyOp},
+      {"aten::copy", OpKind::Compute, copiedOp},
+      {"aten::slice_scatter", OpKind::Compute, sliceScatterOp},
+      {"aten::select_scatter", OpKind::Compute, selectScatterOp},
+      {"aten::diagonal_scatter", OpKind::Compute, diagonalScatterOp},
       {"aten::fill.Scalar", OpKind::Compute, fillOp},
       {"aten::fill.Tensor", OpKind::Compute, fillOp},
       {"aten::zero", OpKind::Compute, fillOp},

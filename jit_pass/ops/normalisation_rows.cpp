@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "fuser/ops/normalisations.h"
+#include "fuser/ops/views.h"
 #include "jit_pass/ops/formula.h"
 #include "jit_pass/ops/norm_arguments.h"
 
@@ -66,7 +67,7 @@ void checkUpdatable(const Operand& statistic, Parameters others) {
   }
 }
 
-// Arguments 0 to 7 of batch_norm and instance_norm.
+// The first arguments of batch_norm and instance_norm. A form that is only for inference lacks the flag at 5.
 struct ChannelNorm {
   explicit ChannelNorm(const Call& call)
       : x(call.tensor(0)),
@@ -74,9 +75,9 @@ struct ChannelNorm {
         bias(call.optionalTensor(2)),
         running_mean(call.optionalTensor(3)),
         running_variance(call.optionalTensor(4)),
-        uses_batch(call.flag(5)),
-        momentum(call.operand(6).as(x.dtype())),
-        epsilon(call.operand(7).as(x.dtype())),
+        uses_batch(findArgument(call, "momentum") != size_t{5} && call.flag(5)),
+        momentum(call.operand(findArgument(call, "momentum").value()).as(x.dtype())),
+        epsilon(call.operand(findArgument(call, "eps").value()).as(x.dtype())),
         parameters(parameterType(x, {weight, bias, running_mean, running_variance}, true)) {
     checkChannels(x, {weight, bias, running_mean, running_variance});
     TSFUSER_CHECK(running_mean.has_value() == running_variance.has_value() && (uses_batch || running_mean),
@@ -159,6 +160,10 @@ void buildInstanceNorm(Call& call) {
   call.giveContiguous(result.output, norm.x.dtype());
 }
 
+c10::MemoryFormat groupNormFormat(const Call& call, const Operand& x) {
+  return isCuda(call, x) ? c10::MemoryFormat::Contiguous : suggestedFormat(x);
+}
+
 void buildGroupNorm(Call& call) {
   const Operand x = call.tensor(0);
   const std::optional<Operand> weight = call.optionalTensor(2);
@@ -166,8 +171,27 @@ void buildGroupNorm(Call& call) {
   checkChannels(x, {weight, bias});
   parameterType(x, {weight, bias}, !isCuda(call, x));
   const Term result =
-      groupNorm(x.value(), call.integer(1), valueOf(weight), valueOf(bias), call.operand(4).as(x.dtype()));
-  call.giveLike(result, x.dtype(), x, isCuda(call, x) ? c10::MemoryFormat::Contiguous : suggestedFormat(x));
+      groupNorm(x.value(), call.integer(1), valueOf(weight), valueOf(bias), call.operand(4).as(x.dtype())).output;
+  call.giveLike(result, x.dtype(), x, groupNormFormat(call, x));
+}
+
+// Arguments: the input, weight and bias; its batch, channels and the product of its other sizes; groups and epsilon.
+void buildNativeGroupNorm(Call& call) {
+  const Operand x = call.tensor(0);
+  const std::optional<Operand> weight = call.optionalTensor(1);
+  const std::optional<Operand> bias = call.optionalTensor(2);
+  checkChannels(x, {weight, bias});
+  const c10::ScalarType parameters = parameterType(x, {weight, bias}, !isCuda(call, x));
+  TSFUSER_SUPPORT(sameSizes({x.size(0), x.size(1), product({x.sizes().begin() + 2, x.sizes().end()})},
+                            {call.index(3), call.index(4), call.index(5)}),
+                  "the sizes that are given are not those of the input");
+  TSFUSER_SUPPORT(isContiguous(x, groupNormFormat(call, x)), "the input is not contiguous");
+  const int64_t groups = call.integer(6);
+  const Normalised norm = groupNorm(x.value(), groups, valueOf(weight), valueOf(bias), call.operand(7).as(x.dtype()));
+  call.giveLike(norm.output, x.dtype(), x, groupNormFormat(call, x));
+  for (const Term& statistic : {norm.mean, norm.inverse_deviation}) {
+    call.giveContiguous(reshape(statistic, {x.size(0), groups}), parameters);
+  }
 }
 
 }  // namespace
@@ -182,6 +206,8 @@ void addNormalisationRows(OpRows& rows) {
   addRows(rows, {"aten::native_layer_norm"}, [](Call& call) { giveLayerNorm(call, true); });
   addRows(rows, {"aten::rms_norm"}, buildRmsNorm);
   addRows(rows, {"aten::group_norm"}, buildGroupNorm);
+  addRows(rows, {"aten::native_group_norm"}, buildNativeGroupNorm);
+  addRows(rows, {"aten::_native_batch_norm_legit_no_training"}, [](Call& call) { giveBatchNorm(call, true); });
   addRows(rows, {"aten::batch_norm"}, [](Call& call) { giveBatchNorm(call, false); });
   addRows(rows, {"aten::_batch_norm_impl_index"}, buildBatchNormWithIndex);
   addRows(rows, {"aten::instance_norm"}, buildInstanceNorm);

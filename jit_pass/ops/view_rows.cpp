@@ -310,7 +310,7 @@ void addViewRows(OpRows& rows) {
     return transposed(x, wrapAxis(-2, x.rank()), x.rank() - 1);
   });
 
-  one({"view"}, [](const Call& call) { return viewedAs(call.tensor(0), call.indices(1)); });
+  one({"view", "_unsafe_view"}, [](const Call& call) { return viewedAs(call.tensor(0), call.indices(1)); });
   one({"view_as"}, [](const Call& call) { return viewedAs(call.tensor(0), call.operand(1).sizes()); });
   one({"reshape"}, [](const Call& call) {
     return reshaped(call.tensor(0), call.indices(1));

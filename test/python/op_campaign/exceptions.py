@@ -110,6 +110,11 @@ DIFFERENT = [
         "matrix is singular",
         "the inverse of a singular matrix is infinite or NaN, and [raises no error](#small-matrices)",
     ),
+    Exemption(
+        "copy diagonal_scatter select_scatter slice_scatter",
+        "strides and aliases are",
+        "the result is dense; eager's has the gaps of the first argument",
+    ),
     Exemption("trace", "not implemented for", "16-bit floats are taken, as in eager on CUDA; on the CPU eager raises"),
     Exemption("gelu", "nan at index", "infinity gives infinity, as in eager on CUDA; on the CPU eager gives NaN"),
     Exemption(

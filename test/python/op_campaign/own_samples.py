@@ -80,6 +80,19 @@ def draws(make):
         yield "native_dropout", x.t(), 0.25, train
 
 
+def core_ops(make):
+    """What run_decompositions leaves in an exported program."""
+    x = make(3, 4, 6).transpose(0, 1)
+    yield "copy", x, make(6), False
+    yield "copy", x, make(3, 1, dtype=torch.int32), False
+    yield "slice_scatter", make(4, 3, 6)[:, 1], make(4, 2), 1, 1, 5, 2
+    yield "_unsafe_view", make(3, 4, 6), [12, -1]
+    for x in (make(2, 6, 3, 4), make(2, 3, 4, 6).permute(0, 3, 1, 2)):
+        yield "_native_batch_norm_legit_no_training", x, make(6), None, make(6), make(6, low=0.5), 0.1, 1e-5
+    for weight, bias, groups in ((make(6), make(6), 3), (None, None, 1), (make(6), None, 6)):
+        yield "native_group_norm", make(2, 6, 3, 4), weight, bias, 2, 6, 12, groups, 1e-5
+
+
 def backward_ops(make):
     x, gradient = make(3, 4, 5), make(3, 4, 5)
     for size in (None, [], [5], [4, 1], [3, 1, 5], [3, 4, 5], [2, 5]):
@@ -104,4 +117,5 @@ def norm_backward_ops(make):
         yield "_batch_norm_impl_index_backward", *backward
 
 
-OWN_SAMPLES = [scalar_overloads, older_reductions, conversions, plain_moves, draws, backward_ops, norm_backward_ops]
+OWN_SAMPLES = [scalar_overloads, older_reductions, conversions, plain_moves, draws, core_ops]
+OWN_SAMPLES += [backward_ops, norm_backward_ops]
