@@ -2,7 +2,12 @@ cmake_minimum_required(VERSION 3.22)
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug, or Quick, which compiles faster and runs slower")
 project(tsfuser VERSION 0.1.0 LANGUAGES CXX)
 
-option(TSFUSER_BUILD_PYTHON "Build the Python package" ON)
+# A libtorch archive on CMAKE_PREFIX_PATH serves in place of a Python's torch, unless a Python is named.
+if(NOT Python_EXECUTABLE)
+  find_path(TSFUSER_LIBTORCH include/torch/script.h PATHS ${CMAKE_PREFIX_PATH} NO_DEFAULT_PATH NO_CACHE)
+endif()
+include(CMakeDependentOption)
+cmake_dependent_option(TSFUSER_BUILD_PYTHON "Build the Python package" ON "NOT TSFUSER_LIBTORCH" OFF)
 option(TSFUSER_BUILD_TESTS "Build the GoogleTest executables and the examples" ON)
 option(TSFUSER_WERROR "Treat compiler warnings as errors" OFF)
 set(TSFUSER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")

@@ -4,6 +4,7 @@
 
 #include "jit_pass/carve/carve.h"
 #include "jit_pass/carve/cpu_tensors.h"
+#include "jit_pass/host_torch.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/script/graph_walk.h"
 #include "jit_pass/script/group_node.h"
@@ -47,7 +48,7 @@ void runPass(std::shared_ptr<jit::Graph>& graph) {
   removeMetFusionDemands(*graph);
 }
 
-[[maybe_unused]] const jit::GraphPassNameType registration = jit::registerPrePass(runPass);
+[[maybe_unused]] const jit::GraphPassNameType registration = hostHasOwnTorch() ? jit::registerPrePass(runPass) : 0;
 
 }  // namespace
 }  // namespace tsfuser

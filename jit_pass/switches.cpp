@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "fuser/error.h"
+#include "jit_pass/host_torch.h"
 #include "kernel_cache/options.h"
 
 namespace tsfuser {
@@ -59,7 +60,7 @@ bool setEnabled(bool enabled) {
 }
 
 bool canBeEnabled() {
-  return !switches().forced_off;
+  return hostHasOwnTorch() && !switches().forced_off;
 }
 
 bool fusesSingleOps() {

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import DEVICE, ROOT, run_python
+from support import DEVICE, ROOT, build_library, run_python
 
 import tsfuser
 
@@ -103,6 +103,31 @@ def test_a_module_optimized_in_cpp_needs_only_the_library(hosts, model, tmp_path
     run(hosts / "optimizing_host", model, tmp_path / "optimized.pt")
     assert launches_in_relaxation(hosts / "forces/forces", tmp_path / "optimized.pt") > 0
     assert "tsfuser::group" in run(hosts / "plain_forces", tmp_path / "optimized.pt", DEVICE, check=False).stderr
+
+
+def test_the_library_names_both_releases_and_stays_off_in_another_libtorch(hosts, model, prefix, tmp_path):
+    source = """
+#include <map>
+#include <string>
+namespace caffe2 {
+const std::map<std::string, std::string>& GetBuildOptions() {
+  static const std::map<std::string, std::string> options{{"TORCH_VERSION", "2.0.1"}};
+  return options;
+}
+}"""
+    preloaded = f"{build_library(tmp_path, source)} {shutil.copy(prefix / 'lib/libtsfuser.so', tmp_path)}"
+    assert launches_in_relaxation(hosts / "plain_forces", model, LD_PRELOAD=preloaded) == 0
+    message = run(hosts / "plain_forces", model, DEVICE, LD_PRELOAD=preloaded).stderr
+    assert re.search(r"built for libtorch 2\.\d+\.\d+, but this program has libtorch 2\.0\.1", message)
+
+
+def test_a_libtorch_folder_is_enough_to_configure(tmp_path):
+    libtorch = Path(torch.__file__).parent
+    result = configure(ROOT, tmp_path, libtorch, "-DTSFUSER_BUILD_TESTS=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON")
+    assert f"Found libtorch {torch.__version__.partition('+')[0]}" in result.stdout
+    commands = (tmp_path / "compile_commands.json").read_text()
+    assert str(libtorch.resolve() / "include") in commands
+    assert ("TSFUSER_WITH_CUDA" in commands) == bool(torch.version.cuda)
 
 
 def test_find_package_refuses_another_torch(prefix, tmp_path):

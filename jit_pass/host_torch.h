@@ -1,0 +1,9 @@
+#pragma once
+
+namespace tsfuser {
+
+// Whether the process has the release of libtorch that tsfuser was built for. TorchScript's classes change between
+// releases, so tsfuser stays off with any other. The first call then names both releases on stderr.
+bool hostHasOwnTorch();
+
+}  // namespace tsfuser
