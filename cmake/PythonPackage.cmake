@@ -21,6 +21,18 @@ TORCH_VERSION = "@TORCH_VERSION@"
 CUDA_VERSION = "@TORCH_CUDA_VERSION@"
 ]] @ONLY)
 
+# torch.compile finds its back ends through entry points. A wheel gets this one from pyproject.toml.
+set(metadata_dir ${PROJECT_BINARY_DIR}/python/tsfuser.dist-info)
+file(CONFIGURE OUTPUT ${metadata_dir}/METADATA CONTENT [[
+Metadata-Version: 2.1
+Name: tsfuser
+Version: @PROJECT_VERSION@
+]] @ONLY)
+file(CONFIGURE OUTPUT ${metadata_dir}/entry_points.txt CONTENT [[
+[torch_dynamo_backends]
+tsfuser = tsfuser.fx.backend:compile_graph
+]])
+
 file(GLOB binding_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/*.cpp)
 # pybind11 is the copy in torch's include folder: only modules of one pybind11 ABI can exchange torch's types.
 Python_add_library(tsfuser_python MODULE WITH_SOABI ${binding_sources})

@@ -17,4 +17,4 @@ def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) 
     # -E looks past the PYTHONPATH with which pip hides the user's packages.
     probe = [sys.executable, "-E", "-c", "import importlib.util as u; exit(u.find_spec('torch') is None)"]
     has_torch = subprocess.run(probe, check=False).returncode == 0
-    return build.get_requires_for_build_wheel(config_settings) + ([] if has_torch else ["torch>=2.10,<2.16"])
+    return build.get_requires_for_build_wheel(config_settings) + ([] if has_torch else ["torch>=2.10,<2.17"])

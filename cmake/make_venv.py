@@ -19,6 +19,7 @@ PYTHON = VENV / "bin" / "python"
 TOOLS = ["cmake", "ninja"]
 # Each package, by the module that shows it to be installed.
 NEEDED = {
+    # Most tests need torch.jit.script, which 2.16 has dropped.
     "build": {"torch": "torch>=2.10,<2.16", "numpy": "numpy"},
     "test": {
         "pytest": "pytest",

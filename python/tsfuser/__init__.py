@@ -1,9 +1,13 @@
-"""A fuser for TorchScript. Importing it is enough: scripted and traced programs on CUDA tensors then run fused."""
+"""A fuser for TorchScript. Importing it is enough: scripted and traced programs on CUDA tensors then run fused.
+
+It is also a back end of torch.compile, and `optimize` takes what torch.export gives.
+"""
 
 from tsfuser.build import __version__, version  # first: it refuses another torch before any native code loads
 
 # isort: split
 from tsfuser import _C
+from tsfuser.archives import load, save
 from tsfuser.contiguity import compute_contiguity
 from tsfuser.counters import Stats, stats
 from tsfuser.definition import (
@@ -18,6 +22,7 @@ from tsfuser.definition import (
 )
 from tsfuser.explaining import explain
 from tsfuser.explanation import Cost, Explanation, Group, Kernel, LibraryStep, UnfusedOp, Wait
+from tsfuser.fx.registration import register_backend as _register_backend
 from tsfuser.optimization import optimize
 from tsfuser.switches import (
     enabled,
@@ -53,8 +58,10 @@ __all__ = [
     "enabled",
     "explain",
     "is_enabled",
+    "load",
     "optimize",
     "reload_environment",
+    "save",
     "set_comparison_callback",
     "set_enabled",
     "set_horizontal",
@@ -66,3 +73,4 @@ __all__ = [
 
 _C.read_environment()
 _install_nvfuser_switches()
+_register_backend()

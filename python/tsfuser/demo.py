@@ -9,6 +9,7 @@ from torch import Tensor
 
 import tsfuser
 from tsfuser import _C
+from tsfuser.explaining import captured
 
 
 def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ def choose_device() -> str:
 
 def run_checked(x: Tensor, bias: Tensor) -> tuple[Callable[..., Tensor], tsfuser.Explanation]:
     """Warms bias_gelu up. Raises unless it then runs as one kernel with eager's results."""
-    scripted = torch.jit.script(bias_gelu)
+    scripted = captured(bias_gelu)
     explanation = tsfuser.explain(scripted, x, bias)
     if len(explanation.kernels) != 1:
         reasons = "; ".join(dict.fromkeys(op.reason for op in explanation.unfused))

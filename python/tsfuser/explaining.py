@@ -1,17 +1,22 @@
 """Runs a copy of a program, and makes an Explanation of what is heard."""
 
 import copy
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tsfuser import _C
 from tsfuser.explanation import Cost, Explanation, Group, Kernel, LibraryStep, UnfusedOp, Wait, kernel_of
+from tsfuser.fx.compiled import hearing_unfused_ops, is_compiled
+from tsfuser.fx.obstacles import reasons_not_taken
+from tsfuser.optimization import optimize
 from tsfuser.wrappers import wrap_like
 
 # TorchScript profiles a graph once before it fuses it, and then each half of a differentiable graph once more.
@@ -36,7 +41,7 @@ def _copy_module(module: Any) -> tuple[Any, list[torch.Tensor]]:
     parameters, pending = [], [duplicate]
     while pending:
         owner = pending.pop()
-        parameters += [tensor for _, tensor in torch._C.ParameterDict(owner).items()]  # type: ignore[attr-defined]
+        parameters += [tensor for _, tensor in cast(Any, torch._C.ParameterDict(owner)).items()]
         pending += [child for _, child in torch._C.ModuleDict(owner).items()]
     # TorchScript copies a tensor by cloning it, which ties the copy to the original and makes it no leaf.
     for parameter in parameters:
@@ -45,17 +50,37 @@ def _copy_module(module: Any) -> tuple[Any, list[torch.Tensor]]:
     return duplicate, parameters
 
 
+def captured(program: Any) -> Any:
+    """A Python function or module, scripted. From torch 2.16 on, which has no torch.jit.script, it is compiled."""
+    if not hasattr(torch.jit, "script"):
+        return torch.compile(program, backend="tsfuser")
+    with warnings.catch_warnings():  # the user has not asked for TorchScript
+        warnings.filterwarnings("ignore", r"`torch\.jit\.script` is deprecated")
+        return torch.jit.script(program)
+
+
+def _copy_compiled(program: Any) -> tuple[Callable[..., Any], list[torch.Tensor]]:
+    """A function cannot be copied, with all that it may reach, and so is run itself."""
+    if not isinstance(program, torch.nn.Module):
+        return program, []
+    duplicate = copy.deepcopy(program)
+    for part, own in zip(program.modules(), duplicate.modules(), strict=True):
+        if part._compiled_call_impl is not None:  # a copy does not keep the effect of Module.compile
+            own.compile(backend="tsfuser")
+    return duplicate, list(duplicate.parameters())
+
+
 def _unrun_copy(program: Any) -> tuple[Callable[..., Any], list[torch.Tensor]]:
     """The program with an executor, and a module, of its own; and that module's parameters."""
+    if is_compiled(program):
+        return _copy_compiled(program)
     if isinstance(program, torch.ScriptMethod):
         method, (owner, parameters) = _C.fresh_copy(program), _copy_module(program.owner)
         return lambda *args, **kwargs: method(owner, *args, **kwargs), parameters
     if isinstance(program, torch.jit.ScriptFunction):
         return _C.fresh_copy(program), []
-    if isinstance(program, torch.jit.ScriptModule):
-        module, parameters = _copy_module(program._c)
-        return wrap_like(program, _C.fresh_module(module)), parameters
-    return _unrun_copy(torch.jit.script(program))
+    module, parameters = _copy_module(program._c)
+    return wrap_like(program, _C.fresh_module(module)), parameters
 
 
 def _needing_gradients(values: Any) -> list[torch.Tensor]:
@@ -104,17 +129,19 @@ class _Pass:
     is_backward: bool
     left_out: list[_C.UnfusedOp] = field(default_factory=list)
     launches: list[_C.LaunchRecord] = field(default_factory=list)
+    left_out_of_compiled: list[UnfusedOp] = field(default_factory=list)
 
     def record(self, action: Callable[[], object], take_events: Callable[[], _C.CallEvents]) -> None:
         def record_launches() -> None:
             self.launches = _C.record_launches(action)
 
         take_events()
-        self.left_out += _C.record_pass(record_launches)
+        with hearing_unfused_ops() as self.left_out_of_compiled:
+            self.left_out += _C.record_pass(record_launches)
         self.events = take_events()
 
     def unfused(self) -> list[UnfusedOp]:
-        known = [
+        known = self.left_out_of_compiled + [
             UnfusedOp(op.where.file, op.where.line, op.op, op.reason) for op in self.left_out + self.events.refused
         ]
         reasons = {(op.file, op.line, op.op): op.reason for op in known}
@@ -147,10 +174,17 @@ class _Rehearsal:
 
     def __init__(self, program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.parameters = _unrun_copy(program)
+        self.is_compiled = is_compiled(program)
         self.arguments = args, kwargs
         self.forward = _Pass(is_backward=False)
         self.backward: _Pass | None = None
         self.backward_error = ""
+
+    def compile(self) -> None:
+        """Dynamo traces at the first call, with ops on fake tensors that must not be heard."""
+        if self.is_compiled:
+            args, kwargs = _copy_of(self.arguments)
+            self.function(*args, **kwargs)
 
     def run(self, take_events: Callable[[], _C.CallEvents]) -> None:
         for number in range(WARM_UP_CALLS + 1):
@@ -163,7 +197,7 @@ class _Rehearsal:
         sources = [get_gradient_edge(tensor) for tensor in tensors]
         results: list[Any] = []
         self.forward.record(lambda: results.append(self.function(*args, **kwargs)), take_events)
-        if is_last:
+        if is_last and not self.is_compiled:
             self.forward.left_out = _C.with_unheard_ops(self.forward.left_out)
         if sources and (ends := _needing_gradients(results)) and not self.backward_error:
             self.differentiate(ends, sources, take_events)
@@ -182,17 +216,23 @@ class _Rehearsal:
 def explain(program: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     """Warms up a copy of `program` on copies of its arguments, and tells what the next call does.
 
-    `program` is a scripted or traced function, module or method, or anything that torch.jit.script takes. If its
-    results need gradients, the backward pass from them is told too. Its arguments, its module, their gradients and the
-    random generators are left as they were.
+    `program` is a scripted or traced function, module or method, anything that torch.jit.script takes, an
+    ExportedProgram, or what torch.compile gives. If its results need gradients, the backward pass from them is told
+    too. Its arguments, its module, their gradients and the random generators are left as they were.
     """
     if not torch.jit._state._enabled:  # under PYTORCH_JIT=0 nothing is TorchScript
         return Explanation([], [], [])
-    rehearsal = _Rehearsal(program, args, kwargs)
+    if isinstance(program, ExportedProgram):
+        program = optimize(program)
+    if reasons := reasons_not_taken(program):
+        return Explanation([], [], reasons)
+    is_script = isinstance(program, torch.ScriptMethod | torch.jit.ScriptFunction | torch.jit.ScriptModule)
+    rehearsal = _Rehearsal(program if is_script or is_compiled(program) else captured(program), args, kwargs)
     with (
         torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []),
         torch.autograd.set_multithreading_enabled(False),  # only this thread is heard
     ):
+        rehearsal.compile()
         _C.record_calls(rehearsal.run)
     backward = rehearsal.backward.explanation() if rehearsal.backward else None
     return replace(rehearsal.forward.explanation(), backward=backward, backward_error=rehearsal.backward_error)

@@ -3,6 +3,7 @@
     python test/python/random_campaign.py [--count N] [--first SEED] [--jobs N] [--device cpu|cuda] [--seconds S]
 
 Program k is made from seed k, so `--first k --count 1` runs it again. A failure is printed with its smallest program.
+With `--compile`, the programs go through torch.compile and not TorchScript.
 """
 
 import argparse
@@ -117,7 +118,10 @@ def trace(eager, *arguments):
 def check_rounds(program, device, prepare):
     source, scope = program.source(), {"torch": torch, "F": torch.nn.functional, "Tensor": torch.Tensor}
     exec(source, scope)
-    if program.mode == "traced":
+    if program.compiled:
+        torch.compiler.reset()
+        scripted = prepare(scope["program"])
+    elif program.mode == "traced":
         scripted = trace(scope["program"], *program.arguments(program.rounds[0], device).values())
     else:
         unit = torch.jit.CompilationUnit()
@@ -132,11 +136,14 @@ def check_rounds(program, device, prepare):
 
 
 def fault(program, device, excuse=lambda: None):
-    """What tsfuser does wrong with `program`, or None. Calls `excuse` where TorchScript alone differs from eager."""
+    """What tsfuser does wrong with `program`, or None. Calls `excuse` where PyTorch alone differs from eager."""
     import tsfuser
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        if program.compiled:
+            problem = check_rounds(program, device, torch.compile(backend="tsfuser"))
+            return excuse() if problem and check_rounds(program, device, torch.compile(backend="eager")) else problem
         problem = check_rounds(program, device, tsfuser.optimize if program.mode == "optimize" else lambda f: f)
         if problem is None:
             return None
@@ -193,7 +200,8 @@ def work(seeds, options):
         if time.time() > options.deadline:
             break
         print(f"@seed {seed}", flush=True)
-        program, before = generate(random.Random(seed)), tsfuser.stats().launches
+        program = replace(generate(random.Random(seed)), compiled=options.compile)
+        before = tsfuser.stats().launches
         if fault(program, options.device, lambda: print("@excused", flush=True)):
             report = describe(program if options.no_shrink else shrink(program, options.device), options.device)
             print(f"@failed\nseed {seed}, {report}\n", flush=True)
@@ -229,6 +237,7 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes to run side by side")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--compile", action="store_true", help="use torch.compile with tsfuser's back end")
     parser.add_argument("--no-shrink", action="store_true", help="print failing programs whole")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--deadline", type=float, help=argparse.SUPPRESS)

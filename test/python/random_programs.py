@@ -45,6 +45,7 @@ class Program:
     lines: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+    compiled: bool = False  # by torch.compile, in place of what the mode names
 
     def has_gradients(self):
         return self.mode in ("autodiff", "optimize")

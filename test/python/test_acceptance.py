@@ -3,12 +3,16 @@
 import pytest
 from support import DEVICE, ROOT, run_python
 
-OPTIMIZE = pytest.mark.parametrize("options", [[], ["--optimize"]], ids=["import", "optimize"])
 
-
-@OPTIMIZE
+@pytest.mark.parametrize("options", [[], ["--optimize"]], ids=["import", "optimize"])
 def test_every_regression_case_holds(options):
     assert "cases hold" in run_python(ROOT / "test/cases/check.py", "--device", DEVICE, *options).stdout
+
+
+def test_the_regression_cases_hold_through_torch_compile():
+    # The other runs pass the same kernels through NVRTC. Dynamo takes long over the hundreds of inputs.
+    options = "--device", DEVICE, "--compile", "--only", "^(?!.*hundreds)"
+    assert "cases hold" in run_python(ROOT / "test/cases/check.py", *options, TSFUSER_EMULATOR=None).stdout
 
 
 @pytest.mark.parametrize(

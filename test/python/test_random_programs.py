@@ -2,11 +2,13 @@
 
 import os
 import random
+from dataclasses import replace
 
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from random_campaign import describe, fault, shrink
 from random_programs import generate
+from support import counting
 
 import tsfuser
 
@@ -31,4 +33,14 @@ def test_random_programs_behave_as_in_eager(device):
         fused.append(tsfuser.stats().launches > before)
 
     check()
+    assert sum(fused) > len(fused) / 2
+
+
+def test_random_programs_behave_as_in_eager_through_torch_compile(device):
+    fused = []
+    for seed in range(COUNT // 6):
+        program = replace(generate(random.Random(seed)), compiled=True)
+        with counting() as counts:
+            assert fault(program, device) is None, describe(shrink(program, device), device)
+        fused.append(counts.launches > 0)
     assert sum(fused) > len(fused) / 2
