@@ -97,7 +97,8 @@ class Decomposer {
       }
       axes |= own.value_or(0);
     }
-    if ((components_ += space.count(axes).constant()) > kLongestSparseSide) {
+    components_ += space.count(axes).constant();
+    if (components_ > kLongestSparseSide) {
       return false;
     }
     addPoints(region, axes, result);

@@ -118,6 +118,7 @@ Transpositions chooseTranspositions(const LoopNests& nests, const std::vector<Li
     }
   }
   Transpositions transpositions;
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): each buffer is judged by itself
   for (const auto& [buffer, sum] : traffic) {
     if (Transposition chosen = chooseTransposition(*buffer, sum); !chosen.runs.empty()) {
       transpositions.emplace(buffer, std::move(chosen));

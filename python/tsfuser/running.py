@@ -15,8 +15,6 @@ from tsfuser.optimization import optimize
 _MAKERS = {"script", "trace", "trace_module", "load"}
 # These functions call each other for the parts of a program, and only the whole is to be optimized.
 _is_making = ContextVar("is_making", default=False)
-# A script that calls a function does not keep it alive, as TorchScript never frees those that it compiles itself.
-_functions: list[Any] = []
 
 
 def _optimizing(make: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,10 +29,7 @@ def _optimizing(make: Callable[..., Any]) -> Callable[..., Any]:
         is_given = any(made is argument for argument in args)
         if is_part or is_given or not isinstance(made, torch.jit.ScriptFunction | torch.jit.ScriptModule):
             return made
-        optimized = optimize(made)
-        if isinstance(optimized, torch.jit.ScriptFunction):
-            _functions.append(optimized)
-        return optimized
+        return optimize(made)
 
     return make_optimized
 

@@ -270,3 +270,21 @@ def test_a_dropped_copy_leaves_no_code_behind(x):
     del optimized
     gc.collect()
     assert memory.expired()
+
+
+def test_a_script_may_outlive_its_name_for_an_optimized_function(x):
+    def make():
+        def double_sine(a):
+            return a.sin() * 2
+
+        inner = tsfuser.optimize(torch.jit.script(double_sine))
+
+        @torch.jit.script
+        def outer(a):
+            return inner(a) + 1
+
+        return outer
+
+    outer = make()
+    gc.collect()
+    assert_same(fused_call(outer, x), x.sin() * 2 + 1)
