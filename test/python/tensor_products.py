@@ -1,6 +1,6 @@
 """Random layers of message passing in the style of equivariant networks, for comparison with eager.
 
-python tensor_products.py 0 100   # checks these seeds
+python tensor_products.py 0 100 [--large]   # checks these seeds
 """
 
 import random
@@ -8,6 +8,8 @@ import sys
 
 import torch
 from torch import Tensor, nn
+
+LARGE_POINTS = 600_000  # edges times channels, at which kernels are joined and scheduled as large ones
 
 
 class Path(nn.Module):
@@ -51,9 +53,9 @@ def blocks(widths: list[int]) -> list[slice]:
 
 
 class Layer(nn.Module):
-    def __init__(self, chance: random.Random) -> None:
+    def __init__(self, chance: random.Random, is_large: bool) -> None:
         super().__init__()
-        self.channels = chance.choice([1, 3, 16, 20, 32])
+        self.channels = chance.choice([32, 96, 128] if is_large else [1, 3, 16, 20, 32])
         features = blocks([self.channels * width for width in chance.sample([1, 2, 3, 5], chance.randint(1, 3))])
         harmonics = blocks(chance.sample([1, 3, 5, 7], chance.randint(1, 3)))
         count = chance.randint(1, 4)
@@ -74,13 +76,13 @@ class Layer(nn.Module):
         return messages.new_zeros(nodes.size(0), messages.size(1)).index_add(0, edges[1], messages).sin()
 
 
-def check(seed: int, device: str) -> None:
+def check(seed: int, device: str, is_large: bool = False) -> None:
     """Asserts eager's result and derivatives at two numbers of edges, from kernels and with no fallback."""
     import tsfuser
 
     chance = random.Random(seed)
     torch.manual_seed(seed)
-    layer = Layer(chance).to(device)
+    layer = Layer(chance, is_large).to(device)
     fused = tsfuser.optimize(torch.jit.script(layer))
     is_deterministic, order = chance.random() < 0.3, chance.choice([1, 2])
 
@@ -91,6 +93,7 @@ def check(seed: int, device: str) -> None:
         return found
 
     nodes, most_edges = chance.choice([1, 7, 40]), chance.choice([3, 50, 3000])
+    most_edges = LARGE_POINTS // layer.channels if is_large else most_edges
     for count in (most_edges, most_edges - 1):
         shapes = zip((nodes, count, count), layer.widths, strict=True)
         leaves = [(torch.randn(shape, dtype=torch.float64, device=device) / 4).requires_grad_() for shape in shapes]
@@ -108,5 +111,5 @@ def check(seed: int, device: str) -> None:
 
 if __name__ == "__main__":
     for number in range(int(sys.argv[1]), int(sys.argv[2])):
-        check(number, "cuda" if torch.cuda.is_available() else "cpu")
+        check(number, "cuda" if torch.cuda.is_available() else "cpu", is_large="--large" in sys.argv)
         print(f"seed {number} holds", flush=True)

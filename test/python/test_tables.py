@@ -236,6 +236,8 @@ def test_the_gradients_of_a_layer_share_one_kernel():
     told = tsfuser.explain(optimized(module), *arguments)
     per_edge = [kernel for kernel in told.backward.kernels if kernel.bytes_moved > 20000 * 32 * 8]
     assert [kernel.scheduler for kernel in per_edge] == ["inner_reduction"]
+    gradients = (torch.autograd.grad(each(*arguments).sum(), arguments[:3]) for each in (optimized(module), module))
+    torch.testing.assert_close(*gradients)
 
 
 def by_species(species: Tensor, weight: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
