@@ -98,23 +98,25 @@ void buildLayerNormGradients(Call& call) {
   }
 }
 
-// Whichever kernel ran forward, it saved the mean and the inverse deviation.
-void buildBatchNormGradients(Call& call) {
+// Whichever kernel ran forward, it saved the mean and the inverse deviation. The weight is followed by the running
+// statistics, the saved ones, the mode, epsilon and the gradients that are wanted.
+void giveBatchNormGradients(Call& call, size_t gradient_at, size_t weight_at) {
   const Operand x = call.tensor(1);
-  const Operand gradient = call.tensor(2);
-  const std::optional<Operand> weight = call.optionalTensor(3);
-  const bool uses_batch = call.flag(8);
-  const Operand centre = call.tensor(uses_batch ? 6 : 4);
-  const Operand spread = call.tensor(uses_batch ? 7 : 5);
+  const Operand gradient = call.tensor(gradient_at);
+  const std::optional<Operand> weight = call.optionalTensor(weight_at);
+  const bool uses_batch = call.flag(weight_at + 5);
+  const Operand centre = call.tensor(weight_at + (uses_batch ? 3 : 1));
+  const Operand spread = call.tensor(weight_at + (uses_batch ? 4 : 2));
   checkAlike(gradient, x);
   checkChannels(x, {weight, centre, spread});
-  const c10::ScalarType parameters = parameterType(x, {weight, call.optionalTensor(4)}, true);
-  const c10::List<bool> wanted = call.pinned(10).toBoolList();
+  const c10::ScalarType parameters = parameterType(x, {weight, call.optionalTensor(weight_at + 1)}, true);
+  const c10::List<bool> wanted = call.pinned(weight_at + 7).toBoolList();
   TSFUSER_SUPPORT(wanted.size() == 3 && (weight || (!wanted[1] && !wanted[2])), "the weight is missing");
 
   const Term g = gradient.value();
   const auto statistic = [&](const Operand& values) { return perChannel(cast(values.value(), g.dtype()), g); };
-  const Term scale = uses_batch ? statistic(spread) : rsqrt(statistic(spread) + call.operand(9).as(x.dtype()));
+  const Term scale =
+      uses_batch ? statistic(spread) : rsqrt(statistic(spread) + call.operand(weight_at + 6).as(x.dtype()));
   const Term gain = weight ? scale * statistic(*weight) : scale;
   const Term standard = (x.value() - statistic(centre)) * scale;
   const Axes axes = axesBesideChannels(g);
@@ -131,6 +133,7 @@ void buildBatchNormGradients(Call& call) {
 
 void addBackwardRows(OpRows& rows) {
   rows.push_back({"aten::_grad_sum_to_size", OpKind::View, buildSumToSize});
+  rows.push_back({"aten::sum_to_size", OpKind::View, buildSumToSize});
   rows.push_back({"prim::AutogradAdd", OpKind::View, buildGradientSum});
   addFormula(rows, {"aten::gelu_backward"}, Types::Floating, 2, geluGradient);
   addRows(rows, {"aten::native_dropout_backward"}, buildDropoutGradient);
@@ -141,7 +144,8 @@ void addBackwardRows(OpRows& rows) {
       rows, {"aten::_log_softmax_backward_data"},
       softmaxGradient([](const Term& g, const Term& y, const Axes& axes) { return g - exp(y) * sum(g, axes, true); }));
   addRows(rows, {"aten::native_layer_norm_backward"}, buildLayerNormGradients);
-  addRows(rows, {"aten::_batch_norm_impl_index_backward"}, buildBatchNormGradients);
+  addRows(rows, {"aten::_batch_norm_impl_index_backward"}, [](Call& call) { giveBatchNormGradients(call, 2, 3); });
+  addRows(rows, {"aten::native_batch_norm_backward"}, [](Call& call) { giveBatchNormGradients(call, 0, 2); });
 }
 
 }  // namespace tsfuser

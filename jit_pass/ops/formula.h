@@ -80,5 +80,6 @@ void addActivationRows(OpRows& rows);
 void addClampRows(OpRows& rows);
 // Part of addReductionRows.
 void addLossRows(OpRows& rows);
+void addClassificationRows(OpRows& rows);
 
 }  // namespace tsfuser

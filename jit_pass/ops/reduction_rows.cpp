@@ -261,6 +261,7 @@ void addReductionRows(OpRows& rows) {
   });
   addNormRows(rows);
   addLossRows(rows);
+  addClassificationRows(rows);
 }
 
 }  // namespace tsfuser

@@ -115,6 +115,7 @@ def norm_backward_ops(make):
         _, *saved, reserve, index = aten._batch_norm_impl_index(*forward)
         backward = index, x, gradient, weight, mean, variance, *saved, training, 1e-5, [True] * 3, reserve
         yield "_batch_norm_impl_index_backward", *backward
+        yield "native_batch_norm_backward", gradient, x, *backward[3:-1]
 
 
 OWN_SAMPLES = [scalar_overloads, older_reductions, conversions, plain_moves, draws, core_ops]

@@ -33,6 +33,8 @@ RENAMED = {
     "nn.functional.logsigmoid": "log_sigmoid",
     "nn.functional.dropout2d": "feature_dropout",
     "nn.functional.pad": "pad",
+    "nn.functional.nll_loss": "nll_loss_nd",
+    "nn.functional.cross_entropy": "cross_entropy_loss",
     "__getitem__": "index",
     "uniform": "uniform_",
     "half": "to",
