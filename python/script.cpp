@@ -58,6 +58,22 @@ void bindSwitches(py::module_& module) {
   module.def("clear_comparison_callback", [] { setComparison(nullptr); });
 }
 
+// A script that calls a function holds only its address, as TorchScript never frees those that it compiles itself. So a
+// function that Python drops is made anew in the same place. That keeps its code, and frees its executors with their
+// groups and all the memory that those hold.
+jit::StrongFunctionPtr withLastingCode(const jit::StrongFunctionPtr& function) {
+  const auto* const kept = new jit::StrongFunctionPtr(function);
+  const auto renew = [kept](jit::CompilationUnit*) {
+    jit::GraphFunction& old = jit::toGraphFunction(*kept->function_);
+    const c10::QualifiedName name = old.qualname();
+    const std::shared_ptr<jit::Graph> graph = old.graph();
+    const c10::FunctionSchema schema = old.getSchema();
+    old.~GraphFunction();
+    (new (&old) jit::GraphFunction(name, graph, nullptr))->setSchema(schema);
+  };
+  return {std::shared_ptr<jit::CompilationUnit>(kept->cu_.get(), renew), kept->function_};
+}
+
 }  // namespace
 
 void bindScript(py::module_& module) {
@@ -65,7 +81,8 @@ void bindScript(py::module_& module) {
   module.def("optimize_module", [](const jit::Module& original) { return optimize(original); });
   // The copy may use classes that belong to the original's compilation unit.
   module.def(
-      "optimize_function", [](const jit::StrongFunctionPtr& original) { return optimize(*original.function_); },
+      "optimize_function",
+      [](const jit::StrongFunctionPtr& original) { return withLastingCode(optimize(*original.function_)); },
       py::keep_alive<0, 1>());
   module.def("fresh_module", [](const jit::Module& original) { return freshCopy(original); });
   module.def("fresh_copy", [](const jit::StrongFunctionPtr& original) { return freshCopy(*original.function_); });

@@ -12,8 +12,6 @@ from tsfuser.fx.exported import optimize_exported
 from tsfuser.wrappers import wrap_like
 
 Scripted = TypeVar("Scripted")
-# A script that calls a function does not keep it alive, as TorchScript never frees those that it compiles itself.
-_functions: list[Any] = []
 
 
 @overload
@@ -29,7 +27,6 @@ def optimize(scripted: Any) -> Any:
     if isinstance(scripted, torch.jit.ScriptFunction):
         function = _C.optimize_function(scripted)
         vars(function).update(vars(scripted))  # its docstring, and what else Python has put on it
-        _functions.append(function)
         return function
     if not torch.jit._state._enabled:  # under PYTORCH_JIT=0, torch.jit.script gives back what it was given
         return scripted.module() if isinstance(scripted, ExportedProgram) else scripted
