@@ -10,6 +10,9 @@
 namespace tsfuser {
 namespace {
 
+// Each takes two buffers and their sizes, and some GPUs allow a kernel only 512 parameters.
+constexpr size_t kMostTablesInKernel = 64;
+
 // The arguments are pairs of tensors, and the result is whether those of each pair are equal.
 void buildComparison(Definition& definition) {
   Tensors flags;
@@ -47,9 +50,13 @@ std::vector<int> TableCheck::findChanged(c10::ArrayRef<c10::IValue> arguments) {
   if (!changed.empty()) {
     return changed;
   }
-  c10::SmallVector<c10::IValue, 1> results;
-  comparison_.run(pairs, results);
-  const at::Tensor& are_equal = results[0].toTensor();
+  at::Tensor are_equal;
+  for (size_t first = 0; first < pairs.size(); first += 2 * kMostTablesInKernel) {
+    c10::SmallVector<c10::IValue, 1> results;
+    const size_t count = std::min(2 * kMostTablesInKernel, pairs.size() - first);
+    comparison_.run(c10::ArrayRef<c10::IValue>(pairs).slice(first, count), results);
+    are_equal = are_equal.defined() ? are_equal.logical_and(results[0].toTensor()) : results[0].toTensor();
+  }
   if (device_.isCapturing()) {
     at::_assert_async(are_equal, "tsfuser: a constant table has changed since this CUDA graph was captured");
   } else if (!are_equal.item<bool>()) {

@@ -301,3 +301,26 @@ def test_the_second_number_of_edges_compiles_nothing():
     with counting() as counts:
         assert_same(program(*arguments), module(*arguments))
     assert counts.launches > 0 and counts.compiled == counts.disk_hits == 0
+
+
+def test_a_change_is_seen_among_many_tables():
+    class Term(WithTable):
+        def forward(self, x: Tensor) -> Tensor:
+            return torch.einsum("ik,ek->ei", self.table, x)
+
+    class Sum(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.terms = nn.ModuleList(Term(k * torch.eye(3, device=DEVICE, dtype=torch.float64)) for k in range(1, 71))
+
+        def forward(self, x: Tensor) -> Tensor:
+            total = x
+            for term in self.terms:
+                total = total + term(x)
+            return total
+
+    module, x = Sum(), normal(50, 3)
+    program = optimized(module)
+    assert_fused(program, x, kernels=3, eager=module, atol=1e-9)
+    module.terms[-1].table.data[0, 1] = 5
+    assert_fused(program, x, kernels=3, eager=module, atol=1e-9)
