@@ -13,6 +13,12 @@ CONFIGURE = env cmake -S . -G Ninja -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/pyt
 COMPILE = env cmake --build
 # Each worker holds a CUDA context, so their number is limited. Tests that share a slow fixture are marked as a group.
 PYTEST_WORKERS = --numprocesses=$(JOBS) --maxprocesses=12 --dist=loadgroup
+TIDY = xargs -0 -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/tidy
+# The sources in jit_pass share one parse of TorchScript's headers. See cmake/tidy/torch_headers.h.
+TORCH_MODULE = --extra-arg=-fmodules --extra-arg=-fno-implicit-module-maps \
+	--extra-arg="-fmodules-cache-path=$(abspath $(BUILD))/tidy/modules" \
+	--extra-arg="-fmodule-map-file=$(CURDIR)/cmake/tidy/module.modulemap" \
+	--extra-arg="-include$(CURDIR)/cmake/tidy/torch_headers.h"
 CTEST = env ctest --output-on-failure --parallel $(JOBS) --test-dir
 
 .NOTPARALLEL:
@@ -61,7 +67,9 @@ lint:
 	.venv/bin/python -m mypy
 	.venv/bin/python cmake/check_includes.py
 	$(CONFIGURE) -B $(BUILD)/tidy -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DTSFUSER_WERROR=OFF
-	git ls-files -z '*.cpp' | xargs -0 -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/tidy
+	rm -rf $(BUILD)/tidy/modules
+	git ls-files -z 'jit_pass/*.cpp' | $(TIDY) $(TORCH_MODULE)
+	git ls-files -z '*.cpp' ':!jit_pass/' | $(TIDY)
 
 clean:
 	rm -rf $(BUILD)
