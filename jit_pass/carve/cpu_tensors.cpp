@@ -16,10 +16,6 @@ namespace jit = torch::jit;
 namespace aten = c10::aten;
 namespace prim = c10::prim;
 
-bool holdsTensor(const jit::Value* value) {
-  return mayHoldTensor(*value->type());
-}
-
 bool isCpu(const jit::Value* device) {
   const std::optional<c10::IValue> constant = jit::toIValue(device);
   return constant && constant->isDevice() && constant->toDevice().is_cpu();

@@ -125,6 +125,10 @@ bool mayHoldTensor(const c10::Type& type) {
          kind == TypeKind::InterfaceType || kind == TypeKind::PyObjectType || anyContained(type, mayHoldTensor);
 }
 
+bool holdsTensor(const jit::Value* value) {
+  return mayHoldTensor(*value->type());
+}
+
 bool givesFreshTensors(const jit::Node* node) {
   return fusibleKind(node) == OpKind::Compute ||
          (propertiesOf(node).kind == OpKind::Library && (!propertiesOf(node).accepts || fusibleKind(node)));

@@ -64,6 +64,8 @@ bool isBarrier(const torch::jit::Node* node);
 bool changesDict(const torch::jit::Node* node);
 // Whether a value of this type may be a tensor, or have one inside it.
 bool mayHoldTensor(const c10::Type& type);
+// The same, of a value's type.
+bool holdsTensor(const torch::jit::Value* value);
 // Whether the node's results are known to share memory with nothing.
 bool givesFreshTensors(const torch::jit::Node* node);
 // The inputs whose tensors the node itself, apart from its blocks, may write to.

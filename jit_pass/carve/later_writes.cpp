@@ -14,10 +14,6 @@ namespace prim = c10::prim;
 
 constexpr int kAfterAll = std::numeric_limits<int>::max();
 
-bool holdsTensor(const jit::Value* value) {
-  return mayHoldTensor(*value->type());
-}
-
 bool isObject(const jit::Value* value) {
   return value->type()->kind() == c10::TypeKind::ClassType || value->type()->kind() == c10::TypeKind::InterfaceType;
 }

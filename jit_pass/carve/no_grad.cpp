@@ -16,10 +16,6 @@ namespace jit = torch::jit;
 namespace aten = c10::aten;
 namespace prim = c10::prim;
 
-bool holdsTensor(const jit::Value* value) {
-  return mayHoldTensor(*value->type());
-}
-
 // Whether autograd could record the node. Other nodes that give tensors only pass them on.
 bool isRecorded(const jit::Node* node) {
   if (const std::optional<OpKind> kind = fusibleKind(node)) {
