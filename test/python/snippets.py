@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 import torch
-from random_campaign import observe
+from random_checks import observe
 from support import DEVICE, WARM_UP_CALLS, assert_same, copy_of, counting, single_ops
 
 import tsfuser

@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from random_programs import generate
+from random_writer import generate
 from support import DEVICE, assert_same, counting, environment, script, single_ops
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -115,7 +115,7 @@ def test_random_programs_are_differentiated_alike():
         arguments = program.arguments(program.rounds[0], DEVICE).values()
         leaves = [t for t in arguments if isinstance(t, Tensor) and t.requires_grad and t.is_leaf]
         try:
-            results = tsfuser.optimize(unit.program)(*arguments)
+            results = tree_leaves(tsfuser.optimize(unit.program)(*arguments))
         except (RuntimeError, IndexError):  # some programs raise on purpose
             continue
         if leaves and any(result.requires_grad for result in results):

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from random_campaign import describe, fault, shrink
-from random_programs import generate
+from random_campaign import describe, shrink
+from random_checks import fault
+from random_writer import generate
 from support import counting
 
 import tsfuser
