@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+from random_checks import gradients, observe
 from random_writer import generate
 from support import DEVICE, assert_same, counting, environment, script, single_ops
 from torch import Tensor
@@ -110,14 +111,17 @@ def test_random_programs_are_differentiated_alike():
     programs = (generate(random.Random(seed)) for seed in range(100))
     fallbacks = 0
     for program in [program for program in programs if program.mode == "optimize"][:12]:
-        unit = torch.jit.CompilationUnit()
-        unit.define(program.source(), {"torch": torch, "F": F, "Tensor": Tensor}.get)
+        unit, scope = torch.jit.CompilationUnit(), {"torch": torch, "F": F, "Tensor": Tensor}
+        unit.define(program.source(), scope.get)
+        exec(program.source(), scope)
         arguments = program.arguments(program.rounds[0], DEVICE).values()
         leaves = [t for t in arguments if isinstance(t, Tensor) and t.requires_grad and t.is_leaf]
         try:
-            results = tree_leaves(tsfuser.optimize(unit.program)(*arguments))
-        except (RuntimeError, IndexError):  # some programs raise on purpose
+            in_eager = program.arguments(program.rounds[0], DEVICE)
+            gradients(in_eager, observe(scope["program"], in_eager)[0])
+        except (RuntimeError, IndexError):  # some programs raise on purpose, or overwrite what backward needs
             continue
+        results = tree_leaves(tsfuser.optimize(unit.program)(*arguments))
         if leaves and any(result.requires_grad for result in results):
             fallbacks += assert_unfused_is_fused(results, leaves, rtol=3e-2, atol=3e-2)
     assert fallbacks >= 4
