@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "fuser/ops/library.h"
+#include "fuser/ir/library_call.h"
 
 namespace tsfuser {
 namespace {
@@ -13,13 +13,13 @@ thread_local CallLog* innermost = nullptr;
 
 // Gives a step of a backward pass the op and the line of the step of `forward` that it is a gradient of.
 void locateGradient(StepRun& step, const GroupRun& forward) {
-  const auto* product = dynamic_cast<const MatrixProduct*>(step.record.function.get());
-  if (product == nullptr) {
+  const LibraryFunction* own = step.record.function.get();
+  if (own == nullptr) {
     return;
   }
   const auto source = std::find_if(forward.steps.begin(), forward.steps.end(), [&](const StepRun& other) {
     const std::shared_ptr<const LibraryFunction>& function = other.record.function;
-    return function != nullptr && (function.get() == product || function == product->differentiated());
+    return function != nullptr && (function.get() == own || function == own->differentiated());
   });
   if (source != forward.steps.end()) {
     step.op = source->op;

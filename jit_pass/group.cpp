@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <numeric>
+#include <set>
 
 #include "jit_pass/autograd/differentiable_program.h"
 #include "jit_pass/autograd/library_steps.h"
@@ -29,6 +30,7 @@ namespace jit = torch::jit;
 using Method = Fallback::Method;
 
 constexpr const char* kOverlap = "it writes to an argument that may overlap another argument, or itself";
+constexpr const char* kFullBucket = "it ends an autograd node, so that the gradients of many parameters arrive in turn";
 
 std::vector<int> firstNodes(size_t count) {
   std::vector<int> positions(count);
@@ -79,6 +81,7 @@ class Source {
       const BuiltGraph built = buildGraph(*graph_, definition);
       noteSteps(built);
       if (recordsGradients(definition.arguments())) {
+        endAtBuckets(definition, built);
         checkLibraryStepsMayBeHidden(definition, built.results, built.library_results, lifetimes_);
         warnOfPartialGradients(definition, built.results, lifetimes_);
       }
@@ -107,6 +110,18 @@ class Source {
  private:
   int positionOf(const jit::Node& node) const {
     return static_cast<int>(std::find(nodes_.begin(), nodes_.end(), &node) - nodes_.begin());
+  }
+
+  void endAtBuckets(Definition& definition, const BuiltGraph& built) {
+    std::set<int> ends;
+    for (const size_t k : findBucketEnds(definition, built.library_results)) {
+      ends.insert(positionOf(*built.library_nodes[k]));
+    }
+    if (!ends.empty()) {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      refusals_.emplace(kFullBucket, Fallback{{ends.begin(), ends.end()}, Method::Separate, /*is_counted=*/false});
+      throw Unsupported(kFullBucket);
+    }
   }
 
   void noteSteps(const BuiltGraph& built) {

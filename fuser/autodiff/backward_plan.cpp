@@ -37,7 +37,7 @@ class Planner {
  public:
   Planner(Fusion& forward, const Tensors& outputs, const TensorLifetimes& lifetimes)
       : forward_(forward), savings_(findSavings(forward, outputs, lifetimes)), draft_(forward.sharedIndices()) {
-    for (TensorView* tensor : dependencyOrder(outputs)) {
+    for (TensorView* tensor : savableTensors(outputs)) {
       const TensorView* copy = tensor->definition() == nullptr ? to_draft_.placeholder(tensor) : to_draft_(tensor);
       // A plain Copy has no tensor of its own in the draft, and its operand stands for it.
       if (originals_.emplace(copy, tensor).second && savings_.count(tensor) != 0) {

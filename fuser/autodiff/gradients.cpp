@@ -5,10 +5,10 @@
 #include "fuser/autodiff/channel_sums.h"
 #include "fuser/autodiff/rebuilder.h"
 #include "fuser/einsum/component_indices.h"
-#include "fuser/error.h"
+#include "fuser/ir/library_call.h"
 #include "fuser/ir/sparse_matrix.h"
-#include "fuser/ops/library.h"
 #include "fuser/ops/primitive_table.h"
+#include "fuser/ops/primitives.h"
 #include "fuser/ops/reductions.h"
 #include "fuser/ops/views.h"
 
@@ -84,20 +84,6 @@ TensorView* reductionGradient(const Expr& expr, TensorView* gradient) {
   // differently from the one that forward saw.
   const Term is_extreme = eq(x, spread(reductionOp(expr.op, axes, expr.number, x))) | isNan(x);
   return spread(gradient) / count(is_extreme) * is_extreme;
-}
-
-// The gradient of a factor of a matrix product is another product, in the factors' type.
-TensorView* productGradient(const Expr& expr, size_t k, TensorView* gradient) {
-  TSFUSER_ASSERT(dynamic_cast<const MatrixProduct*>(expr.call->function.get()) != nullptr, "{} has no gradient",
-                 expr.call->function->name());
-  if (k == 2) {
-    return reduce(Op::Add, {0}, gradient);
-  }
-  TensorView* other = expr.operands[1 - k];
-  TensorView* transposed = permute(other, other->rank() == 2 ? std::vector{1, 0} : std::vector{0, 2, 1});
-  TensorView* stored = asStored(gradient, other->dtype());
-  const auto [left, right] = k == 0 ? std::pair(stored, transposed) : std::pair(transposed, stored);
-  return cast(matrixProduct(left, right, nullptr, expr.call->function), gradient->dtype());
 }
 
 // The parts of y = exp(x) * (1 / sum(exp(x))).
@@ -204,9 +190,6 @@ void contribute(const Expr& expr, size_t k, TensorView* gradient, Contributions&
     case ExprKind::Reduce:
       into.add(reductionGradient(expr, gradient));
       break;
-    case ExprKind::Library:
-      into.add(productGradient(expr, k, gradient));
-      break;
     case ExprKind::SparseProduct:
       into.add(sparseProduct(std::make_shared<SparseMatrix>(expr.matrix->transposed()), gradient));
       break;
@@ -223,6 +206,30 @@ void contribute(const Expr& expr, size_t k, TensorView* gradient, Contributions&
   }
 }
 
+// An operand counts as reached even if `gradient` is null.
+void passToOperands(const Expr& expr, TensorView* gradient, const TensorSet& needing,
+                    std::unordered_map<const TensorView*, Contributions>& reached) {
+  std::vector<bool> wanted;
+  for (size_t k = 0; k < expr.operands.size(); ++k) {
+    wanted.push_back(needing.count(expr.operands[k]) != 0 && passesGradient(expr, k));
+  }
+  // One library step may give the gradients of several operands.
+  const bool asks_library =
+      gradient != nullptr && expr.kind == ExprKind::Library && std::count(wanted.begin(), wanted.end(), true) != 0;
+  const Tensors from_library = asks_library ? expr.call->function->gradients(expr, gradient, wanted) : Tensors();
+  for (size_t k = 0; k < wanted.size(); ++k) {
+    if (!wanted[k]) {
+      continue;
+    }
+    Contributions& contributions = reached[expr.operands[k]];
+    if (asks_library) {
+      contributions.add(cast(from_library.at(k), computeType(expr.operands[k]->dtype())));
+    } else if (gradient != nullptr) {
+      contribute(expr, k, gradient, contributions);
+    }
+  }
+}
+
 }  // namespace
 
 bool passesGradient(const Expr& expr, size_t k) {
@@ -236,6 +243,7 @@ bool passesGradient(const Expr& expr, size_t k) {
     case ExprKind::Accumulate:
       return k < 2;
     case ExprKind::Library:
+      return expr.call->function->passesGradient(expr.result, k);
     case ExprKind::SparseProduct:
       return true;
     default:
@@ -305,14 +313,8 @@ Gradients differentiate(const Tensors& outputs, const Tensors& seeds, const Tens
       }
       continue;
     }
-    const Expr* expr = (*tensor)->definition();
-    for (size_t k = 0; expr != nullptr && k < expr->operands.size(); ++k) {
-      if (needing.count(expr->operands[k]) != 0 && passesGradient(*expr, k)) {
-        Contributions& contributions = reached[expr->operands[k]];
-        if (gradient != nullptr) {
-          contribute(*expr, k, gradient, contributions);
-        }
-      }
+    if (const Expr* expr = (*tensor)->definition()) {
+      passToOperands(*expr, gradient, needing, reached);
     }
   }
   return gradients;

@@ -47,14 +47,27 @@ TensorView* Rebuilder::callPrimitive(const TensorView& tensor, const Tensors& op
       return checked;
     }
     case ExprKind::Library:
-      // Only matrix products are differentiated, and so made again. They have one result.
-      return callLibrary(expr.call, operands, {{tensor.dtype(), sizes}}).at(0);
+      return callLibraryAgain(expr, operands);
     case ExprKind::SparseProduct:
       return sparseProduct(expr.matrix, operands[0]);
     case ExprKind::Write:
       break;
   }
   throw InternalError("tsfuser internal error: a Write has no value to make again");
+}
+
+// All the step's results are made, as the gradient of one may need another.
+TensorView* Rebuilder::callLibraryAgain(const Expr& expr, const Tensors& operands) {
+  const Tensors originals = resultsOfStep(expr);
+  std::vector<LibraryResult> results;
+  for (const TensorView* original : originals) {
+    results.push_back({original->dtype(), (*this)(original->sizes())});
+  }
+  const Tensors copies = callLibrary(expr.call, operands, results);
+  for (size_t k = 0; k < copies.size(); ++k) {
+    bind(originals[k], copies[k]);
+  }
+  return copies[expr.result];
 }
 
 std::vector<int> reducedAxes(const TensorView& reduction) {

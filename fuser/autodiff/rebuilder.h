@@ -15,6 +15,7 @@ class Rebuilder : public Copier {
   // What it copies was made by tsfuser, so this is an InternalError.
   [[noreturn]] void throwUnbound(const std::string& message) const override;
   TensorView* callPrimitive(const TensorView& tensor, const Tensors& operands);
+  TensorView* callLibraryAgain(const Expr& expr, const Tensors& operands);
 };
 
 // The axes that a Reduce reduces, by their places in its operand.

@@ -4,6 +4,7 @@
 
 #include "fuser/cost/cost_model.h"
 #include "fuser/ir/extents.h"
+#include "fuser/ops/library.h"
 #include "fuser/ops/rounding.h"
 
 namespace tsfuser {
@@ -71,12 +72,23 @@ void offerOutput(TensorView* output, Lifetime lifetime, Savings& savings) {
 
 }  // namespace
 
+Tensors savableTensors(const Tensors& roots) {
+  Tensors all = roots;
+  for (const TensorView* tensor : dependencyOrder(roots)) {
+    if (const Expr* expr = tensor->definition(); expr != nullptr && expr->kind == ExprKind::Library) {
+      const Tensors results = resultsOfStep(*expr);
+      all.insert(all.end(), results.begin(), results.end());
+    }
+  }
+  return dependencyOrder(all);
+}
+
 Savings findSavings(const Fusion& forward, const Tensors& outputs, const TensorLifetimes& lifetimes) {
   Savings savings;
   TensorSet checked_indices;
   Tensors roots = outputs;
   roots.insert(roots.end(), forward.outputs().begin(), forward.outputs().end());
-  for (TensorView* tensor : dependencyOrder(roots)) {
+  for (TensorView* tensor : savableTensors(roots)) {
     if (isCheckedIndex(*tensor, checked_indices)) {
       checked_indices.insert(tensor);
     } else if (tensor->memoryType() == MemoryType::Parameter) {

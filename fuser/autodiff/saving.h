@@ -19,9 +19,12 @@ struct Saving {
   double cost = 0;
 };
 
-// Has an entry for each tensor that `outputs` need and that can be saved, which every input can. An output of `forward`
+// Has an entry for each of the savableTensors of `outputs` but a checked index. An output of `forward`
 // is a Copy of the tensor that it holds.
 std::unordered_map<const TensorView*, Saving> findSavings(const Fusion& forward, const Tensors& outputs,
                                                           const TensorLifetimes& lifetimes);
+
+// What `roots` need, and the other results of the library steps among that, each after its operands.
+Tensors savableTensors(const Tensors& roots);
 
 }  // namespace tsfuser

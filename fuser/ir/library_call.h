@@ -9,15 +9,30 @@
 
 namespace tsfuser {
 
+struct Expr;
+class TensorView;
+
 class LibraryFunction {
  public:
-  explicit LibraryFunction(std::string name) : name_(std::move(name)) {}
+  explicit LibraryFunction(std::string name, std::shared_ptr<const LibraryFunction> differentiated = nullptr)
+      : name_(std::move(name)), differentiated_(std::move(differentiated)) {}
   virtual ~LibraryFunction() = default;
 
   const std::string& name() const { return name_; }
+  // The function that this one computes a gradient of, or null.
+  const std::shared_ptr<const LibraryFunction>& differentiated() const { return differentiated_; }
+
+  virtual bool passesGradient(size_t /*result*/, size_t /*operand*/) const { return false; }
+  // Given the gradient of the result that `expr` defines, those of the operands that are `wanted`, to all of which it
+  // passes. Each has its operand's sizes, and either its type or the compute type of that.
+  virtual std::vector<TensorView*> gradients(const Expr& /*expr*/, TensorView* /*gradient*/,
+                                             const std::vector<bool>& /*wanted*/) const {
+    return {};
+  }
 
  private:
   std::string name_;
+  std::shared_ptr<const LibraryFunction> differentiated_;
 };
 
 // The layouts in which a function takes an operand as it is. In any other, the operand is copied first.

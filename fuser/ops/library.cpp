@@ -6,6 +6,7 @@
 #include "fuser/error.h"
 #include "fuser/ir/layout.h"
 #include "fuser/ops/primitives.h"
+#include "fuser/ops/views.h"
 
 namespace tsfuser {
 namespace {
@@ -50,6 +51,17 @@ Tensors callLibrary(const std::shared_ptr<const LibraryCall>& call, const Tensor
   return tensors;
 }
 
+Tensors resultsOfStep(const Expr& expr) {
+  Tensors results(expr.call->result_orders.size());
+  results[expr.result] = expr.output;
+  for (const Expr* use : expr.operands[0]->uses()) {
+    if (use->call == expr.call && use->result != expr.result && use->operands == expr.operands) {
+      results[use->result] = use->output;
+    }
+  }
+  return results;
+}
+
 Indices libraryResultStrides(const TensorView& result) {
   const Expr& expr = *result.definition();
   return stridesInOrder(result.sizes(), expr.call->result_orders[expr.result]);
@@ -75,6 +87,18 @@ TensorView* asStored(TensorView* value, DataType dtype) {
     value = fusion.define(fusion.newTensor(dtype, root), std::move(expr));
   }
   return value;
+}
+
+// The gradient of a factor is another product, in the factors' type.
+Tensors MatrixProduct::gradients(const Expr& expr, TensorView* gradient, const std::vector<bool>& /*wanted*/) const {
+  const auto transposed = [](TensorView* factor) {
+    return permute(factor, factor->rank() == 2 ? std::vector{1, 0} : std::vector{0, 2, 1});
+  };
+  const Tensors& operands = expr.operands;
+  TensorView* stored = asStored(gradient, operands[0]->dtype());
+  return {matrixProduct(stored, transposed(operands[1]), nullptr, expr.call->function),
+          matrixProduct(transposed(operands[0]), stored, nullptr, expr.call->function),
+          operands.size() > 2 ? reduce(Op::Add, {0}, gradient) : nullptr};
 }
 
 TensorView* matrixProduct(TensorView* left, TensorView* right, TensorView* addend,

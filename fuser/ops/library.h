@@ -16,6 +16,9 @@ struct LibraryResult {
 Tensors callLibrary(const std::shared_ptr<const LibraryCall>& call, const Tensors& operands,
                     const std::vector<LibraryResult>& results);
 
+// All the results of the step that `expr` gives one of, in order.
+Tensors resultsOfStep(const Expr& expr);
+
 // The strides of a result of a library step.
 Indices libraryResultStrides(const TensorView& result);
 
@@ -26,14 +29,10 @@ TensorView* asStored(TensorView* value, DataType dtype);
 // The function behind matrixProduct. Its operands are the two factors, and then the addend if there is one.
 class MatrixProduct final : public LibraryFunction {
  public:
-  MatrixProduct(std::string name, std::shared_ptr<const LibraryFunction> differentiated)
-      : LibraryFunction(std::move(name)), differentiated_(std::move(differentiated)) {}
+  using LibraryFunction::LibraryFunction;
 
-  // The product that this one computes a gradient of, or null.
-  const std::shared_ptr<const LibraryFunction>& differentiated() const { return differentiated_; }
-
- private:
-  std::shared_ptr<const LibraryFunction> differentiated_;
+  bool passesGradient(size_t /*result*/, size_t /*operand*/) const override { return true; }
+  Tensors gradients(const Expr& expr, TensorView* gradient, const std::vector<bool>& wanted) const override;
 };
 
 // The product of an [m, k] and a [k, n] matrix, or of two equally long batches of such. All operands have one floating

@@ -8,6 +8,7 @@
 #include "fuser/error.h"
 #include "fuser/ir/extents.h"
 #include "fuser/ir/layout.h"
+#include "fuser/ir/library_call.h"
 #include "jit_pass/autograd/backward.h"
 #include "jit_pass/autograd/node.h"
 #include "jit_pass/builder/gradient_sources.h"
@@ -75,8 +76,30 @@ TensorLifetimes lifetimesOfTensors(Definition& definition, const Lifetimes& in_g
   return lifetimes;
 }
 
-// Makes `value` an output that only backward sees. It takes the axis order of an output or input of its sizes, so that
-// the kernel which computes it need not transpose it.
+// The order in which a library step gives `value` or takes it, or else gives any result of its sizes.
+std::optional<std::vector<int>> libraryOrderFor(Fusion& fusion, const TensorView& value) {
+  std::optional<std::vector<int>> alike;
+  for (size_t k = 0; k < fusion.exprCount(); ++k) {
+    const Expr& expr = *fusion.expr(k);
+    if (expr.kind != ExprKind::Library) {
+      continue;
+    }
+    const auto operand = std::find(expr.operands.begin(), expr.operands.end(), &value);
+    if (expr.output == &value) {
+      return expr.call->result_orders[expr.result];
+    }
+    if (operand != expr.operands.end()) {
+      return expr.call->operands[operand - expr.operands.begin()].order;
+    }
+    if (!alike && expr.output->sizes() == value.sizes()) {
+      alike = expr.call->result_orders[expr.result];
+    }
+  }
+  return alike;
+}
+
+// Makes `value` an output that only backward sees. It takes the axis order of a library step's tensor, an output or an
+// input of its sizes, so that nothing need transpose it.
 TensorView* storeForBackward(Definition& definition, TensorView* value) {
   const Indices sizes = value->sizes();
   Tensors others = definition.fusion().outputs();
@@ -86,7 +109,9 @@ TensorView* storeForBackward(Definition& definition, TensorView* value) {
   });
   std::vector<int> order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
-  if (alike != others.end()) {
+  if (const std::optional<std::vector<int>> own = libraryOrderFor(definition.fusion(), *value)) {
+    order = *own;
+  } else if (alike != others.end()) {
     const Indices& strides = (*alike)->layout().strides;
     std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return strides[a].hint() > strides[b].hint(); });
   }

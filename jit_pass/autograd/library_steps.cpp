@@ -1,6 +1,7 @@
 #include "jit_pass/autograd/library_steps.h"
 
 #include <algorithm>
+#include <map>
 
 #include "fuser/autodiff/gradients.h"
 #include "fuser/einsum/einsum.h"
@@ -21,7 +22,50 @@ const TensorView* beneathViews(const TensorView* tensor) {
   return tensor;
 }
 
+// The size of each parameter that the group's arithmetic passes a gradient to, by the id of the first tensor that is
+// computed from it.
+std::map<int64_t, size_t> findTrainedBytes(Definition& definition, const Tensors& live) {
+  std::unordered_map<const TensorView*, size_t> parameters;
+  for (size_t k = 0; k < definition.record().inputs.size(); ++k) {
+    if (const InputSource& input = definition.record().inputs[k]; input.kind == InputSource::Kind::Tensor) {
+      const at::Tensor& tensor = definition.arguments()[input.number].toTensor();
+      parameters[definition.fusion().inputs()[k]] = tensor.requires_grad() && tensor.is_leaf() ? tensor.nbytes() : 0;
+    }
+  }
+  std::map<int64_t, size_t> bytes;
+  for (const TensorView* tensor : live) {
+    const Expr* expr = tensor->definition();
+    for (size_t k = 0; expr != nullptr && !isViewOrCast(*expr) && k < expr->operands.size(); ++k) {
+      const auto parameter = parameters.find(beneathViews(expr->operands[k]));
+      if (parameter != parameters.end() && passesGradient(*expr, k)) {
+        bytes[tensor->id()] += std::exchange(parameter->second, 0);
+      }
+    }
+  }
+  return bytes;
+}
+
 }  // namespace
+
+std::vector<size_t> findBucketEnds(Definition& definition, const Tensors& library_results) {
+  Tensors live = definition.fusion().liveTensors();
+  std::sort(live.begin(), live.end(), [](const TensorView* a, const TensorView* b) { return a->id() < b->id(); });
+  const std::map<int64_t, size_t> bytes = findTrainedBytes(definition, live);
+  std::vector<size_t> ends;
+  size_t held = 0;
+  auto next = bytes.begin();
+  for (size_t k = 0; k < library_results.size(); ++k) {
+    const bool is_last = k + 1 == library_results.size();
+    for (; next != bytes.end() && (is_last || next->first <= library_results[k]->id()); ++next) {
+      held += next->second;
+    }
+    if (held > kBucketBytes) {
+      ends.push_back(k);
+      held = 0;
+    }
+  }
+  return ends;
+}
 
 void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results, const Tensors& library_results,
                                   const Lifetimes& lifetimes) {
@@ -59,16 +103,6 @@ void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& 
   for (const TensorView* bypassed : definition.contractions().bypassed()) {
     last_uses[beneathViews(bypassed)] = std::numeric_limits<int>::max();
   }
-  size_t trained_bytes = 0;
-  for (size_t k = 0; k < definition.record().inputs.size(); ++k) {
-    if (const TensorView* input = definition.fusion().inputs()[k];
-        needing.count(input) != 0 && last_uses.count(input) != 0) {
-      const at::Tensor& tensor = definition.arguments()[definition.record().inputs[k].number].toTensor();
-      trained_bytes += tensor.is_leaf() ? tensor.nbytes() : 0;
-    }
-  }
-  TSFUSER_SUPPORT(trained_bytes <= kBucketBytes, "one autograd node would hold {} MB of parameters",
-                  trained_bytes >> 20);
   for (size_t k = 0; k < results.size(); ++k) {
     const SymbolicValue& result = results[k];
     if (lifetimes.isInternal(k) || !result.usesDevice() || result.operand().isDetached()) {

@@ -5,16 +5,16 @@
 
 namespace tsfuser {
 
-// One autograd node hides what is inside it. This throws Unsupported for a call that records gradients if its library
-// steps would hide something that smaller groups show:
-//
-// - a result that the caller may get and that is used by or after a library step, whose gradient would then lack those
-//   uses;
-// - more trained parameters than one bucket of DistributedDataParallel, whose reduction could then not overlap with
-//   the rest of backward.
-//
-// An op that gave one of `library_results` counts as a step even if it became generated code, so that the gradients
-// which a caller can see do not depend on the cost model.
+// One autograd node hides what is inside it. These two functions are for calls that record gradients, and find what
+// smaller groups would show. An op that gave one of `library_results`, which are in the order of the program, counts as
+// a step even if it became generated code. So what a caller can see does not depend on the cost model.
+
+// The places among `library_results` at which to end the group, so that no node has more trained parameters than one
+// bucket of DistributedDataParallel. Their reduction can then overlap with the rest of backward.
+std::vector<size_t> findBucketEnds(Definition& definition, const Tensors& library_results);
+
+// Throws Unsupported if a result that the caller may get is used by or after a library step. Its gradient would lack
+// those uses.
 void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results, const Tensors& library_results,
                                   const Lifetimes& lifetimes);
 

@@ -83,6 +83,11 @@ bool isPassable(const c10::Type& type) {
   }
 }
 
+bool isPointwise(const jit::Node* node) {
+  const jit::Operator* op = node->maybeOperator();
+  return op != nullptr && std::count(op->getTags().begin(), op->getTags().end(), at::Tag::pointwise) != 0;
+}
+
 Work& Work::operator+=(const Work& other) {
   nodes += other.nodes;
   kernels += other.kernels;
@@ -202,8 +207,7 @@ bool Candidates::isSlowAlone(const jit::Node* node) const {
 }
 
 bool Candidates::mapsMixedLayouts(const jit::Node* node) const {
-  const jit::Operator* op = node->maybeOperator();
-  if (op == nullptr || std::count(op->getTags().begin(), op->getTags().end(), at::Tag::pointwise) == 0) {
+  if (!isPointwise(node)) {
     return false;
   }
   const c10::TensorType* first = nullptr;

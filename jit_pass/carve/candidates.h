@@ -9,6 +9,8 @@ namespace tsfuser {
 
 // Whether values of this type may enter and leave a group.
 bool isPassable(const c10::Type& type);
+// Whether PyTorch calls the op elementwise.
+bool isPointwise(const torch::jit::Node* node);
 
 // What a node or a run of nodes would cost PyTorch.
 struct Work {

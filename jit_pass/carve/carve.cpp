@@ -103,7 +103,15 @@ void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& o
   peelConvolutionBias(*graph, placement);
   shortenListLifetimes(*graph, options.left_out);
   placement.propagate(*graph);
-  for (const BlockPlan& plan : planGraph(*graph, placement, options)) {
+  std::vector<BlockPlan> plans = planGraph(*graph, placement, options);
+  for (BlockPlan& plan : plans) {
+    for (Step& step : plan.steps) {
+      if (options.differentiable && step.objection == nullptr) {
+        writeToCopies(step.nodes);
+      }
+    }
+  }
+  for (const BlockPlan& plan : plans) {
     applyPlan(plan, options.differentiable);
   }
   if (options.differentiable) {

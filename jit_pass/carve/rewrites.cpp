@@ -81,6 +81,17 @@ void peelBias(jit::Node* convolution, size_t spatial_rank) {
   }
 }
 
+// A copy that is made while grad mode is off would lose its history.
+bool mayChangeModesBetween(jit::Node* first, const jit::Node* last) {
+  bool found = false;
+  for (jit::Node* node = first; node != last; node = node->next()) {
+    forEachNode(node, [&](const jit::Node* inner) {
+      found = found || (inner->hasSideEffects() && !isOneOf(inner, {prim::RaiseException, aten::warn}));
+    });
+  }
+  return found;
+}
+
 // Whether it takes elements out of a list at positions that are known.
 bool takesApart(const jit::Node* node) {
   return node->kind() == prim::ListUnpack ||
@@ -159,6 +170,26 @@ void shortenListLifetimes(jit::Graph& graph, const NodeSet& kept) {
       buildAtEachUse(node);
     } else if (fusibleKind(node).value_or(OpKind::Host) != OpKind::Host) {
       takeApartAtOnce(node->output());
+    }
+  }
+}
+
+void writeToCopies(std::vector<jit::Node*>& group) {
+  const NodeSet members(group.begin(), group.end());
+  for (auto place = group.begin(); place != group.end(); ++place) {
+    jit::Node* node = *place;
+    if (fusibleKind(node) != OpKind::InPlace || !isPointwise(node)) {
+      continue;
+    }
+    jit::Value* target = node->input(0);
+    jit::Node* maker = target->node();
+    if (members.count(maker) == 0 && maker->owningBlock() == node->owningBlock() && target->uses().size() == 1 &&
+        givesFreshTensors(maker) && !mayChangeModesBetween(maker, node)) {
+      jit::Graph& graph = *node->owningGraph();
+      const jit::WithInsertPoint before(node);
+      jit::Node* copy = graph.insert(aten::clone, {target})->node()->copyMetadata(node);
+      node->replaceInput(0, copy->output());
+      place = group.insert(place, copy) + 1;
     }
   }
 }

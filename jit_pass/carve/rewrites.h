@@ -17,4 +17,8 @@ void peelConvolutionBias(torch::jit::Graph& graph, const Placement& placement);
 // apart as soon as it is made. The nodes in `kept` stay as they are.
 void shortenListLifetimes(torch::jit::Graph& graph, const NodeSet& kept);
 
+// Autograd must see a write to an input of a group, which keeps that write out of the group. So an elementwise op that
+// writes to a fresh input which nothing else uses is given a copy of it, inside the group. That moves no more bytes.
+void writeToCopies(std::vector<torch::jit::Node*>& group);
+
 }  // namespace tsfuser

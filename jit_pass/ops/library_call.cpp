@@ -1,57 +1,46 @@
 #include "jit_pass/ops/library_call.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "fuser/ops/library.h"
+#include "jit_pass/builder/ends_group.h"
 #include "jit_pass/builder/storage.h"
 #include "kernel_cache/library_function.h"
 
 namespace tsfuser {
 namespace {
 
-// An ATen op with all its arguments but the tensors.
-class BoundOp final : public AtenFunction {
+class StepFunction final : public AtenFunction {
  public:
-  BoundOp(const c10::FunctionSchema& schema, std::vector<c10::IValue> arguments, std::vector<size_t> tensor_positions)
-      : AtenFunction(schema.name().substr(schema.name().rfind(':') + 1)),
-        op_(c10::Dispatcher::singleton().findSchemaOrThrow(schema.name().c_str(), schema.overload_name().c_str())),
-        arguments_(std::move(arguments)),
-        tensor_positions_(std::move(tensor_positions)) {}
+  StepFunction(std::string name, RunFunction run, GradientRule rule,
+               std::shared_ptr<const LibraryFunction> differentiated)
+      : AtenFunction(std::move(name), std::move(differentiated)), run_(std::move(run)), rule_(std::move(rule)) {}
 
   std::vector<at::Tensor> run(c10::ArrayRef<at::Tensor> operands) const override {
-    std::vector<c10::IValue> stack = arguments_;
-    for (size_t k = 0; k < operands.size(); ++k) {
-      stack[tensor_positions_[k]] = operands[k];
-    }
-    op_.callBoxed(stack);
-    std::vector<at::Tensor> results;
-    results.reserve(stack.size());
-    for (c10::IValue& result : stack) {
-      results.push_back(std::move(result).toTensor());
-    }
-    return results;
+    const c10::impl::ExcludeDispatchKeyGuard hidden(differentiated() != nullptr ? c10::autocast_dispatch_keyset
+                                                                                : c10::DispatchKeySet());
+    return run_(operands);
+  }
+
+  bool passesGradient(size_t result, size_t operand) const override {
+    return rule_.passes && rule_.passes(result, operand);
+  }
+
+  Tensors gradients(const Expr& expr, TensorView* gradient, const std::vector<bool>& wanted) const override {
+    return rule_.apply(expr, gradient, wanted);
   }
 
  private:
-  c10::OperatorHandle op_;
-  std::vector<c10::IValue> arguments_;
-  std::vector<size_t> tensor_positions_;
+  RunFunction run_;
+  GradientRule rule_;
 };
 
-// Zeros with the sizes and the strides of `tensor` at the call at hand.
-at::Tensor zerosLike(const Operand& tensor, c10::Device device) {
-  const std::vector<int64_t> sizes = hintsOf(tensor.sizes());
-  const std::vector<int64_t> strides = hintsOf(tensor.strides());
-  int64_t span = 1;
-  for (size_t k = 0; k < sizes.size(); ++k) {
-    span += (sizes[k] - 1) * strides[k];
-  }
-  return at::zeros({span}, at::TensorOptions(device).dtype(tensor.dtype())).as_strided(sizes, strides);
+bool isOperand(const Call& call, size_t k) {
+  return call.argument(k).isTensor() && !call.isNone(k);
 }
 
 }  // namespace
@@ -83,31 +72,69 @@ TensorView* storedValue(const Operand& tensor) {
   return asStored(tensor.value(), toDataType(tensor.dtype()));
 }
 
-void giveAtenCall(Call& call, const ResultSizes& sizes) {
+at::Tensor zerosLike(const Operand& tensor, c10::Device device) {
+  const std::vector<int64_t> sizes = hintsOf(tensor.sizes());
+  const std::vector<int64_t> strides = hintsOf(tensor.strides());
+  int64_t span = 1;
+  for (size_t k = 0; k < sizes.size(); ++k) {
+    span += (sizes[k] - 1) * strides[k];
+  }
+  return at::zeros({span}, at::TensorOptions(device).dtype(tensor.dtype())).as_strided(sizes, strides);
+}
+
+LibraryCall::Operand layoutAsInEager(const Operand& tensor, const at::Tensor& zeros) {
+  const bool is_dense = tensor.offset() == 0 && zeros.is_non_overlapping_and_dense();
+  return {is_dense ? OperandLayouts::Dense : OperandLayouts::Strided, orderOf(zeros.sizes(), zeros.strides())};
+}
+
+NamedValues pinnedArguments(const Call& call) {
+  NamedValues values;
+  for (size_t k = 0; k < call.size(); ++k) {
+    if (!isOperand(call, k)) {
+      values.emplace(call.op().schema->arguments()[k].name(), call.pinned(k));
+    }
+  }
+  return values;
+}
+
+std::shared_ptr<const LibraryFunction> makeLibraryFunction(std::string name, RunFunction run, GradientRule rule,
+                                                           std::shared_ptr<const LibraryFunction> differentiated) {
+  name.erase(0, name.rfind(':') + 1);
+  return std::make_shared<StepFunction>(std::move(name), std::move(run), std::move(rule), std::move(differentiated));
+}
+
+void leaveGradientToPyTorchUnless(bool able, const char* reason) {
+  if (!able) {
+    throw EndsGroup(fmt::format("its gradient is left to PyTorch, as {}", reason));
+  }
+}
+
+void giveAtenCall(Call& call, const ResultSizes& sizes, const MakeDifferentiable& differentiable) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  const c10::FunctionSchema& schema = *call.op().schema;
   auto step = std::make_shared<LibraryCall>();
-  std::vector<c10::IValue> arguments(call.size());
-  std::vector<size_t> positions;
+  std::vector<std::string> names;
   Tensors operands;
   std::vector<at::Tensor> zeros;
   for (size_t k = 0; k < call.size(); ++k) {
-    if (!call.argument(k).isTensor() || call.isNone(k)) {
-      arguments[k] = call.pinned(k);
-      continue;
+    if (isOperand(call, k)) {
+      const Operand tensor = libraryOperand(call, k);
+      names.push_back(schema.arguments()[k].name());
+      operands.push_back(storedValue(tensor));
+      zeros.push_back(zerosLike(tensor, call.deviceOf(tensor)));
+      step->operands.push_back(layoutAsInEager(tensor, zeros.back()));
     }
-    const Operand tensor = libraryOperand(call, k);
-    positions.push_back(k);
-    operands.push_back(storedValue(tensor));
-    zeros.push_back(zerosLike(tensor, call.deviceOf(tensor)));
-    // The library gets what it would in eager, since its choice of a kernel and of the result's layout depends on that.
-    const bool is_dense = tensor.offset() == 0 && zeros.back().is_non_overlapping_and_dense();
-    step->operands.push_back({is_dense ? OperandLayouts::Dense : OperandLayouts::Strided,
-                              orderOf(zeros.back().sizes(), zeros.back().strides())});
   }
-  TSFUSER_SUPPORT(!call.tracksGradientsOf(operands), "only PyTorch has its gradient");
-  step->function = std::make_shared<BoundOp>(*call.op().schema, std::move(arguments), std::move(positions));
+  const bool needs_gradient = call.tracksGradientsOf(operands);
+  leaveGradientToPyTorchUnless(!needs_gradient || differentiable, "tsfuser has no rule for it");
+  auto [rule, substitute] = needs_gradient ? differentiable(call) : Differentiable();
+  const c10::OperatorName op = substitute != nullptr ? c10::OperatorName(substitute, "") : schema.operator_name();
+  step->function = makeLibraryFunction(op.name, BoundOp(op, pinnedArguments(call), names), std::move(rule));
 
   const std::vector<at::Tensor> examples = runLibraryFunction(*step->function, zeros);
+  const auto keeps_type = [&](const at::Tensor& operand) { return operand.dtype() == examples[0].dtype(); };
+  leaveGradientToPyTorchUnless(!needs_gradient || std::all_of(zeros.begin(), zeros.end(), keeps_type),
+                               "it converts an operand");
   std::vector<LibraryResult> results;
   for (const at::Tensor& example : examples) {
     TSFUSER_SUPPORT(example.defined() && example.numel() > 0, "a result is empty");
@@ -118,7 +145,7 @@ void giveAtenCall(Call& call, const ResultSizes& sizes) {
     step->result_orders.push_back(orderOf(example.sizes(), example.strides()));
   }
   const Tensors values = callLibrary(step, operands, results);
-  for (size_t k = 0; k < values.size(); ++k) {
+  for (size_t k = 0; k < schema.returns().size(); ++k) {
     call.give(Operand::fresh(values[k], examples[k].scalar_type(), libraryResultStrides(*values[k])));
   }
 }

@@ -5,9 +5,10 @@
 
 #include <algorithm>
 
+#include "fuser/ops/reductions.h"
 #include "jit_pass/builder/ends_group.h"
 #include "jit_pass/ops/formula.h"
-#include "jit_pass/ops/library_call.h"
+#include "jit_pass/ops/library_gradients.h"
 
 namespace tsfuser {
 namespace {
@@ -34,10 +35,9 @@ Index convolvedLength(const Call& call, bool is_transposed, size_t axis, const I
 void buildConvolution(Call& call) {
   const Indices input = call.tensor(0).sizes();
   const Indices weight = call.tensor(1).sizes();
-  const std::optional<size_t> flag = findArgument(call, "transposed");
-  const bool is_transposed = flag ? call.flag(*flag) : findArgument(call, "output_padding").has_value();
+  const bool is_transposed = isTransposedConvolution(call);
   std::for_each(weight.begin(), weight.end(), specialize);
-  giveAtenCall(call, [&](c10::IntArrayRef present) {
+  const auto result_sizes = [&](c10::IntArrayRef present) {
     Indices sizes = input;
     const size_t first_spatial = input.size() + 2 - weight.size();
     specialize(input[first_spatial - 1]);
@@ -48,7 +48,8 @@ void buildConvolution(Call& call) {
       TSFUSER_CHECK(holds(sizes[k] > 0), "the input is smaller than the window");
     }
     return sizes;
-  });
+  };
+  giveAtenCall(call, result_sizes, differentiableConvolution);
 }
 
 // The result has a value vector for each query.
@@ -63,6 +64,9 @@ void buildAttention(Call& call) {
       TSFUSER_CHECK(operand.rank() >= 3, "grouped queries need an axis of heads");
       specialize(operand.size(-3));
     }
+  }
+  if (call.tracksGradientsOf({call.tensor(0).value(), call.tensor(1).value(), values.value()})) {
+    return giveDifferentiableAttention(call);
   }
   sizes.back() = values.size(-1);
   giveAtenCall(call, [&](c10::IntArrayRef) { return sizes; });
@@ -80,7 +84,7 @@ void buildSameSizes(Call& call) {
 
 // An op that works on each member of a batch, along the first axis, and otherwise only at constant sizes. Once those
 // change, it is left to PyTorch, so that a new size does not compile the whole group again.
-void buildOverBatch(Call& call) {
+void buildOverBatch(Call& call, const MakeDifferentiable& differentiable) {
   const Operand first = call.tensor(0);
   const bool has_batch = first.rank() > 3;
   for (size_t k = 0; k < call.size(); ++k) {
@@ -92,21 +96,32 @@ void buildOverBatch(Call& call) {
       }
     }
   }
-  giveAtenCall(call, [&](c10::IntArrayRef present) {
+  const auto result_sizes = [&](c10::IntArrayRef present) {
     Indices sizes(present.begin(), present.end());
     sizes.at(0) = has_batch ? first.size(0) : sizes[0];
     return sizes;
-  });
+  };
+  giveAtenCall(call, result_sizes, differentiable);
+}
+
+// Pooling a whole image to one pixel is a mean, as it is in eager.
+void buildAdaptiveAverage(Call& call) {
+  const Operand x = call.tensor(0);
+  if (call.indices(1) != Indices{1, 1} || x.isEmpty() || !c10::isFloatingType(x.dtype()) || x.rank() < 3 ||
+      x.rank() > 4) {
+    return buildOverBatch(call, linearWith("aten::_adaptive_avg_pool2d_backward"));
+  }
+  call.giveContiguous(mean(x.value(), {-2, -1}, /*keep=*/true), x.dtype(), suggestedFormat(x));
 }
 
 // Pooling by a window along the last two axes. Their lengths may change.
-void buildPooling(Call& call) {
+void buildPooling(Call& call, const MakeDifferentiable& differentiable) {
   const Indices input = call.tensor(0).sizes();
   const bool has_stride = !call.integers(findArgument(call, "stride").value()).empty();
   if (call.flag(findArgument(call, "ceil_mode").value()) || input.size() < 3) {
-    return buildOverBatch(call);
+    return buildOverBatch(call, differentiable);
   }
-  giveAtenCall(call, [&](c10::IntArrayRef) {
+  const auto result_sizes = [&](c10::IntArrayRef) {
     Indices sizes = input;
     for (size_t axis = 0; axis < 2; ++axis) {
       const int64_t dilation = findArgument(call, "dilation") ? perAxis(call, "dilation", axis) : 1;
@@ -118,7 +133,12 @@ void buildPooling(Call& call) {
       TSFUSER_CHECK(holds(size > 0), "the input is smaller than the window");
     }
     return sizes;
-  });
+  };
+  giveAtenCall(call, result_sizes, differentiable);
+}
+
+Build withGradient(void (*build)(Call&, const MakeDifferentiable&), const MakeDifferentiable& differentiable) {
+  return [=](Call& call) { build(call, differentiable); };
 }
 
 }  // namespace
@@ -132,7 +152,9 @@ void addLibraryRows(OpRows& rows) {
     return NewRows(rows, first);
   };
   const auto addConvolutions = [&](Schemas schemas, size_t axes) {
-    add(schemas, buildConvolution).with(&OpRow::convolved_axes, axes).with(&OpRow::autocast_type, AutocastType::Lower);
+    return add(schemas, buildConvolution)
+        .with(&OpRow::convolved_axes, axes)
+        .with(&OpRow::autocast_type, AutocastType::Lower);
   };
   const size_t first_product = rows.size();
   addProductRows(rows);
@@ -140,22 +162,33 @@ void addLibraryRows(OpRows& rows) {
   add({"aten::scaled_dot_product_attention"}, buildAttention)
       .with(&OpRow::accepts, hasNoDropout)
       .with(&OpRow::autocast_type, AutocastType::Lower);
-  addConvolutions({"aten::conv1d", "aten::conv1d.padding", "aten::conv_transpose1d"}, 1);
-  addConvolutions({"aten::conv2d", "aten::conv2d.padding", "aten::conv_transpose2d.input"}, 2);
-  addConvolutions({"aten::conv3d", "aten::conv3d.padding", "aten::conv_transpose3d.input"}, 3);
+  addConvolutions({"aten::conv1d", "aten::conv_transpose1d"}, 1);
+  addConvolutions({"aten::conv2d", "aten::conv_transpose2d.input"}, 2);
+  addConvolutions({"aten::conv3d", "aten::conv_transpose3d.input"}, 3);
+  addConvolutions({"aten::conv1d.padding"}, 1).with(&OpRow::autocast_as, "aten::conv1d");
+  addConvolutions({"aten::conv2d.padding"}, 2).with(&OpRow::autocast_as, "aten::conv2d");
+  addConvolutions({"aten::conv3d.padding"}, 3).with(&OpRow::autocast_as, "aten::conv3d");
   addConvolutions({"aten::convolution", "aten::_convolution", "aten::_convolution.deprecated"}, 0);
+  addConvolutions({"aten::_convolution_mode"}, 0).with(&OpRow::autocast_as, "aten::convolution");
   // A row without a function joins no group. It tells the graph pass that the results share memory with nothing.
   add({"aten::mm.dtype", "aten::bmm.dtype", "aten::addmm.dtype"}, nullptr);
   NewRows(rows, first_product).with(&OpRow::saves_operands, true);
 
-  add({"aten::max_pool2d", "aten::max_pool2d_with_indices", "aten::avg_pool2d"}, buildPooling);
-  add({"aten::adaptive_avg_pool2d", "aten::_adaptive_avg_pool2d", "aten::adaptive_max_pool2d",
-       "aten::upsample_nearest2d", "aten::upsample_nearest2d.vec", "aten::upsample_bilinear2d",
+  add({"aten::max_pool2d", "aten::max_pool2d_with_indices"},
+      withGradient(buildPooling,
+                   maximumWith("aten::max_pool2d_with_indices", "aten::max_pool2d_with_indices_backward")));
+  add({"aten::avg_pool2d"}, withGradient(buildPooling, linearWith("aten::avg_pool2d_backward")));
+  add({"aten::adaptive_max_pool2d"},
+      withGradient(buildOverBatch, maximumWith(nullptr, "aten::adaptive_max_pool2d_backward")));
+  add({"aten::adaptive_avg_pool2d", "aten::_adaptive_avg_pool2d"}, buildAdaptiveAverage);
+  add({"aten::reflection_pad2d"}, withGradient(buildOverBatch, linearWith("aten::reflection_pad2d_backward")));
+  add({"aten::replication_pad2d"}, withGradient(buildOverBatch, linearWith("aten::replication_pad2d_backward")));
+  const Build without_gradient = withGradient(buildOverBatch, nullptr);
+  add({"aten::upsample_nearest2d", "aten::upsample_nearest2d.vec", "aten::upsample_bilinear2d",
        "aten::upsample_bilinear2d.vec", "aten::upsample_bicubic2d", "aten::upsample_bicubic2d.vec",
-       "aten::pixel_shuffle", "aten::pixel_unshuffle", "aten::reflection_pad2d", "aten::replication_pad2d",
-       "aten::im2col"},
-      buildOverBatch);
-  add({"aten::grid_sampler"}, buildOverBatch).with(&OpRow::autocast_type, AutocastType::Widest);
+       "aten::pixel_shuffle", "aten::pixel_unshuffle", "aten::im2col"},
+      without_gradient);
+  add({"aten::grid_sampler"}, without_gradient).with(&OpRow::autocast_type, AutocastType::Widest);
   add({"aten::cumsum", "aten::cumprod", "aten::logcumsumexp"}, buildSameSizes);
 
   add({"aten::batch_norm_update_stats", "aten::batch_norm_gather_stats", "aten::batch_norm_gather_stats_with_counts"},

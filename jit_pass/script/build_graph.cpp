@@ -163,6 +163,7 @@ class GraphWalker {
     for (const SymbolicValue& result : results) {
       if (entry->kind == OpKind::Library && result.usesDevice()) {
         built_.library_results.push_back(result.operand().value());
+        built_.library_nodes.push_back(&node);
       }
     }
     return results;

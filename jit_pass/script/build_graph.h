@@ -33,6 +33,7 @@ struct BuiltGraph {
   SymbolicValues results;
   // The values that the graph's library ops gave, whether those became library steps or generated code.
   Tensors library_results;
+  std::vector<const torch::jit::Node*> library_nodes;  // that gave each of them
   // The function of each library step, with the node that it comes from.
   std::vector<std::pair<std::shared_ptr<const LibraryFunction>, const torch::jit::Node*>> steps;
 };

@@ -350,7 +350,7 @@ def test_an_error_in_the_backward_pass_is_told_and_not_raised(pair):
 def test_the_copy_of_a_large_model_is_split_as_the_model_is(device):
     layers = nn.Sequential(nn.Linear(2048, 2048), nn.Tanh(), nn.Linear(2048, 2048)).to(device)
     unfused = tsfuser.explain(optimized(layers), torch.randn(1, 2048, device=device)).unfused
-    assert ["MB of parameters" in op.reason for op in unfused if op.op == "aten::linear"] == [True, True]
+    assert ["many parameters" in op.reason for op in unfused if op.op == "aten::linear"] == [True]
 
 
 def test_a_large_call_starts_with_what_costs_most(pair):

@@ -8,64 +8,19 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from library_checks import assert_one_group, assert_same_gradients, normal
 from support import DEVICE, assert_fused, assert_same, counting, script, single_ops
 from torch import Tensor, nn
 
 import tsfuser
 
 DTYPES = [torch.float32, torch.float64, torch.bfloat16]
-SLACK = {torch.float32: 1e-4, torch.float64: 1e-10, torch.bfloat16: 0.1}
 
 
 @pytest.fixture(autouse=True)
 def full_precision():
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
-
-
-def normal(*shape, dtype=torch.float32, **options):
-    return torch.randn(shape, device=DEVICE, dtype=dtype, **options)
-
-
-def assert_one_group(program, *arguments, trace=False, **options):
-    """Asserts eager's results from a single group, and returns its explanation."""
-    slack = SLACK[arguments[0].dtype]
-    assert_fused(program, *arguments, optimize=True, trace=trace, rtol=slack, atol=slack, **options)
-    scripted = torch.jit.trace(program, arguments, check_trace=False) if trace else script(program)
-    told = tsfuser.explain(tsfuser.optimize(scripted), *arguments)
-    assert len(told.groups) == 1 and not told.unfused, told
-    return told
-
-
-def assert_same_gradients(program, *arguments, order=2, trace=False):
-    """Asserts eager's derivatives up to `order`, and returns the names of the autograd nodes of the fused result."""
-    leaves = [argument.requires_grad_() for argument in arguments]
-    fused = tsfuser.optimize(torch.jit.trace(program, arguments, check_trace=False) if trace else script(program))
-
-    def derivatives(function):
-        found = [function(*leaves)]
-        last = found
-        for _ in range(order):
-            loss = sum(each.sin().sum() for each in last)
-            last = torch.autograd.grad(loss, leaves, create_graph=True, materialize_grads=True)
-            found = [*found, *last]
-        return found
-
-    with counting() as counts:
-        got = derivatives(fused)
-    assert counts.launches > 0 and counts.fallbacks == 0
-    slack = 100 * SLACK[arguments[0].dtype] if arguments[0].dtype == torch.float64 else SLACK[arguments[0].dtype]
-    torch.testing.assert_close(got, derivatives(program), rtol=slack, atol=slack)
-    return node_names(got[0])
-
-
-def node_names(tensor):
-    names, pending = [], [tensor.grad_fn]
-    while pending:
-        if node := pending.pop():
-            names.append(node.name())
-            pending += [following for following, _ in node.next_functions]
-    return [name for name in names if "AccumulateGrad" not in name]
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
@@ -178,7 +133,7 @@ def test_a_convolutional_network_is_one_group_at_every_size(memory_format):
     assert len(told.groups) == 1 and not told.unfused
 
 
-def test_convolutions_are_left_to_autograd_when_gradients_are_needed():
+def test_a_convolutional_network_has_eagers_gradients():
     model, x = Convolutions().to(DEVICE), normal(2, 3, 12, 16)
     fused, parameters = tsfuser.optimize(torch.jit.script(model)), list(model.parameters())
     with counting() as counts:

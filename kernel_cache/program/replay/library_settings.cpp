@@ -16,14 +16,22 @@ void appendLibrarySettings(c10::SmallVectorImpl<uint64_t>& values) {
          context._SMCarveout_EXPERIMENTAL().value_or(0));
   append(context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV), context.userEnabledCuDNN(),
          context.benchmarkCuDNN(), context.benchmarkLimitCuDNN(), context.deterministicCuDNN());
+  ifOffered(context, [&](auto& c) -> decltype(void(c.cudnnDepthwiseKernel())) { append(c.cudnnDepthwiseKernel()); });
+  append(context.allowFP16BF16ReductionMathSDP(), attentionSettings());
+}
+
+int64_t attentionSettings() {
+  at::Context& context = at::globalContext();
+  int64_t digits = 0;
+  const auto append = [&](auto... settings) { ((digits = 8 * digits + static_cast<int64_t>(settings)), ...); };
   append(context.userEnabledFlashSDP(), context.userEnabledMemEfficientSDP(), context.userEnabledMathSDP(),
-         context.userEnabledCuDNNSDP(), context.allowFP16BF16ReductionMathSDP());
+         context.userEnabledCuDNNSDP(), context.deterministicAlgorithmsWarnOnly());
   for (const at::SDPBackend backend : context.sDPPriorityOrder()) {
     append(backend);
   }
-  ifOffered(context, [&](auto& c) -> decltype(void(c.cudnnDepthwiseKernel())) { append(c.cudnnDepthwiseKernel()); });
   ifOffered(context, [&](auto& c) -> decltype(void(c.userEnabledFA3SDP())) { append(c.userEnabledFA3SDP()); });
   ifOffered(context, [&](auto& c) -> decltype(void(c.userEnabledFA4SDP())) { append(c.userEnabledFA4SDP()); });
+  return digits;
 }
 
 }  // namespace tsfuser

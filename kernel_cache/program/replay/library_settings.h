@@ -10,4 +10,7 @@ namespace tsfuser {
 // chosen at its capture.
 void appendLibrarySettings(c10::SmallVectorImpl<uint64_t>& values);
 
+// Those of them by which it chooses among the kernels for attention, as one number.
+int64_t attentionSettings();
+
 }  // namespace tsfuser

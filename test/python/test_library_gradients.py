@@ -1,0 +1,273 @@
+"""Convolutions, pooling and attention are part of a group's autograd node, and their gradients are library steps."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from library_checks import assert_same_gradients, node_names, normal
+from support import DEVICE, assert_same, counting, environment, script
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import tsfuser
+
+ONE_NODE = ["tsfuser::FusedBackward"]
+CLOSE = {"rtol": 1e-3, "atol": 1e-3}
+
+
+@pytest.fixture(autouse=True)
+def full_precision():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def doubles(*shapes):
+    return [normal(*shape, dtype=torch.float64) / 2 for shape in shapes]
+
+
+def gradients(result, leaves):
+    seed = torch.linspace(-1, 1, result.numel(), device=DEVICE).sin().view(result.shape).to(result.dtype)
+    return torch.autograd.grad(result, list(leaves), seed)
+
+
+# Each has its input, its weight and its bias.
+CONVOLUTIONS = {
+    "strided": (lambda *t: F.conv2d(*t, stride=(2, 3), padding=(1, 2)), (2, 3, 8, 9), (4, 3, 3, 2), (4,)),
+    "grouped": (lambda *t: F.conv1d(*t, padding="same", dilation=2, groups=2), (4, 9), (6, 2, 4), (6,)),
+    "transposed": (lambda *t: F.conv_transpose3d(*t, 2, 1, 1), (1, 2, 3, 2, 4), (2, 3, 2, 3, 2), (3,)),
+}
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_a_convolution_has_derivatives_of_higher_orders(name):
+    convolve, *shapes = CONVOLUTIONS[name]
+
+    def program(x, weight, bias):
+        return convolve(x * 2, weight, bias)
+
+    order = 2 if name == "transposed" else 3  # eager has no third derivative with an output_padding
+    nodes = assert_same_gradients(program, *doubles(*shapes), order=order, trace=True)
+    assert [name for name in nodes if "View" not in name] == ONE_NODE
+
+
+WINDOWS = {
+    "maxima": lambda x: F.adaptive_max_pool2d(F.max_pool2d(x, 3, 2, 1), [3, 2]),
+    "means": lambda x: F.adaptive_avg_pool2d(F.avg_pool2d(x, 2, ceil_mode=True), [3, 2]),
+    "borders": lambda x: torch.ops.aten.replication_pad2d(
+        torch.ops.aten.reflection_pad2d(x, [1, 2, 0, 1]), [2, 0, 1, 1]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_pooling_and_padding_have_derivatives_of_higher_orders(name):
+    def program(x):
+        return WINDOWS[name](x * 2)
+
+    x = doubles((2, 3, 7, 9))[0].contiguous(memory_format=torch.channels_last)
+    assert assert_same_gradients(program, x, order=3, trace=True) == ONE_NODE
+
+
+def test_only_the_ops_that_have_no_rule_are_left_to_autograd():
+    def program(x: Tensor, weight: Tensor) -> Tensor:
+        h = F.conv2d(x * 2, weight).tanh().cumsum(1)
+        h = F.conv2d(h * 2, weight, padding="same")  # its padding is uneven
+        return F.conv2d(h.sin(), weight) * 2
+
+    nodes = assert_same_gradients(program, *doubles((2, 3, 6, 6), (3, 3, 2, 2)), order=1)
+    assert [name for name in nodes if "Conv" in name or "Cumsum" in name] == ["ConvolutionBackward0", "CumsumBackward0"]
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, 2, bias=False), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2))
+        self.block = nn.Sequential(nn.Conv2d(4, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4))
+        self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 20))
+
+    def forward(self, x):
+        h = self.stem(x)
+        out = self.block(h)
+        out += h
+        return self.head(out.relu_())
+
+
+def test_a_training_step_of_a_residual_network_is_two_plans():
+    model = Residual().to(DEVICE, memory_format=torch.channels_last)
+    twin = copy.deepcopy(model)
+    fused = tsfuser.optimize(torch.jit.script(twin))
+    with environment(TSFUSER_REPLAY_THREADS=1), counting() as counts:
+        for _ in range(8):
+            x = normal(4, 3, 13, 13).contiguous(memory_format=torch.channels_last)
+            got, want = fused(x), model(x)
+            assert node_names(got) == ONE_NODE
+            assert_same(gradients(got, twin.parameters()), gradients(want, model.parameters()), **CLOSE)
+            assert_same((got, *twin.buffers()), (want, *model.buffers()), **CLOSE)
+    assert counts.launches > 0 and counts.fallbacks == 0
+    assert counts.captures == 2 and counts.replays >= 4
+    told = tsfuser.explain(fused, x)
+    assert not told.unfused and len(told.groups) == len(told.backward.groups) == 1
+
+
+def test_a_residual_that_is_added_in_place_after_a_group_has_ended_fuses():
+    def block(x: Tensor, weight: Tensor) -> Tensor:
+        out = x.sin() * 2
+        out += F.conv2d(x.cos(), weight).cumsum(1)
+        return F.conv2d(out.relu_(), weight)
+
+    nodes = assert_same_gradients(block, *doubles((2, 3, 4, 4), (3, 3, 1, 1)), order=2)
+    assert set(nodes) == {*ONE_NODE, "CumsumBackward0"}
+
+
+def test_a_write_without_gradients_after_a_group_has_ended_keeps_the_history():
+    def shifted(x: Tensor) -> Tensor:
+        out = x.sin() * 2
+        with torch.no_grad():
+            out += x.msort() * 2
+            out *= 3
+        return out * x.cos()
+
+    assert_same_gradients(shifted, *doubles((3, 4)), order=1)
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.max_pool2d(F.conv2d(x.sin(), weight, bias, padding="same").tanh(), 2) * 2
+
+
+def test_the_gradients_of_a_convolution_follow_new_sizes_and_autocast():
+    fused = tsfuser.optimize(script(convolve))
+    for batch, side, is_narrow in ((2, 6, False), (3, 9, False), (5, 8, False), (2, 6, True)):
+        leaves = [(normal(*shape) / 4).requires_grad_() for shape in ((batch, 3, side, side), (4, 3, 3, 3), (4,))]
+        with counting() as counts:
+            with torch.autocast(DEVICE, torch.bfloat16, is_narrow):
+                got, want = fused(*leaves), convolve(*leaves)
+            # Backward has forward's dtypes, whatever autocast is at the time.
+            with torch.autocast(DEVICE, torch.bfloat16, not is_narrow):
+                found = gradients(got, leaves)
+        assert counts.launches > 0 and counts.fallbacks == 0 and node_names(got) == ONE_NODE
+        slack = 0.1 if is_narrow else 1e-3
+        assert_same((got, found), (want, gradients(want, leaves)), rtol=slack, atol=slack)
+
+
+def attend(x: Tensor, weight: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor:
+    q, k, v = F.linear(x, weight).view(x.size(0), x.size(1), 3, 2, 16).permute(2, 0, 3, 1, 4).unbind(0)
+    return F.scaled_dot_product_attention(q * 2, k, v, mask, is_causal=is_causal).transpose(1, 2).flatten(2).tanh()
+
+
+def projected(length=13, dtype=torch.float32):
+    return [(normal(*shape, dtype=dtype) / 2).requires_grad_() for shape in ((2, length, 20), (96, 20))]
+
+
+KERNELS = [(SDPBackend.FLASH_ATTENTION, torch.bfloat16)]
+if DEVICE == "cuda":
+    KERNELS += [(SDPBackend.EFFICIENT_ATTENTION, torch.float32), (SDPBackend.EFFICIENT_ATTENTION, torch.float16)]
+    KERNELS += [(SDPBackend.CUDNN_ATTENTION, torch.float16), (SDPBackend.CUDNN_ATTENTION, torch.bfloat16)]
+
+
+@pytest.mark.parametrize("masking", ["causal", "bool", "float"])
+@pytest.mark.parametrize(("kernel", "dtype"), KERNELS, ids=str)
+def test_attention_has_the_gradients_of_its_fused_kernel(kernel, dtype, masking):
+    length = 64 if kernel == SDPBackend.CUDNN_ATTENTION else 13
+    leaves, scores = projected(length, dtype), normal(2, 1, length, length, dtype=dtype)
+    shown = scores > -0.5
+    shown[0, 0, 1] = False  # kernels differ on a row that is all hidden
+    arguments = *leaves, {"causal": None, "bool": shown, "float": scores}[masking], masking == "causal"
+    fused = tsfuser.optimize(script(attend))
+    with sdpa_kernel(kernel):
+        try:
+            want = attend(*arguments)
+        except RuntimeError:
+            pytest.skip("this kernel does not take these arguments on this device")
+        with counting() as counts:
+            results = [fused(*arguments) for _ in range(7)]
+    assert counts.launches > 0 and counts.fallbacks == 0
+    wanted = gradients(want, leaves)
+    slack = 1e-3 if dtype == torch.float32 else 0.03 * max(each.nan_to_num().abs().max().item() for each in wanted)
+    for got in results:  # the later ones are replays
+        assert node_names(got) == ONE_NODE
+        assert_same(got, want, rtol=0.05, atol=0.05)
+        assert_same(gradients(got, leaves), wanted, rtol=0, atol=slack)
+
+
+def test_attention_takes_grouped_queries_and_saved_tensors_in_any_layout():
+    def grouped(q: Tensor, k: Tensor) -> Tensor:
+        return F.scaled_dot_product_attention(q.sin(), k, k.cos(), scale=0.3, enable_gqa=True) * 2
+
+    dtype = torch.float16 if DEVICE == "cuda" else torch.float32
+    leaves = [normal(*shape, dtype=dtype, requires_grad=True) for shape in ((2, 4, 5, 16), (2, 2, 7, 16))]
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().mT.contiguous().mT, lambda t: t):
+        got = tsfuser.optimize(script(grouped))(*leaves)
+    assert node_names(got) == ONE_NODE
+    torch.testing.assert_close(gradients(got, leaves), gradients(grouped(*leaves), leaves), rtol=0.03, atol=0.03)
+
+
+def test_attention_stays_in_its_node_as_the_batch_changes():
+    fused, weight = tsfuser.optimize(script(attend)), projected()[1]
+    for batch in (3, 5, 1, 7):
+        x, mask = normal(batch, 13, 20, requires_grad=True), normal(batch, 1, 1, 13) > -1
+        got = fused(x, weight, mask, False)
+        assert node_names(got) == ONE_NODE
+        assert_same(gradients(got, [x, weight]), gradients(attend(x, weight, mask, False), [x, weight]), **CLOSE)
+
+
+def test_attention_has_a_second_derivative_where_eager_has():
+    fused, leaves = tsfuser.optimize(script(attend)), projected()
+
+    def first_derivative(program):
+        return torch.autograd.grad(program(*leaves, None, True).square().sum(), leaves[0], create_graph=True)[0]
+
+    for program in (attend, fused):
+        first = first_derivative(program)
+        with pytest.raises(RuntimeError, match=r"derivative for aten::_scaled_dot_product\w+ is not implemented"):
+            gradients(first, leaves)
+    with sdpa_kernel(SDPBackend.MATH), counting() as counts:
+        got, want = (gradients(first_derivative(program), leaves) for program in (fused, attend))
+    assert counts.launches > 0 and counts.fallbacks == 0
+    assert_same(got, want, rtol=1e-2, atol=1e-2)
+
+
+def test_attention_is_left_to_autograd_once_its_sizes_change_or_its_mask_is_trained():
+    fused = tsfuser.optimize(script(attend))
+    for length, is_trained in ((13, True), (9, False), (7, False)):
+        leaves, mask = projected(length), normal(length, length, requires_grad=is_trained)
+        trained = [*leaves, mask] if is_trained else leaves
+        with counting() as counts:
+            got = fused(*leaves, mask, False)
+        assert counts.launches > 0 and counts.fallbacks == 0
+        assert (node_names(got) == ONE_NODE) == (length == 9)
+        assert_same(gradients(got, trained), gradients(attend(*leaves, mask, False), trained), **CLOSE)
+
+
+class Passing(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, arguments=(), options=None):
+        return op(*arguments, **(options or {}))
+
+
+def test_a_backward_pass_that_runs_unfused_has_the_same_steps():
+    def program(x: Tensor, weight: Tensor) -> Tensor:
+        h = F.max_pool2d(F.conv2d(x, weight, padding=1), 2)
+        return F.scaled_dot_product_attention(h * 2, h, h)
+
+    leaves = [(normal(*shape) / 3).requires_grad_() for shape in ((2, 3, 6, 16), (4, 3, 3, 3))]
+    got, want = tsfuser.optimize(script(program))(*leaves), program(*leaves)
+    with counting() as counts, Passing():
+        found = gradients(got, leaves)
+    assert counts.fallbacks == 1 and node_names(got) == ONE_NODE
+    assert_same(found, gradients(want, leaves), **CLOSE)
+
+
+def test_a_large_model_has_a_node_for_each_bucket_of_parameters():
+    def layers(x: Tensor, weights: list[Tensor]) -> Tensor:
+        for k in range(7):
+            x = F.linear(x, weights[k]).tanh()
+        return x
+
+    x, weights = normal(2, 1536), [(normal(1536, 1536) / 40).requires_grad_() for _ in range(7)]  # of 9 MiB each
+    fused = tsfuser.optimize(torch.jit.trace(lambda x, *weights: layers(x, weights), (x, *weights)))
+    with counting() as counts:
+        got = fused(x, *weights)
+    assert counts.launches > 0 and counts.fallbacks == 0
+    assert [node_names(got).count(name) for name in (*ONE_NODE, "MmBackward0")] == [3, 2]
+    assert_same(gradients(got, weights), gradients(layers(x, weights), weights), **CLOSE)
