@@ -168,10 +168,10 @@ class Driver:
         for job in profiled:
             for size in job.warmed:
                 self.ask(job, "profile", size=size)
-        explained = [job for job in profiled if job.backend in report.FUSING]
+        explained = [job for job in profiled if job.backend in report.WITH_TSFUSER]
         self.together(explained, lambda job: self.ask(job, "explain", size=job.warmed[0]))
         self.together(wave, Job.stop)
-        restarted = [job for job in jobs if job.backend in report.FUSING]
+        restarted = [job for job in jobs if job.backend in report.WITH_TSFUSER]
         self.together(restarted, self.start)
         for job in restarted:
             self.ask(job, "warm_again", self.args.patience, size=job.warmed[0], calls=self.args.warm_calls)

@@ -16,7 +16,8 @@ from harness.reporting import Record, Results, cell, print_by_backend, print_tab
 
 FUSING = ("tsfuser", "optimize")
 SCRIPTED = ("nnc", *FUSING)
-COLUMNS = ("eager", *SCRIPTED, "inductor", "inductor_static", "reduce-overhead")
+WITH_TSFUSER = (*FUSING, "compile")
+COLUMNS = ("eager", *SCRIPTED, "compile", "inductor", "inductor_static", "reduce-overhead")
 KINDS = ("generated", "products", "other")
 
 
@@ -40,7 +41,7 @@ def problem(record: Record) -> str | None:
 
 def faults(records: list[Record]) -> list[Record]:
     """The records of every problem, but for a peer that cannot run a model."""
-    return [r for r in records if problem(r) and ("failed" not in r or r["backend"] in ("eager", *FUSING))]
+    return [r for r in records if problem(r) and ("failed" not in r or r["backend"] in ("eager", *WITH_TSFUSER))]
 
 
 def progress(record: Record) -> str | None:
@@ -49,7 +50,7 @@ def progress(record: Record) -> str | None:
         return f"{label(record)}: {found}"
     if "time" in record:
         return f"{label(record)}: {record['time'] * 1e6:.0f} us"
-    if "error" in record and record["backend"] in FUSING:
+    if "error" in record and record["backend"] in WITH_TSFUSER:
         return f"{label(record)}: error {record['error']:.0e}"
     return None
 
@@ -97,11 +98,12 @@ def print_summary(records: list[Record]) -> None:
     is_timed = any("time" in record for record in records)
     columns = {"tsfuser's kernels": ("kernels", 1), "fallbacks": ("fallbacks", 1)}
     if is_timed:
+        print_by_backend("cold first call, s", results, "first_call", ".2f", mean=True)
         print_by_backend("first calls, s", results, "warm_up", ".1f")
         print_by_backend("peak memory, MB", results, "peak", ".0f", 1e-6)
         columns |= {"launches": ("launches", 1), "waits": ("waits", 1)}
         columns |= {"busy, us": ("busy", 1e6), "graph, us": ("graph", 1e6)}
-    fused = [r for backends in results.values() for backend, r in backends.items() if backend in FUSING]
+    fused = [r for backends in results.values() for backend, r in backends.items() if backend in WITH_TSFUSER]
     print_table(
         ["one call", *columns],
         ([label(r), *(cell(r.get(figure), scale=scale) for figure, scale in columns.values())] for r in fused),

@@ -17,7 +17,7 @@ from harness.timing import Step, capture, on_gpu, peak_bytes, seconds, steady_se
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from applications.report import FUSING
+from applications.report import WITH_TSFUSER
 
 
 @contextmanager
@@ -42,7 +42,7 @@ class Subject(ABC):
 
     def __init__(self, model: str, task: str, backend: str, device: str, folder: str) -> None:
         self.model, self.task, self.backend, self.device, self.folder = model, task, backend, device, Path(folder)
-        self.fuser: Any = importlib.import_module("tsfuser") if backend in FUSING else None
+        self.fuser: Any = importlib.import_module("tsfuser") if backend in WITH_TSFUSER else None
         self.found: dict[str, Any] = {}  # the results at each size, on the host
 
     @abstractmethod
@@ -79,7 +79,7 @@ class Subject(ABC):
         """Makes the first calls, and then counts what one steady call takes."""
         steps, cold = self.first_steps(size, calls), self.counters()
         times = [seconds(step) for step in steps]
-        record: Record = {"first_calls": times, "warm_up": sum(times)}
+        record: Record = {"first_call": times[0], "first_calls": times, "warm_up": sum(times)}
         step, warm = self.step(size), self.counters()
         record["peak"] = peak_bytes(step)
         record["reserved"] = torch.cuda.memory_reserved() if on_gpu() else 0

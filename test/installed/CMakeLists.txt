@@ -4,6 +4,7 @@ project(installed LANGUAGES CXX)
 
 add_link_options(LINKER:--as-needed)
 add_subdirectory(../../examples/forces forces)
+add_subdirectory(../../examples/serve serve)
 
 find_package(tsfuser 0.1 REQUIRED)
 add_executable(optimizing_host optimizing_host.cpp)
@@ -15,3 +16,4 @@ set_target_properties(plain_forces PROPERTIES LINKER_LANGUAGE CXX)
 target_link_options(plain_forces PRIVATE LINKER:--no-as-needed)
 target_link_libraries(plain_forces PRIVATE torch::libraries)
 add_dependencies(plain_forces forces)
+add_subdirectory(../../examples/serve serve)

@@ -131,6 +131,7 @@ def test_a_column_with_a_gap_has_no_mean(capsys):
         ({"backend": "nnc", "error": math.nan, "tolerance": 1e-4}, True),
         ({"backend": "tsfuser", "kernels": 0}, True),
         ({"backend": "tsfuser", "failed": "why"}, True),
+        ({"backend": "compile", "failed": "why"}, True),
         ({"backend": "inductor", "failed": "why"}, False),
     ],
 )

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 from support import DEVICE, ROOT, build_library, run_python
+from third_party import APPLICATIONS, needs_applications
 
 import tsfuser
 
@@ -103,6 +104,14 @@ def test_a_module_optimized_in_cpp_needs_only_the_library(hosts, model, tmp_path
     run(hosts / "optimizing_host", model, tmp_path / "optimized.pt")
     assert launches_in_relaxation(hosts / "forces/forces", tmp_path / "optimized.pt") > 0
     assert "tsfuser::group" in run(hosts / "plain_forces", tmp_path / "optimized.pt", DEVICE, check=False).stderr
+
+
+@needs_applications
+def test_an_exported_bert_gives_eagers_results_in_a_cpp_host_at_two_batch_sizes(hosts):
+    script = APPLICATIONS / "serving/exported.py"
+    result = run_python(script, hosts / "serve/serve", "--batches=1,3", "--device=cpu", TSFUSER_DUMP="launch_param")
+    assert "batch 3" in result.stdout
+    assert "grid" in result.stderr
 
 
 def test_the_library_names_both_releases_and_stays_off_in_another_libtorch(hosts, model, prefix, tmp_path):

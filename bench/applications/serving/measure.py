@@ -10,10 +10,11 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[2]))
 
+from harness.compiling import COMPILERS
+
 from applications import driver
 from applications.report import FUSING
 from applications.serving.models import WORKLOADS
-from applications.serving.subject import COMPILE_MODES
 
 BACKENDS = {
     "eager": "the model's Python code",
@@ -22,8 +23,9 @@ BACKENDS = {
     "optimize": "tsfuser.optimize of that",
     "inductor": "torch.compile for fixed sizes",
     "reduce-overhead": "the same with CUDA graphs",
+    "compile": "torch.compile for fixed sizes, with tsfuser as its back end",
 }
-TIMED = ["tsfuser", "nnc", "eager", *COMPILE_MODES]  # in the order of the waves
+TIMED = ["tsfuser", "nnc", "eager", *COMPILERS]  # in the order of the waves
 
 
 def main() -> None:
@@ -36,7 +38,7 @@ def main() -> None:
         driver.Job("applications.serving.subject:Served", model, backend, variables=variables, options=options)
         for backend in args.backends or (FUSING if args.check else TIMED)
         for model in args.models
-        if backend not in COMPILE_MODES or WORKLOADS[model].compiled or args.compile_all
+        if backend not in COMPILERS or WORKLOADS[model].compiled or args.compile_all
     ]
     driver.run(jobs, args)
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from harness.compiling import COMPILERS, compiled
 from harness.timing import Step
 from suite import Inputs
 from torch import Tensor
@@ -11,7 +12,6 @@ from torch.utils._pytree import tree_map_only
 from applications.serving.models import FLOAT32_TOLERANCE, WORKLOADS
 from applications.subject import Subject
 
-COMPILE_MODES = {"inductor": "default", "reduce-overhead": "reduce-overhead"}
 TF32_TOLERANCE = 0.2  # TF32 rounds 8,192 times as coarsely as float32
 
 
@@ -36,8 +36,8 @@ class Served(Subject):
         self.wanted = tree_map_only(Tensor, Tensor.cpu, case.checked(case.eager(*copy_of(self.original))))
         if self.backend == "eager":
             self.program = case.eager
-        elif self.backend in COMPILE_MODES:
-            self.program = torch.compile(case.eager, mode=COMPILE_MODES[self.backend], dynamic=False)
+        elif self.backend in COMPILERS:
+            self.program = compiled(case.eager, self.backend)
         elif self.backend == "optimize":
             self.program = self.fuser.optimize(case.to_torchscript())
         else:
