@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/python/pybind.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 
+#include "jit_pass/script/stored_inputs.h"
 #include "python/bindings.h"
 #include "python/graph_writer.h"
 
@@ -39,7 +40,7 @@ class CarvedGraph {
  public:
   explicit CarvedGraph(std::shared_ptr<jit::Graph> graph) : graph_(std::move(graph)), code_(graph_, "tsfuser") {}
 
-  py::tuple call(const py::args& arguments) const {
+  py::tuple run(const py::tuple& arguments) const {
     TORCH_CHECK_TYPE(arguments.size() == graph_->inputs().size(), "the graph takes ", graph_->inputs().size(),
                      " arguments, not ", arguments.size());
     jit::Stack stack;
@@ -108,10 +109,11 @@ void bindWriter(py::module_& module) {
 void bindFx(py::module_& module) {
   py::class_<Handle>(module, "Value")
       .def_property_readonly("type", [](Handle handle) { return handle.value->type()->annotation_str(); })
-      .def("describe", describeTensor);
+      .def("describe", describeTensor)
+      .def("mark_as_module_state", [](Handle input) { markAsModuleState(*input.value); });
   py::class_<CarvedGraph>(module, "CarvedGraph")
-      .def("__call__", torch::wrap_pybind_function(
-                           [](const CarvedGraph& graph, const py::args& arguments) { return graph.call(arguments); }));
+      .def("run", torch::wrap_pybind_function(
+                      [](const CarvedGraph& graph, const py::tuple& arguments) { return graph.run(arguments); }));
   bindWriter(module);
 }
 

@@ -2,6 +2,7 @@
 
 #include "jit_pass/carve/candidates.h"
 #include "jit_pass/script/graph_walk.h"
+#include "jit_pass/script/stored_inputs.h"
 #include "jit_pass/switches.h"
 
 namespace tsfuser {
@@ -39,12 +40,6 @@ bool feedsFusibleWork(const jit::Value* value, int views = 4) {
     }
     return kind != OpKind::Host && kind != OpKind::Library;
   });
-}
-
-// An add would accept a bias of the wrong dtype or length, for which the convolution raises an error. So only a bias
-// that belongs to a module, and can be trusted to fit, is taken out.
-bool isModuleState(const jit::Value* value) {
-  return isOneOf(value->node(), {prim::Constant, prim::GetAttr});
 }
 
 void peelBias(jit::Node* convolution, size_t spatial_rank) {
@@ -152,6 +147,8 @@ void peelConvolutionBias(jit::Graph& graph, const Placement& placement) {
   }
   for (jit::Node* node : allNodes(graph)) {
     const std::optional<size_t> rank = spatialRank(node);
+    // An add would accept a bias of the wrong dtype or length, for which the convolution raises an error. So only a
+    // bias that belongs to a module, and can be trusted to fit, is taken out.
     if (rank && !node->input(2)->mustBeNone() && isModuleState(node->input(2)) &&
         placement.objection(node) == nullptr && feedsFusibleWork(node->output())) {
       peelBias(node, *rank);

@@ -11,9 +11,12 @@ namespace {
 namespace jit = torch::jit;
 namespace prim = c10::prim;
 
+// The mark is a name, as copies of a graph keep the names of its inputs. No script can give an argument this one.
+constexpr const char* kStateName = "module.state";
+
 bool isStored(const jit::Value* value) {
   const jit::Node* node = value->node();
-  if (isOneOf(node, {prim::Constant, prim::GetAttr}) || value->type()->kind() == c10::TypeKind::StringType) {
+  if (isModuleState(value) || value->type()->kind() == c10::TypeKind::StringType) {
     return true;
   }
   if (isOneOf(node, {prim::DictConstruct, prim::ListConstruct, prim::TupleConstruct})) {
@@ -25,6 +28,15 @@ bool isStored(const jit::Value* value) {
 }
 
 }  // namespace
+
+void markAsModuleState(jit::Value& input) {
+  input.setDebugName(kStateName);
+}
+
+bool isModuleState(const jit::Value* value) {
+  return isOneOf(value->node(), {prim::Constant, prim::GetAttr}) ||
+         (value->node()->kind() == prim::Param && value->debugNameBase() == kStateName);
+}
 
 std::vector<int> findStoredInputs(const jit::Node& group) {
   std::vector<int> stored;

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same, copy_of, counting, run_python
+from support import assert_same, copy_of, counting, environment, run_python
 from torch import nn
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
@@ -36,7 +36,7 @@ def with_gradients(program, arguments):
 def assert_like_eager(program, *arguments, fused=None, **tolerances):
     """Returns the number of kernels that were launched, which is not 0."""
     with counting() as counts:
-        got = with_gradients(fused or compiled(program), arguments)
+        got = with_gradients(compiled(program) if fused is None else fused, arguments)
     assert_same(got, with_gradients(program, arguments), **tolerances)
     assert counts.launches > 0
     return counts.launches
@@ -125,6 +125,66 @@ def test_writes_reach_arguments_and_results_alias_them(device):
         assert view._base is arguments[0]
         for tensor in made:
             tensor.zero_()  # no later call may see this
+
+
+class Layers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(64, 64) for _ in range(4))
+
+    def forward(self, x):
+        x = x.sin() * 2
+        for layer in self.layers[:3]:  # this makes a module
+            x = layer(x).tanh()
+        return x
+
+
+def test_a_module_is_one_group_that_is_replayed_with_its_current_parameters(device):
+    model = Layers().to(device).requires_grad_(False)
+    fused, batches = compiled(model), torch.randn(12, 4, 64, device=device)
+    assert len(tsfuser.explain(fused, batches[0]).groups) == 1
+    with environment(TSFUSER_REPLAY_THREADS=1):
+        for change in (lambda layer: layer.weight.neg_(), lambda layer: setattr(layer.bias, "data", layer.bias + 1)):
+            with counting() as counts:
+                for x in batches:
+                    assert_like_eager(model, x, fused=fused, rtol=1e-3, atol=1e-3)
+            assert counts.replays > 0
+            change(model.layers[1])
+            assert_like_eager(model, x, fused=fused, rtol=1e-3, atol=1e-3)
+
+
+def test_only_a_modules_own_convolution_bias_joins_the_work_after_it(device):
+    def given(x, weight, bias):
+        return F.conv1d(x, weight, bias).relu() * 2
+
+    def ops(program, *arguments):
+        assert_like_eager(program, *arguments, rtol=1e-3, atol=1e-3)
+        return {op for group in tsfuser.explain(compiled(program), *arguments).groups for op in group.ops}
+
+    model = nn.Sequential(nn.Conv1d(3, 4, 3), nn.ReLU(), nn.Tanh()).to(device)
+    x = torch.randn(2, 3, 8, device=device, requires_grad=True)
+    assert "aten::add" in ops(model, x)
+    assert "aten::add" not in ops(given, x, *(parameter.detach() for parameter in model.parameters()))
+
+
+class Bilinear(nn.Module):
+    def __init__(self, coefficient):
+        super().__init__()
+        self.register_buffer("table", coefficient * (torch.rand(3, 20, 18) < 0.15))
+
+    def forward(self, x, y):
+        return torch.einsum("ijk,eui,ej->euk", self.table, x, y).sin()
+
+
+def test_a_buffer_is_a_table_until_another_module_runs_the_same_graph(device):
+    arguments = [torch.randn(shape, device=device, requires_grad=True) for shape in ((7, 24, 3), (7, 20))]
+    first, second = Bilinear(0.75).to(device), Bilinear(0.625).to(device)
+    fused = compiled(first)
+    assert_like_eager(first, *arguments, fused=fused, rtol=1e-4, atol=1e-4)
+    assert any("0.75" in kernel.source for kernel in tsfuser.explain(fused, *arguments).kernels)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for model in (second, first):
+            assert_like_eager(model, *arguments, rtol=1e-4, atol=1e-4)
 
 
 def test_a_graph_may_have_no_inputs_or_no_results(device):

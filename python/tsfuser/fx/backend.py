@@ -16,10 +16,10 @@ from torch.fx.node import map_aggregate
 
 from tsfuser import _C
 from tsfuser.explanation import UnfusedOp
-from tsfuser.fx.compiled import CompiledGraph, stretch_function
+from tsfuser.fx.compiled import stretch_function, telling_unfused_ops
 from tsfuser.fx.lowering import Lowered, lower
 from tsfuser.fx.obstacles import Untranslatable, unfused_op
-from tsfuser.fx.stretches import divide, find_obstacles, leaves_of
+from tsfuser.fx.stretches import calls_of, divide, find_obstacles, leaves_of
 from tsfuser.fx.translation import Translator, type_of
 
 
@@ -27,8 +27,13 @@ def _summary(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
 
 
-def _carve(lowered: Lowered) -> tuple[_C.CarvedGraph, list[UnfusedOp]]:
-    """The graph, and the ops that stay outside its groups."""
+def _is_module_state(node: Node) -> bool:
+    """Dynamo passes a module's parameters, buffers and other tensors as arguments, and marks them as static."""
+    return node.op == "get_attr" or bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
+
+
+def _carve(lowered: Lowered, state: set[int]) -> tuple[_C.CarvedGraph, list[UnfusedOp]]:
+    """The graph, and the ops that stay outside its groups. `state` has the ids of the examples that modules hold."""
     writer = _C.GraphWriter(is_method=False)
 
     def read_constant(path: str) -> _C.Value:
@@ -37,6 +42,9 @@ def _carve(lowered: Lowered) -> tuple[_C.CarvedGraph, list[UnfusedOp]]:
         return writer.constant(tensor, "Tensor")
 
     inputs = [writer.input("", type_of(example)) for example in lowered.examples]
+    for value, example in zip(inputs, lowered.examples, strict=True):
+        if id(example) in state:
+            value.mark_as_module_state()
     results = Translator(writer, read_constant, is_saved=False).translate(lowered.module, inputs)
     carved = []
     left_out = _C.record_pass(lambda: carved.append(writer.finish_graph(results)))
@@ -62,7 +70,8 @@ class _Rewriter:
             is_real = isinstance(value, torch.Tensor) and not isinstance(value, FakeTensor)
             self._interpreter.env[node] = fake_mode.from_tensor(value) if is_real else value
             self._copy(node)
-        self._add([node for node in module.graph.nodes if node.op.startswith("call_")])
+        self._state = {id(self._interpreter.env[node]) for node in given if _is_module_state(node)}
+        self._add(calls_of(module.graph))
         self._copy(module.graph.output_node())
 
     def _copy(self, node: Node) -> None:
@@ -97,7 +106,7 @@ class _Rewriter:
         except Exception as error:  # PyTorch's tracing raises errors of many kinds
             return dict.fromkeys(stretch, f"it could not be lowered to ATen ops: {_summary(error)}")
         try:
-            carved, left_out = _carve(lowered)
+            carved, left_out = _carve(lowered, self._state)
         except Untranslatable as error:
             reasons = {lowered.origins[node]: why for node, why in error.reasons.items() if node in lowered.origins}
             return reasons or dict.fromkeys(stretch, str(error))
@@ -133,5 +142,5 @@ def compile_graph(module: GraphModule, examples: Sequence[Any], **settings: Any)
         try:
             rewriter = _Rewriter(module, examples, fake_mode)
         except Untranslatable as error:
-            return CompiledGraph(module.forward, error.unfused())
-    return CompiledGraph(GraphModule(module, rewriter.graph).forward, rewriter.unfused)
+            return telling_unfused_ops(module.forward, error.unfused())
+    return telling_unfused_ops(GraphModule(module, rewriter.graph).forward, rewriter.unfused)

@@ -31,15 +31,15 @@ def hearing_unfused_ops() -> Iterator[list[UnfusedOp]]:
         _heard.reset(token)
 
 
-class CompiledGraph:
-    def __init__(self, function: Callable[..., Any], unfused: list[UnfusedOp]) -> None:
-        self._function = function
-        self._unfused = unfused
+def telling_unfused_ops(function: Callable[..., Any], unfused: list[UnfusedOp]) -> Callable[..., Any]:
+    """`function`, whose calls tell `hearing_unfused_ops` what it leaves to PyTorch."""
 
-    def __call__(self, *arguments: Any) -> Any:
+    def compiled_graph(*arguments: Any) -> Any:
         if (heard := _heard.get()) is not None:
-            heard += self._unfused
-        return self._function(*arguments)
+            heard += unfused
+        return function(*arguments)
+
+    return compiled_graph if unfused else function
 
 
 def _run_under_hooks(graph: _C.CarvedGraph, arguments: tuple[Any, ...], hooks: tuple[Any, Any]) -> tuple[Any, ...]:
@@ -56,7 +56,7 @@ def _run_under_hooks(graph: _C.CarvedGraph, arguments: tuple[Any, ...], hooks: t
 
     try:
         with torch.autograd.graph.saved_tensors_hooks(watched_pack, unpack):
-            return graph(*arguments)
+            return graph.run(arguments)
     except RuntimeError:
         if raised:
             raise raised.pop() from None
@@ -64,8 +64,10 @@ def _run_under_hooks(graph: _C.CarvedGraph, arguments: tuple[Any, ...], hooks: t
 
 
 def stretch_function(graph: _C.CarvedGraph) -> Callable[..., tuple[Any, ...]]:
+    run, current_hooks = graph.run, torch._C._autograd._top_saved_tensors_default_hooks
+
     def fused_stretch(*arguments: Any) -> tuple[Any, ...]:
-        hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
-        return graph(*arguments) if hooks is None else _run_under_hooks(graph, arguments, hooks)
+        hooks = current_hooks(False)
+        return run(arguments) if hooks is None else _run_under_hooks(graph, arguments, hooks)
 
     return fused_stretch

@@ -83,10 +83,16 @@ def _obstacle(node: Node) -> str | None:
     return None
 
 
+def calls_of(graph: Graph) -> list[Node]:
+    """The calls that must run. Making a module logs that once in a process, which Dynamo's own run has done by now."""
+    return [
+        node for node in graph.nodes if node.op.startswith("call_") and node.target is not torch._C._log_api_usage_once
+    ]
+
+
 def find_obstacles(graph: Graph) -> dict[Node, str]:
     """The calls that belong to no stretch, each with its reason."""
-    calls = [node for node in graph.nodes if node.op.startswith("call_")]
-    return {node: reason for node in calls if (reason := _obstacle(node))}
+    return {node: reason for node in calls_of(graph) if (reason := _obstacle(node))}
 
 
 def _needs_gradients(node: Node) -> bool:
