@@ -14,7 +14,7 @@ COUNTS = {
     ("tensornet", "frozen", "optimize"): (40, 0),
     ("lstm_loop", "", "tsfuser"): (20, 0),
     ("llama_step", "", "tsfuser"): (9, 0),
-    ("llama_step", "", "compile"): (14, 0),
+    ("llama_step", "", "compile"): (9, 0),
 }
 
 pytestmark = needs_applications

@@ -121,13 +121,13 @@ class DecoderStep(nn.Module):
     """One token, with the key-value cache passed in and out as tensors."""
 
     def __init__(self, model: nn.Module) -> None:
+        from transformers import DynamicCache  # in forward, this import would break Dynamo's graph
+
         super().__init__()
-        self.model = model
+        self.model, self.cache_type = model, DynamicCache
 
     def forward(self, token: Tensor, position: Tensor, *past: Tensor) -> tuple[Tensor, ...]:
-        from transformers import DynamicCache
-
-        cache = DynamicCache()
+        cache = self.cache_type()
         for layer in range(len(past) // 2):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
         logits = self.model(input_ids=token, position_ids=position, past_key_values=cache, use_cache=True).logits
