@@ -24,6 +24,13 @@ def test_every_workload_holds(options):
     assert "workloads hold" in run_python(ROOT / "bench/verify.py", "--device", DEVICE, *options).stdout
 
 
+def test_the_workloads_hold_through_torch_compile():
+    # The LSTM cell gives a state that it also uses. Keeping that tensor's gradient whole costs two more kernels.
+    for options in (["--only", "^(?!.*train_lstm_cell)"], ["--only", "train_lstm_cell", "--any-count"]):
+        result = run_python(ROOT / "bench/verify.py", "--device", DEVICE, "--compile", *options, TSFUSER_EMULATOR=None)
+        assert "workloads hold" in result.stdout
+
+
 def test_the_programs_of_speed_cliffs_give_eagers_results():
     """In the emulator, where their times are not judged."""
     assert " 0 are wrong" in run_python(ROOT / "bench/cliffs.py", "--device", "cpu").stdout

@@ -22,5 +22,13 @@ def test_rows_match_eager_on_a_slice_of_pytorchs_samples(options):
     assert int(re.search(r"(\d+) fused and right", result.stdout)[1]) > 150
 
 
+@pytest.mark.parametrize(
+    "options", [["--dtypes", 1, "--batches", 140], ["--gradients", "--batches", 25]], ids=["values", "gradients"]
+)
+def test_rows_match_eager_through_torch_compile(options):
+    result = run_python("-m", "op_campaign", "--compile", "--samples", 1, *options, TSFUSER_EMULATOR=None)
+    assert int(re.search(r"(\d+) fused and right", result.stdout)[1]) > options[-1] / 2
+
+
 def test_the_page_of_ops_is_current():
     assert page.PATH.read_text() == page.text(), "run `python -m op_campaign.page` in test/python"

@@ -1,6 +1,6 @@
 """Holds every row of the op table against eager, on PyTorch's OpInfo samples. From test/python:
 
-    python -m op_campaign [--gradients] [--jobs N] [--dtypes K] [--samples N] [--only REGEX] [--seconds S]
+    python -m op_campaign [--gradients] [--compile] [--jobs N] [--dtypes K] [--samples N] [--only REGEX] [--seconds S]
 
 It runs on the GPU if there is one, and otherwise in the emulator.
 """
@@ -17,12 +17,14 @@ from concurrent.futures import ProcessPoolExecutor
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gradients", action="store_true", help="check gradients in float64, and not values")
+    parser.add_argument("--compile", action="store_true", help="use torch.compile with tsfuser's back end")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes share the work")
     parser.add_argument(
         "--dtypes", type=int, help="how many dtypes to try, each with one kind of sample (default: all)"
     )
     parser.add_argument("--samples", type=int, default=sys.maxsize, help="how many samples of each row and dtype")
     parser.add_argument("--only", default="", help="a regular expression over the rows' names")
+    parser.add_argument("--batches", type=int, help="how many pairs of an op and a dtype to draw (default: all)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     return parser.parse_args()

@@ -38,11 +38,13 @@ def copy_of(values):
     return tree_map_only(torch.Tensor, copy, values)
 
 
+def op_of(row):
+    return getattr(getattr(torch.ops.aten, base_name(row)), schema_of(row).overload_name or "default")
+
+
 def eager(row, arguments):
-    schema = schema_of(row)
-    op = getattr(getattr(torch.ops.aten, base_name(row)), schema.overload_name or "default")
-    pairs = list(zip(schema.arguments, arguments, strict=True))
-    return op(*(v for a, v in pairs if not a.kwarg_only), **{a.name: v for a, v in pairs if a.kwarg_only})
+    pairs = list(zip(schema_of(row).arguments, arguments, strict=True))
+    return op_of(row)(*(v for a, v in pairs if not a.kwarg_only), **{a.name: v for a, v in pairs if a.kwarg_only})
 
 
 def type_of(value, declared):
@@ -98,6 +100,27 @@ class Program:
         return list(self.function(*(v for value, a in pairs for v in self.inputs(value, a.type))))
 
 
+class CompiledProgram:
+    """The same through torch.compile. Unless the case is literal, its sizes and numbers are dynamic."""
+
+    def __init__(self, case, list_length=0, writes_copy=False, backend="tsfuser"):
+        schema = schema_of(case.row)
+        op, names = op_of(case.row), [a.name for a in schema.arguments if a.kwarg_only]
+        positional, is_view = len(schema.arguments) - len(names), KINDS[case.row] == "View"
+
+        def row(*arguments):
+            arguments = (arguments[0].clone(), *arguments[1:]) if writes_copy else arguments
+            results = op(*arguments[:positional], **dict(zip(names, arguments[positional:])))
+            results = list(results) if isinstance(results, list | tuple) else [results]
+            return results + [r.clone() for r in results] if is_view else results
+
+        torch.compiler.reset()
+        self.function = torch.compile(row, backend=backend, fullgraph=True, dynamic=not case.literal)
+
+    def __call__(self, arguments):
+        return self.function(*arguments)
+
+
 def reference(case, arguments):
     results = eager(case.row, arguments)
     results = list(results) if isinstance(results, list | tuple) else [results]
@@ -138,21 +161,21 @@ def widened(arguments):
     return tree_map_only(torch.dtype, lambda t: torch.float64 if t.is_floating_point else t, arguments)
 
 
-def check_values(case):
+def check_values(case, program=Program):
     """Raises unless the fused row does what eager does. Returns whether it gave results, and did not raise."""
     fused_arguments, eager_arguments = copy_of(case.arguments), copy_of(case.arguments)
     try:
         want = reference(case, eager_arguments)
     except Exception as error:
         try:
-            Program(case, 1)(fused_arguments)
+            program(case, 1)(fused_arguments)
         except Exception as own:
             assert "internal error" not in str(own), own
             return False
         raise AssertionError(f"no error, but eager raises: {error}") from None
 
     with counting() as counts:
-        got = Program(case, list_length(case, want))(fused_arguments)
+        got = program(case, list_length(case, want))(fused_arguments)
     has_values = KINDS[case.row] != "Random" and base_name(case.row) not in UNDEFINED_VALUES
     pairs = list(zip(got + tensors_in(fused_arguments), want + tensors_in(eager_arguments), strict=True))
     values = on_host(pairs)
@@ -181,7 +204,7 @@ def check_values(case):
     return True
 
 
-def check_gradients(case):
+def check_gradients(case, program=Program):
     """gradcheck, gradgradcheck, and eager's gradients. Returns whether the call has any."""
     tensors = tensors_in(case.arguments)
     fixed = {"running_mean", "running_var"}
@@ -215,7 +238,7 @@ def check_gradients(case):
         return False
 
     # Autograd must see a write to an argument, so that would be left to eager.
-    fused = differentiable(Program(case, list_length(case, results), writes_copy=schema_of(case.row).is_mutable))
+    fused = differentiable(program(case, list_length(case, results), writes_copy=schema_of(case.row).is_mutable))
     with counting() as counts:
         got = gradients(fused)
     if counts.fallbacks:
