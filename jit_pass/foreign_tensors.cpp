@@ -1,11 +1,12 @@
 #include "jit_pass/foreign_tensors.h"
 
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/jit/runtime/custom_operator.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
+#include <torch/csrc/jit/runtime/operator.h>
 
 #include "jit_pass/carve/effects.h"
 #include "jit_pass/carve/placement.h"
+#include "jit_pass/host_torch.h"
 #include "jit_pass/script/graph_walk.h"
 #include "kernel_cache/arguments/signature.h"
 
@@ -56,8 +57,9 @@ void observe(jit::Stack& stack) {
   }
 }
 
-const jit::RegisterOperators registration({
-    jit::Operator("tsfuser::_observe(Any value, int number) -> ()", observe, c10::AliasAnalysisKind::CONSERVATIVE),
+[[maybe_unused]] const bool registration = registerInOwnTorch([] {
+  jit::registerOperator(
+      jit::Operator("tsfuser::_observe(Any value, int number) -> ()", observe, c10::AliasAnalysisKind::CONSERVATIVE));
 });
 
 }  // namespace

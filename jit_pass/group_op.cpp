@@ -1,7 +1,7 @@
 // Loading the library registers the two operators that script/group_node.h describes.
 
 #include <c10/util/CallOnce.h>
-#include <torch/csrc/jit/runtime/custom_operator.h>
+#include <torch/csrc/jit/runtime/operator.h>
 
 #include <atomic>
 
@@ -9,6 +9,7 @@
 #include "jit_pass/call_log.h"
 #include "jit_pass/fallback.h"
 #include "jit_pass/group.h"
+#include "jit_pass/host_torch.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/registry.h"
 #include "jit_pass/saved/program_text.h"
@@ -208,11 +209,11 @@ jit::Operation createGroupCall(const jit::Node* node) {
 
 // TorchScript merges equal nodes unless their results are written, and does not look for writes to the tensors in a
 // list. So the pure operator claims to write its own list, which keeps equal groups apart.
-const jit::RegisterOperators registration({
-    jit::Operator("tsfuser::group(str program, ...) -> Tensor[](a!)", createGroupCall,
-                  c10::AliasAnalysisKind::FROM_SCHEMA),
-    jit::Operator("tsfuser::impure_group(str program, ...) -> (Tensor[], Any[])", createGroupCall,
-                  c10::AliasAnalysisKind::CONSERVATIVE),
+[[maybe_unused]] const bool registration = registerInOwnTorch([] {
+  jit::registerOperator(jit::Operator("tsfuser::group(str program, ...) -> Tensor[](a!)", createGroupCall,
+                                      c10::AliasAnalysisKind::FROM_SCHEMA));
+  jit::registerOperator(jit::Operator("tsfuser::impure_group(str program, ...) -> (Tensor[], Any[])", createGroupCall,
+                                      c10::AliasAnalysisKind::CONSERVATIVE));
 });
 
 }  // namespace

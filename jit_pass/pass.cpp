@@ -48,7 +48,7 @@ void runPass(std::shared_ptr<jit::Graph>& graph) {
   removeMetFusionDemands(*graph);
 }
 
-[[maybe_unused]] const jit::GraphPassNameType registration = hostHasOwnTorch() ? jit::registerPrePass(runPass) : 0;
+[[maybe_unused]] const bool registration = registerInOwnTorch([] { jit::registerPrePass(runPass); });
 
 }  // namespace
 }  // namespace tsfuser

@@ -2,7 +2,9 @@
 
 #include <ATen/ops/_make_dual.h>
 #include <c10/core/GradMode.h>
-#include <torch/csrc/jit/runtime/custom_operator.h>
+#include <torch/csrc/jit/runtime/operator.h>
+
+#include "jit_pass/host_torch.h"
 
 namespace tsfuser {
 namespace {
@@ -17,9 +19,9 @@ void dropHistory(jit::Stack& stack) {
   }
 }
 
-const jit::RegisterOperators registration({
-    jit::Operator("tsfuser::without_history(Tensor(a) self) -> Tensor(a)", dropHistory,
-                  c10::AliasAnalysisKind::FROM_SCHEMA),
+[[maybe_unused]] const bool registration = registerInOwnTorch([] {
+  jit::registerOperator(jit::Operator("tsfuser::without_history(Tensor(a) self) -> Tensor(a)", dropHistory,
+                                      c10::AliasAnalysisKind::FROM_SCHEMA));
 });
 
 }  // namespace

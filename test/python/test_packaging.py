@@ -128,6 +128,10 @@ const std::map<std::string, std::string>& GetBuildOptions() {
     assert launches_in_relaxation(hosts / "plain_forces", model, LD_PRELOAD=preloaded) == 0
     message = run(hosts / "plain_forces", model, DEVICE, LD_PRELOAD=preloaded).stderr
     assert re.search(r"built for libtorch 2\.\d+\.\d+, but this program has libtorch 2\.0\.1", message)
+    run(hosts / "optimizing_host", model, tmp_path / "optimized.pt")
+    refused = run(hosts / "plain_forces", tmp_path / "optimized.pt", DEVICE, check=False, LD_PRELOAD=preloaded)
+    assert refused.returncode == 1
+    assert "Unknown builtin op: tsfuser::group" in refused.stderr
 
 
 def test_a_libtorch_folder_is_enough_to_configure(tmp_path):
@@ -217,6 +221,18 @@ print(open("/proc/self/maps").read())
     mapped = run_in_site(site, code).stdout
     assert str(site / "tsfuser/lib/libtsfuser.so") in mapped
     assert str(BUILD) not in mapped
+
+
+def test_the_wheel_names_the_back_end_to_torch_compile_with_no_import(site):
+    code = f"""
+import torch
+
+x = torch.randn(1000, device={DEVICE!r})
+torch.testing.assert_close(torch.compile(lambda x: x.sin() * x + 1, backend="tsfuser")(x), x.sin() * x + 1)
+assert sys.modules["tsfuser"].stats().launches == 1
+print(sys.modules["tsfuser"].__file__)
+"""
+    assert str(site / "tsfuser") in run_in_site(site, code).stdout
 
 
 def test_the_wheel_is_a_cmake_prefix_with_the_torch_beside_it(site, tmp_path):
