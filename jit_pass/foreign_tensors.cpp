@@ -39,7 +39,9 @@ bool isForeign(const c10::IValue& value, std::optional<c10::Device> device) {
     return false;
   }
   const at::Tensor& tensor = value.toTensor();
-  return !isPlain(tensor) || !isKernelType(tensor.scalar_type()) || (tensor.device() != device && !isCpuScalar(tensor));
+  const bool has_pairs = isPairType(tensor.scalar_type()) && hasKernels(tensor.device());
+  return !isPlain(tensor) || !(isKernelType(tensor.scalar_type()) || has_pairs) ||
+         (tensor.device() != device && !isCpuScalar(tensor));
 }
 
 // What this thread's unfused run has met.

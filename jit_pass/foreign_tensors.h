@@ -1,7 +1,7 @@
 #pragma once
 
-// A tensor is foreign to a call if the call's kernels cannot take it: it is sparse, complex or a subclass, or it is on
-// another device. A 0-dim CPU tensor is not foreign, since the host reads it.
+// A tensor is foreign to a call if the call's kernels cannot take it: it is sparse, quantized or a subclass, or it is
+// on another device. A 0-dim CPU tensor is not foreign, since the host reads it.
 
 #include <ATen/core/stack.h>
 

@@ -11,6 +11,7 @@
 #include "jit_pass/autograd/partial_gradients.h"
 #include "jit_pass/carve/effects.h"
 #include "jit_pass/carve/options.h"
+#include "jit_pass/complex_tensors.h"
 #include "jit_pass/fallback.h"
 #include "jit_pass/foreign_tensors.h"
 #include "jit_pass/needs_gradients.h"
@@ -178,6 +179,7 @@ struct Group::State {
       : compiled(sharedCompiled(given, key)),
         nodes(allNodes(*given.graph)),
         input_count(given.graph->inputs().size()),
+        output_count(given.graph->outputs().size()),
         differentiable(given.differentiable),
         tensor_ops(positionsWhere(nodes, isTensorOp)),
         library_ops(positionsWhere(nodes, [](auto* node) { return fusibleKind(node) == OpKind::Library; })),
@@ -222,6 +224,7 @@ struct Group::State {
   const std::shared_ptr<Compiled> compiled;
   const std::vector<jit::Node*> nodes;  // of the graph that `fallbacks` holds, in the order by which it numbers them
   const size_t input_count;
+  const size_t output_count;
   const bool differentiable;
 
   // These three hold positions of nodes.
@@ -240,7 +243,13 @@ std::shared_ptr<const Split> Group::run(jit::Stack& stack) {
   c10::SmallVector<c10::IValue, 8> results;
   Outcome outcome = Outcome::Refused;
   try {
-    outcome = state.compiled->program->run(jit::last(stack, state.input_count), results);
+    const c10::ArrayRef<c10::IValue> arguments = jit::last(stack, state.input_count);
+    outcome = state.compiled->program->run(arguments, results);
+    // Only a call that is refused pays for the search for complex tensors.
+    if (C10_UNLIKELY(outcome == Outcome::Refused) && !isDispatchIntercepted()) {
+      const std::optional<std::vector<c10::IValue>> reals = passAsReals(arguments);
+      outcome = reals ? state.compiled->program->run(*reals, results) : outcome;
+    }
   } catch (c10::Error& error) {
     if (const jit::Node* node = nodeOf(takeFailedFunction())) {
       error.add_context(describeOrigin(*node));
@@ -248,6 +257,9 @@ std::shared_ptr<const Split> Group::run(jit::Stack& stack) {
     throw;
   }
   if (C10_LIKELY(outcome == Outcome::Done)) {
+    if (results.size() > state.output_count) {
+      restoreComplexResults(results, state.output_count);
+    }
     jit::drop(stack, state.input_count);
     for (c10::IValue& result : results) {
       stack.push_back(std::move(result));

@@ -13,6 +13,11 @@ class AtenFunction : public LibraryFunction {
 
   // Gives new tensors. Any number of threads may call it at once.
   virtual std::vector<at::Tensor> run(c10::ArrayRef<at::Tensor> operands) const = 0;
+
+  // A function has state if the work that it queues relies on something that may go away. A capture of that work is
+  // replayed only while `state` is what it was.
+  virtual bool hasState() const { return false; }
+  virtual uint64_t state() const { return 0; }
 };
 
 // `function` is an AtenFunction, an IndexSort or a MatrixProduct. A product keeps its operands' type under autocast.

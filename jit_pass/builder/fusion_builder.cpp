@@ -22,6 +22,13 @@ bool holdsTensor(const SymbolicValue& value) {
   return std::any_of(value.elements().begin(), value.elements().end(), holdsTensor);
 }
 
+bool holdsComplex(const SymbolicValue& value) {
+  if (value.isTensor() || !value.usesDevice()) {
+    return value.isTensor() && value.operand().isComplex();
+  }
+  return std::any_of(value.elements().begin(), value.elements().end(), holdsComplex);
+}
+
 bool isAllOnHost(const SymbolicValues& arguments) {
   return std::none_of(arguments.begin(), arguments.end(), std::mem_fn(&SymbolicValue::usesDevice)) &&
          std::any_of(arguments.begin(), arguments.end(), holdsTensor);
@@ -91,6 +98,10 @@ SymbolicValues FusionBuilder::apply(const OpInstance& op, SymbolicValues argumen
     TSFUSER_SUPPORT(entry.kind != OpKind::Random && (op.schema == nullptr || !op.schema->is_mutable()),
                     "a 0-dim CPU tensor is written in place, or drawn at random");
     call.runOnHost();
+  } else if (entry.kind != OpKind::Host &&
+             std::any_of(call.arguments().begin(), call.arguments().end(), holdsComplex)) {
+    TSFUSER_SUPPORT(entry.row->build_complex && !entry.derived, "it does not fuse for complex numbers");
+    entry.row->build_complex(call);
   } else {
     entry.row->build(call);
   }

@@ -64,6 +64,8 @@ struct OpRow {
 
   // For the builder.
 
+  // What builds the op if an argument is complex. A Host row needs none, and any other op then stays with PyTorch.
+  std::function<void(Call&)> build_complex = nullptr;
   // PyTorch's dispatcher tells whether autocast converts the operands at all.
   AutocastType autocast_type = AutocastType::Float32;
   // For an op that autocast does not see itself: the schema of the op that it calls, which autocast does see.

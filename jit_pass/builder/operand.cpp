@@ -24,6 +24,7 @@ struct Operand::State {
   std::shared_ptr<Storage> storage;
   ViewChain chain;
   bool is_detached = false;
+  bool is_conjugate = false;
 };
 
 namespace {
@@ -75,6 +76,27 @@ bool fits(const c10::Scalar& value, c10::ScalarType dtype) {
   } catch (const std::exception&) {
     return false;
   }
+}
+
+Indices withPairAxis(Indices sizes) {
+  sizes.emplace_back(2);
+  return sizes;
+}
+
+// `map` from the coordinates among `sizes`, with a further coordinate that it passes on.
+IndexMap overPairs(const IndexMap& map, const Indices& sizes) {
+  return mapOver(withPairAxis(sizes), [&](const Indices& at) {
+    Mapped mapped = map({at.begin(), at.end() - 1});
+    mapped.coordinates.push_back(at.back());
+    return mapped;
+  });
+}
+
+View overPairs(View view, const Indices& source) {
+  view.map = overPairs(view.map, view.sizes);
+  view.inverse = view.inverse ? std::optional(overPairs(*view.inverse, source)) : std::nullopt;
+  view.sizes = withPairAxis(view.sizes);
+  return view;
 }
 
 }  // namespace
@@ -149,7 +171,47 @@ bool Operand::isEmpty() const {
   return std::find(sizes().begin(), sizes().end(), Index(0)) != sizes().end();
 }
 
+bool Operand::isConjugate() const {
+  return state_->is_conjugate;
+}
+
+Operand Operand::reals() const {
+  if (!isComplex() || isHost()) {
+    return *this;
+  }
+  auto state = std::make_shared<State>(*state_);
+  state->dtype = c10::toRealValueType(dtype());
+  state->sizes = withPairAxis(sizes());
+  for (Index& stride : state->strides) {
+    stride = 2 * stride;
+  }
+  state->strides.emplace_back(1);
+  state->offset = 2 * offset();
+  state->is_conjugate = false;
+  return Operand(std::move(state));
+}
+
+Operand Operand::asComplex(bool is_conjugate) const {
+  TSFUSER_SUPPORT(dtype() == c10::kFloat || dtype() == c10::kDouble, "complex numbers are not made of {}",
+                  c10::toString(dtype()));
+  if (sizes().back() != 2) {  // it is a symbol
+    specialize(sizes().back());
+    return viewed(sliceView(sizes(), rank() - 1, 0, 2), strides(), offset()).asComplex(is_conjugate);
+  }
+  auto state = std::make_shared<State>(*state_);
+  state->dtype = c10::toComplexType(dtype());
+  state->sizes.pop_back();
+  state->strides.pop_back();
+  for (Index& stride : state->strides) {
+    stride = stride / 2;
+  }
+  state->offset = offset() / 2;
+  state->is_conjugate = is_conjugate;
+  return Operand(std::move(state));
+}
+
 TensorView* Operand::as(c10::ScalarType dtype) const {
+  TSFUSER_SUPPORT(!isComplex(), "it does not fuse for complex numbers");
   if (isHost()) {
     toDataType(state_->dtype);
     return state_->item->scalar(computeTypeOf(dtype));
@@ -214,7 +276,8 @@ Operand Operand::viewed(View view, Indices strides, const Index& offset) const {
   state->sizes = view.sizes;
   state->strides = std::move(strides);
   state->offset = offset;
-  state->chain = std::make_shared<ViewStep>(ViewStep{state_->chain, std::move(view)});
+  state->chain = std::make_shared<ViewStep>(
+      ViewStep{state_->chain, isComplex() ? overPairs(std::move(view), sizes()) : std::move(view)});
   return Operand(std::move(state));
 }
 
@@ -239,6 +302,7 @@ bool Operand::isDetached() const {
 
 void Operand::write(TensorView* value, bool bumps_version) const {
   TSFUSER_SUPPORT(!isHost(), "a 0-dim CPU tensor is written in place");
+  TSFUSER_SUPPORT(!isComplex(), "a complex tensor is written in place");
   Indices geometry = sizes();
   geometry.insert(geometry.end(), strides().begin(), strides().end());
   geometry.push_back(offset());

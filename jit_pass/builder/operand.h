@@ -21,6 +21,9 @@ class Storage;
 // each call; both have rank 0. Each size is a constant, or else is guarded to be 2 or more.
 //
 // IR values are held in the compute type of their dtype, so a 16-bit float is a Float that may not be rounded yet.
+//
+// A complex tensor is a real one with a further last axis, which holds the two parts of each number. Its sizes, strides
+// and views are those of the complex tensor. Only `reals()` has a value, so a row that knows no better refuses it.
 class Operand {
  public:
   // A fresh tensor that holds `value`, converted to `dtype`'s compute type. `strides` are dense.
@@ -43,6 +46,14 @@ class Operand {
   const Index& size(int64_t dim) const { return sizes().at(wrapAxis(dim, rank())); }
   Index numel() const { return product(sizes()); }
   bool isEmpty() const;
+
+  bool isComplex() const { return c10::isComplexType(dtype()); }
+  // Whether it shows the conjugates of the numbers in its memory, as the result of eager's `conj` does.
+  bool isConjugate() const;
+  // The memory of a complex device tensor, as real numbers. Any other operand is itself.
+  Operand reals() const;
+  // The other way round. The last axis has size 2 and stride 1, and the offset and the other strides are even.
+  Operand asComplex(bool is_conjugate = false) const;
 
   // Its present value, in the compute type of its own dtype.
   TensorView* value() const { return as(dtype()); }

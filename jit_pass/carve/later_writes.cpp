@@ -58,6 +58,13 @@ bool LaterWrites::isWrittenAfter(const jit::Value* value, const jit::Node* group
   return last != last_writes_.end() && last->second > group_ends_.at(group);
 }
 
+bool LaterWrites::isWrittenThroughAnother(const jit::Value* input, const jit::Node* group) const {
+  const auto last = last_writes_.find(classOf(input));
+  const auto is_alias = [&](const jit::Value* other) { return other != input && classOf(other) == classOf(input); };
+  return last != last_writes_.end() && last->second > group_starts_.at(group) &&
+         std::any_of(group->inputs().begin(), group->inputs().end(), is_alias);
+}
+
 bool LaterWrites::escapes(const jit::Value* value) const {
   return escaping_.count(classOf(value)) != 0;
 }
@@ -116,6 +123,7 @@ void LaterWrites::visit(const jit::Node* node, int loop) {
 
 void LaterWrites::visitGroup(const jit::Node* node, const OpenedGroup& group, int loop) {
   const jit::Graph& program = *group.program.graph;
+  group_starts_[node] = time_;
   visit(program.block(), loop);
   group_ends_[node] = time_;
   for (size_t k = 0; k < program.inputs().size(); ++k) {

@@ -25,8 +25,10 @@ class LaterWrites {
   // `boundary` is as for recordLifetimes.
   LaterWrites(torch::jit::Graph& graph, const OpenedGroups& groups, const Lifetimes* boundary);
 
-  // All three take values of the graph or of a group's program that may hold tensors.
+  // All four take values of the graph or of a group's program that may hold tensors.
   bool isWrittenAfter(const torch::jit::Value* value, const torch::jit::Node* group) const;
+  // Whether the group itself may write to `input`, by way of another of its inputs.
+  bool isWrittenThroughAnother(const torch::jit::Value* input, const torch::jit::Node* group) const;
   // Whether the caller can reach its memory, and so may write to it unseen.
   bool escapes(const torch::jit::Value* value) const;
   // Whether any code outside the graph can get hold of it: the caller, or a function that the graph calls.
@@ -73,6 +75,7 @@ class LaterWrites {
   std::vector<Write> writes_;
   std::vector<const torch::jit::Value*> handed_out_;  // to opaque calls, or past the boundary
   bool may_write_any_attribute_ = false;
+  std::unordered_map<const torch::jit::Node*, int> group_starts_;
   std::unordered_map<const torch::jit::Node*, int> group_ends_;
 
   // These three are by class.

@@ -64,7 +64,8 @@ class LifetimeAnalysis {
     if (!mayHoldTensor(*input->type())) {
       return Lifetime::Stays;
     }
-    if (writes_.isWrittenAfter(input, group)) {
+    // The smaller groups of a fallback cannot tell that two inputs share memory.
+    if (writes_.isWrittenAfter(input, group) || writes_.isWrittenThroughAnother(input, group)) {
       return Lifetime::Changes;
     }
     return isRetained(input) ? Lifetime::Retained : Lifetime::Stays;

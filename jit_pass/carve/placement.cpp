@@ -35,6 +35,11 @@ std::vector<const jit::Value*> tensorsOf(const jit::Node* node) {
   return tensors;
 }
 
+bool fusesComplexTensors(const jit::Node* node) {
+  const OpEntry* entry = findOp(*node);
+  return entry != nullptr && (entry->kind == OpKind::Host || (entry->row->build_complex && !entry->derived));
+}
+
 }  // namespace
 
 bool hasKernels(c10::Device device) {
@@ -45,6 +50,10 @@ bool isKernelType(c10::ScalarType dtype) {
   return dtype == c10::kBool || dtype == c10::kByte || dtype == c10::kChar || dtype == c10::kShort ||
          dtype == c10::kInt || dtype == c10::kLong || dtype == c10::kHalf || dtype == c10::kBFloat16 ||
          dtype == c10::kFloat || dtype == c10::kDouble;
+}
+
+bool isPairType(c10::ScalarType dtype) {
+  return dtype == c10::kComplexFloat || dtype == c10::kComplexDouble;
 }
 
 Placement::Placement(jit::Graph& graph) {
@@ -186,7 +195,8 @@ const char* Placement::objection(const jit::Node* node) const {
     if (type != nullptr && !where.on_host && type->device() != device) {
       return "its tensors are on different devices";
     }
-    if (type != nullptr && type->scalarType() && !isKernelType(*type->scalarType())) {
+    if (type != nullptr && type->scalarType() && !isKernelType(*type->scalarType()) &&
+        !(isPairType(*type->scalarType()) && fusesComplexTensors(node))) {
       return "kernels do not take the dtype of one of its tensors";
     }
   }

@@ -8,6 +8,8 @@ namespace tsfuser {
 
 bool hasKernels(c10::Device device);
 bool isKernelType(c10::ScalarType dtype);
+// Whether it is a complex dtype whose numbers the builder takes as pairs of reals.
+bool isPairType(c10::ScalarType dtype);
 
 // What is known or likely about the devices and types of a graph's tensors, from its profile, its types and its ops.
 // It only steers the carving: a group checks its own inputs.

@@ -5,6 +5,7 @@
 
 #include "fuser/error.h"
 #include "jit_pass/builder/strides.h"
+#include "jit_pass/ops/complex_parts.h"
 
 namespace tsfuser {
 namespace {
@@ -95,9 +96,17 @@ Operand viewedAs(const Operand& tensor, const Indices& sizes) {
   return *alias;
 }
 
+Operand copied(const Operand& tensor, const Indices& strides) {
+  return tensor.isComplex() ? freshComplex(pairsOf(tensor), strides)
+                            : Operand::fresh(tensor.value(), tensor.dtype(), strides);
+}
+
 Operand reshaped(const Operand& tensor, const Indices& sizes) {
   const View view = reshapeView(tensor.sizes(), inferSizes(sizes, tensor.numel()));
   const std::optional<Operand> alias = tryView(tensor, view);
+  if (!alias && tensor.isComplex()) {
+    return copied(viewedAs(copied(tensor, formatStrides(tensor.sizes())), view.sizes), formatStrides(view.sizes));
+  }
   return alias ? *alias : Operand::fresh(applyView(tensor.value(), view), tensor.dtype(), formatStrides(view.sizes));
 }
 

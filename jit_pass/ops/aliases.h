@@ -19,6 +19,8 @@ Operand squeezed(const Operand& tensor, const std::vector<int>& axes);
 Operand expanded(const Operand& tensor, const Indices& sizes);
 // As Tensor.view. One of `sizes` may be -1. Throws UserError if the strides do not allow it.
 Operand viewedAs(const Operand& tensor, const Indices& sizes);
+// A fresh tensor with the same elements and these dense `strides`.
+Operand copied(const Operand& tensor, const Indices& strides);
 // As Tensor.reshape: a view if there is one, and otherwise a contiguous copy.
 Operand reshaped(const Operand& tensor, const Indices& sizes);
 

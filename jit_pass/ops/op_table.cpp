@@ -12,9 +12,10 @@ namespace {
 
 OpRows allRows() {
   OpRows rows;
-  for (const auto add : {addElementwiseRows, addCastRows, addReductionRows, addNormalisationRows, addRandomRows,
-                         addBackwardRows, addViewRows, addMovementRows, addJoiningRows, addFactoryRows, addIndexingRows,
-                         addHostRows, addListRows, addContainerRows, addMatrixRows, addLibraryRows}) {
+  for (const auto add :
+       {addElementwiseRows, addCastRows, addReductionRows, addNormalisationRows, addRandomRows, addBackwardRows,
+        addViewRows, addMovementRows, addJoiningRows, addFactoryRows, addIndexingRows, addHostRows, addListRows,
+        addContainerRows, addMatrixRows, addLibraryRows, addFourierRows, addComplexRows}) {
     add(rows);
   }
   return rows;

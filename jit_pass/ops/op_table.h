@@ -55,6 +55,8 @@ void addJoiningRows(OpRows& rows);
 void addContainerRows(OpRows& rows);
 void addMatrixRows(OpRows& rows);
 void addLibraryRows(OpRows& rows);
+void addFourierRows(OpRows& rows);
+void addComplexRows(OpRows& rows);  // it also gives earlier rows their complex forms
 
 // Every schema that has a row, sorted by name.
 const std::vector<OpEntry>& opTable();

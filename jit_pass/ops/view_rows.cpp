@@ -30,10 +30,7 @@ Operand transposed(const Operand& tensor, int first, int second) {
 }
 
 Operand contiguous(const Operand& tensor, c10::MemoryFormat format) {
-  if (isContiguous(tensor, format)) {
-    return tensor;
-  }
-  return Operand::fresh(tensor.value(), tensor.dtype(), formatStrides(tensor.sizes(), format));
+  return isContiguous(tensor, format) ? tensor : copied(tensor, formatStrides(tensor.sizes(), format));
 }
 
 Operand sliceOp(const Call& call) {
@@ -241,12 +238,13 @@ void constantChunkOp(Call& call) {
 
 void withoutHistoryOp(Call& call) {
   const Operand x = call.tensor(0);
-  call.give(call.tracksGradientsOf({x.value()}) ? x.detached() : x);
+  call.give(call.tracksGradientsOf({x.reals().value()}) ? x.detached() : x);
 }
 
 }  // namespace
 
 void addViewRows(OpRows& rows) {
+  const size_t first = rows.size();
   const auto one = [&](std::initializer_list<const char*> names, Operand (*view)(const Call&)) {
     for (const std::string name : names) {
       rows.push_back({"aten::" + name, OpKind::View, [view](Call& call) { call.give(view(call)); }});
@@ -260,7 +258,11 @@ void addViewRows(OpRows& rows) {
   };
 
   one({"alias"}, [](const Call& call) { return aliased(call.tensor(0)); });
-  one({"resolve_conj", "resolve_neg"}, [](const Call& call) { return call.tensor(0); });
+  one({"resolve_neg"}, [](const Call& call) { return call.tensor(0); });
+  one({"resolve_conj"}, [](const Call& call) {
+    const Operand x = call.tensor(0);
+    return x.isConjugate() ? copied(x, likeStrides(x)) : x;
+  });
   one({"detach"}, [](const Call& call) {
     return call.tensor(0).detached();
   }).with(&OpRow::on_integers, integer_rules::kSame);
@@ -327,6 +329,10 @@ void addViewRows(OpRows& rows) {
   one({"expand", "broadcast_to"}, [](const Call& call) { return expanded(call.tensor(0), call.indices(1)); });
   one({"expand_as"}, [](const Call& call) { return expanded(call.tensor(0), call.operand(1).sizes()); });
   many({"broadcast_tensors"}, broadcastOp);
+
+  for (size_t k = first; k < rows.size(); ++k) {
+    rows[k].build_complex = rows[k].build;
+  }
 }
 
 }  // namespace tsfuser

@@ -6,6 +6,7 @@
 #include "fuser/ir/library_call.h"
 #include "jit_pass/builder/ends_group.h"
 #include "jit_pass/builder/fusion_builder.h"
+#include "jit_pass/complex_tensors.h"
 #include "jit_pass/script/fusible.h"
 
 namespace tsfuser {
@@ -43,7 +44,7 @@ class GraphWalker {
   explicit GraphWalker(Definition& definition) : definition_(definition), builder_(definition) {}
 
   BuiltGraph walk(const jit::Graph& graph) {
-    bind(graph.inputs(), builder_.arguments());
+    bind(graph.inputs(), restoreComplexArguments(builder_.arguments(), graph.inputs().size()));
     for (const jit::Node* node : graph.nodes()) {
       unrolled_ops_ = 0;
       try {
@@ -55,7 +56,7 @@ class GraphWalker {
                               /*ends_group=*/node->kind() == jit::prim::Loop);  // its body may yet fuse by itself
       }
     }
-    built_.results = valuesOf(graph.outputs());
+    built_.results = giveAsReals(definition_, valuesOf(graph.outputs()));
     builder_.finish(built_.results);
     return std::move(built_);
   }
@@ -162,7 +163,7 @@ class GraphWalker {
     }
     for (const SymbolicValue& result : results) {
       if (entry->kind == OpKind::Library && result.usesDevice()) {
-        built_.library_results.push_back(result.operand().value());
+        built_.library_results.push_back(result.operand().reals().value());
         built_.library_nodes.push_back(&node);
       }
     }

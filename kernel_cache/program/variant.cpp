@@ -7,6 +7,7 @@
 
 #include "fuser/error.h"
 #include "kernel_cache/arguments/modes.h"
+#include "kernel_cache/library_function.h"
 #include "kernel_cache/options.h"
 #include "kernel_cache/program/table_check.h"
 
@@ -172,6 +173,10 @@ void addSteps(const std::vector<LibraryStep>& library_steps, size_t argument_cou
     addKernelsUpTo(step.kernels_before);
     variant.steps.push_back({false, variant.library_steps.size()});
     variant.library_steps.push_back({step.function, describe(step.operands), describe(step.results)});
+    if (const auto* aten = dynamic_cast<const AtenFunction*>(step.function.get());
+        aten != nullptr && aten->hasState()) {
+      variant.functions_with_state.push_back(aten);
+    }
     for (const LibraryTensor& result : step.results) {
       if (result.buffer && result.buffer->kind == Parameter::Kind::Output) {
         variant.allocations.at(variant.outputs[result.buffer->number].id - argument_count).is_library_result = true;

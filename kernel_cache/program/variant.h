@@ -7,6 +7,7 @@
 
 namespace tsfuser {
 
+class AtenFunction;
 class TableCheck;
 
 // What one build leaves: compiled kernels, and all that is needed to launch them at any sizes that meet its guards. It
@@ -100,7 +101,8 @@ struct Variant {
   Slots scratch_bytes;
   std::vector<Kernel> kernels;
   std::vector<LibraryStep> library_steps;
-  std::vector<Step> steps;  // both kinds, in the order to run them
+  std::vector<const AtenFunction*> functions_with_state;  // among those of the library steps
+  std::vector<Step> steps;                                // both kinds, in the order to run them
   std::vector<int> written;
   std::vector<int> tensor_arguments;  // those that the kernels may touch
   std::vector<std::pair<int, int>> version_bumps;

@@ -331,3 +331,19 @@ def test_a_value_that_is_saved_in_16_bits_is_the_one_that_forward_used():
     # A row of a softmax's gradient sums to 0 only if backward finds the weights that forward summed.
     (gradient,) = torch.autograd.grad(result, x, torch.ones_like(result))
     assert gradient.float().sum(-1).abs().max() < 0.02 * gradient.float().abs().sum(-1).max()
+
+
+def test_a_part_of_a_tensor_that_a_fallback_overwrites_is_not_saved():
+    def program(x: Tensor) -> tuple[Tensor, Tensor]:
+        whole = x.sin() * 2
+        parts = whole.split(2)
+        stacked = torch.stack(parts).msort()
+        result = (parts[0] * 3 + stacked[0]).cos()
+        whole.mul_(5.0)
+        return result, whole
+
+    x = torch.randn(4, 3, device=DEVICE, requires_grad=True)
+    with counting() as counts:
+        got = torch.autograd.grad(tsfuser.optimize(script(program))(x)[0].sum(), x)
+    assert counts.launches > 0
+    assert_same(got, torch.autograd.grad(program(x)[0].sum(), x))

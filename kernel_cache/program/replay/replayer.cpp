@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "kernel_cache/library_function.h"
 #include "kernel_cache/options.h"
 #include "kernel_cache/program/replay/callers.h"
 #include "kernel_cache/program/replay/captured_plan.h"
@@ -262,6 +263,9 @@ CallValues valuesOf(const Plan& plan, const CallMemory& call) {
   }
   if (!variant.library_steps.empty()) {
     appendLibrarySettings(values);
+  }
+  for (const AtenFunction* function : variant.functions_with_state) {
+    values.push_back(function->state());
   }
   return values;
 }
