@@ -225,7 +225,10 @@ jit::Value* listAfter(jit::Node* store, int64_t position) {
   jit::Value* old_element = insert(aten::__getitem__, {list, position});
   jit::Value* both = graph.insertNode(graph.createList(c10::IntType::get(), {old_element, store->input(2)}))->output();
   jit::Value* front = insert(aten::add, {insert(aten::slice, {list, none, position}), insert(aten::slice, {both, 1})});
-  return position == -1 ? front : insert(aten::add, {front, insert(aten::slice, {list, position + 1})});
+  if (position == -1) {
+    return front;
+  }
+  return insert(aten::add, {front, insert(aten::slice, {list, position + 1})});
 }
 
 }  // namespace
