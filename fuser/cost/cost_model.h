@@ -27,10 +27,12 @@ constexpr double kUncontendedBytes = 128 * 1024;
 // They take up to this many times as long if neighbouring threads do not add to neighbouring addresses. No cache
 // gathers them, as it does loads and stores.
 constexpr double kUncoalescedAtomics = 5;
-// Sorting a scatter's index takes 0.14 ms in many small launches, which is as many bytes as each multiprocessor could
-// have moved meanwhile. Each key also passes through memory several times.
+// A stable sort of a scatter's index takes 0.14 ms in many small launches, which is as many bytes as each
+// multiprocessor could have moved meanwhile. In any sort, each update passes through memory several times.
 constexpr double kSortPerMultiprocessor = 3.2e6;
-constexpr double kSortedKey = 128;
+constexpr double kSortedUpdate = 128;
+// A counting sort takes two launches. But one block adds up its counts, and past this many is slower than that sort.
+constexpr int64_t kMostCountedKeys = int64_t{1} << 15;
 // A kernel that walks ragged rows waits for one load after another, and takes this many times its bytes or arithmetic.
 constexpr double kRaggedSlowdown = 1.5;
 

@@ -10,6 +10,11 @@ namespace {
 // Generated code keeps no tiles of the factors, so each term is two loads and a multiply-add.
 constexpr double kTermInstructions = 2 * kLoadInstructions + 1;
 
+// The simple kernel walks a sum from end to end in each thread, and has about half of cuBLAS's speed on large products.
+// At either limit it takes about 4 us longer than cuBLAS on the device, and 8 us less on the host.
+constexpr int64_t kLongestSmallSum = 384;
+constexpr double kMostSmallTermsPerMultiprocessor = 1e6;
+
 bool isShort(const Index& size) {
   return size.isConstant() && size.constant() <= kLongestUnrolledReduction;
 }
@@ -35,6 +40,12 @@ bool isWorthInlining(const ProductSizes& sizes, DataType dtype) {
   const auto element_bytes = static_cast<double>(std::min(sizeOf(dtype), sizeOf(DataType::Float)));
   const double bytes_per_term = element_bytes * (reciprocalOf(rows) + reciprocalOf(inner) + reciprocalOf(columns));
   return kTermInstructions * kInstruction <= bytes_per_term;
+}
+
+bool isSmallProduct(double results, int64_t inner, const DeviceProperties& device) {
+  return inner <= kLongestSmallSum &&
+         results * static_cast<double>(inner) <=
+             kMostSmallTermsPerMultiprocessor * static_cast<double>(device.multiprocessors);
 }
 
 }  // namespace tsfuser::cost

@@ -2,6 +2,7 @@
 
 // Whether a matrix product becomes generated code or a library step.
 
+#include "fuser/device_properties.h"
 #include "fuser/index/index.h"
 #include "fuser/ir/data_type.h"
 
@@ -22,5 +23,9 @@ struct ProductSizes {
 // fuses with its neighbours. That test is symmetric in rows, inner and columns, so it also holds for the two products
 // that make the gradients. A size that may change is taken to be long, so the answer needs no guard.
 bool isWorthInlining(const ProductSizes& sizes, DataType dtype);
+
+// Whether a library step with so many `results`, each a sum of `inner` terms, is so small that the host's time for a
+// call of cuBLAS matters more than the quality of its kernel. Such products share the launches of a simpler kernel.
+bool isSmallProduct(double results, int64_t inner, const DeviceProperties& device);
 
 }  // namespace tsfuser::cost

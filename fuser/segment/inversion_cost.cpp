@@ -84,7 +84,7 @@ double savingOf(const Scatters& scatters, const LoopNests& nests) {
 Scatters worthInverting(const Scatters& scatters, const LoopNests& nests, const DeviceProperties& device) {
   Scatters chosen;
   const Index updates = scatters[0]->updateCount();
-  double total = -cost::kSortedKey * hintOf(updates);
+  double total = -cost::kSortedUpdate * hintOf(updates);
   std::unordered_set<const GlobalBuffer*> judged;
   for (const Scatter* first : scatters) {
     const GlobalBuffer* target = first->nest->target;
@@ -99,9 +99,11 @@ Scatters worthInverting(const Scatters& scatters, const LoopNests& nests, const 
       total += saving;
     }
   }
-  const double price = cost::kLaunch + cost::kSortPerMultiprocessor * static_cast<double>(device.multiprocessors);
-  const bool pays =
-      cost::isWorth(total, price, updates) && holds(updates >= kLeastUpdatesPerKey * scatters[0]->keyCount());
+  const auto pays_for = [&](double sort) { return cost::isWorth(total, cost::kLaunch + sort, updates); };
+  const bool pays = pays_for(2 * cost::kLaunch) &&
+                    (InvertedIndex::canBeCounted(*scatters[0]) ||
+                     pays_for(cost::kSortPerMultiprocessor * static_cast<double>(device.multiprocessors))) &&
+                    holds(updates >= kLeastUpdatesPerKey * scatters[0]->keyCount());
   return pays ? chosen : Scatters{};
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fuser/cost/cost_model.h"
 #include "fuser/ir/index_sort.h"
 #include "fuser/ir/reduction_identity.h"
 #include "fuser/kernel_graph/graph_copier.h"
@@ -47,11 +48,16 @@ KernelNodes checksBesideKey(const Scatter& scatter) {
 
 }  // namespace
 
-InvertedIndex::InvertedIndex(const Scatter& scatter, Buffers& buffers)
+bool InvertedIndex::canBeCounted(const Scatter& scatter) {
+  return holds(allOf(
+      {scatter.keyCount() <= cost::kMostCountedKeys, scatter.updateCount() <= std::numeric_limits<int32_t>::max()}));
+}
+
+InvertedIndex::InvertedIndex(const Scatter& scatter, bool stable, Buffers& buffers)
     : update_count_(scatter.updateCount()),
       key_count_(scatter.keyCount()),
       keys_(buffers.addScratch(keyType(key_count_), update_count_)),
-      bounds_(buffers.addScratch(keys_->dtype, key_count_ + 1)),
+      bounds_(!stable && canBeCounted(scatter) ? nullptr : buffers.addScratch(keys_->dtype, key_count_ + 1)),
       sorted_keys_(buffers.addScratch(keys_->dtype, update_count_)),
       order_(buffers.addScratch(DataType::Int64, update_count_)),
       starts_(buffers.addScratch(DataType::Int64, key_count_ + 1)) {}
@@ -64,16 +70,20 @@ LoopNests InvertedIndex::sortOperands(const Scatter& scatter) const {
     const KernelNode* key = GraphCopier(from, graph, coordinates).copy(scatter.key);
     return key->dtype == keys_->dtype ? key : graph.elementwise(Op::Cast, keys_->dtype, {key});
   }));
-  nests.push_back(filling(bounds_, from.context(), [&](KernelGraph& graph, const Index& position) {
-    return graph.indexValue(position, bounds_->dtype);
-  }));
+  if (bounds_ != nullptr) {
+    nests.push_back(filling(bounds_, from.context(), [&](KernelGraph& graph, const Index& position) {
+      return graph.indexValue(position, bounds_->dtype);
+    }));
+  }
   return nests;
 }
 
 LibraryUse InvertedIndex::sort() const {
-  return {std::make_shared<IndexSort>(),
-          {whole(keys_), whole(bounds_)},
-          {whole(sorted_keys_), whole(order_), whole(starts_)}};
+  const std::vector results{whole(sorted_keys_), whole(order_), whole(starts_)};
+  if (bounds_ == nullptr) {
+    return {std::make_shared<IndexSort>(IndexSort::Method::Counting), {whole(keys_)}, results};
+  }
+  return {std::make_shared<IndexSort>(IndexSort::Method::Stable), {whole(keys_), whole(bounds_)}, results};
 }
 
 Index InvertedIndex::startOf(KernelGraph& graph, const Index& key) const {

@@ -12,7 +12,11 @@ class InvertedIndex {
   // A key with many updates is cut into chunks of this many, each a row with threads of its own.
   static constexpr int64_t kChunk = 64;
 
-  InvertedIndex(const Scatter& scatter, Buffers& buffers);
+  // Whether a counting sort suits the keys of `scatter`.
+  static bool canBeCounted(const Scatter& scatter);
+
+  // If it is `stable`, the updates of one key keep their order.
+  InvertedIndex(const Scatter& scatter, bool stable, Buffers& buffers);
 
   // The nests that store the operands of the sort. `scatter` is the one that the index was made for.
   LoopNests sortOperands(const Scatter& scatter) const;
@@ -38,7 +42,7 @@ class InvertedIndex {
   Index update_count_;
   Index key_count_;
   const GlobalBuffer* keys_;
-  const GlobalBuffer* bounds_;  // from 0 to the number of keys
+  const GlobalBuffer* bounds_;  // from 0 to the number of keys, or null for a counting sort
   const GlobalBuffer* sorted_keys_;
   const GlobalBuffer* order_;   // the position that each sorted update has in the scatter
   const GlobalBuffer* starts_;  // for each bound

@@ -146,7 +146,7 @@ Steps placeInKernels(const LoopNests& nests, const std::vector<LibraryUse>& libr
                      const std::unordered_map<const GlobalBuffer*, std::string>& reasons,
                      const DeviceProperties& device) {
   Placer placer(buffers, reasons, device);
-  const std::vector<std::vector<const LoopNest*>> order = placementOrder(nests, library_uses);
+  const std::vector<std::vector<const LoopNest*>> order = placementOrder(nests, library_uses, device);
   for (size_t k = 0; k < order.size(); ++k) {
     for (const LoopNest* nest : order[k]) {
       placer.place(*nest);

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "fuser/cost/products.h"
+#include "fuser/ir/extents.h"
+#include "fuser/ops/library.h"
 #include "fuser/segment/limits.h"
 
 namespace tsfuser::segment {
@@ -19,17 +22,33 @@ std::vector<const GlobalBuffer*> streamedBuffers(const LoopNest& nest) {
   return streamed;
 }
 
+// Any order is right, so the hints may decide.
+bool isSmallProduct(const LibraryUse& use, const DeviceProperties& device) {
+  return dynamic_cast<const MatrixProduct*>(use.function.get()) != nullptr &&
+         !is16BitFloat(use.operands[0].buffer->dtype) &&
+         cost::isSmallProduct(hintedProduct(use.results[0].sizes), use.operands[0].sizes.back().hint(), device);
+}
+
 // For each buffer, the number of the library step before which its nests are placed.
 class Deadlines {
  public:
-  Deadlines(const LoopNests& nests, const std::vector<LibraryUse>& uses) : last_(uses.size()) {
+  Deadlines(const LoopNests& nests, const std::vector<LibraryUse>& uses, const DeviceProperties& device)
+      : last_(uses.size()) {
+    findEarliest(nests, uses);
+    size_t first = 0;  // of the steps that run with no nest between them
     for (size_t k = 0; k < uses.size(); ++k) {
-      for (const BufferView& operand : uses[k].operands) {
-        need(operand.buffer, k);
+      const std::vector<BufferView>& operands = uses[k].operands;
+      const auto is_ready = [&](const BufferView& operand) { return earliestOf(operand.buffer) <= first; };
+      if (!isSmallProduct(uses[first], device) || !isSmallProduct(uses[k], device) ||
+          !std::all_of(operands.begin(), operands.end(), is_ready)) {
+        first = k;
+      }
+      for (const BufferView& operand : operands) {
+        need(operand.buffer, first);
       }
     }
     passToOperands(nests);
-    advanceCompanions(nests, uses);
+    advanceCompanions(nests);
     passToOperands(nests);
   }
 
@@ -54,20 +73,27 @@ class Deadlines {
     }
   }
 
-  void advanceCompanions(const LoopNests& nests, const std::vector<LibraryUse>& uses) {
-    // How many library steps must run before each buffer can be complete.
-    std::unordered_map<const GlobalBuffer*, size_t> earliest;
+  size_t earliestOf(const GlobalBuffer* buffer) { return buffer->isInput() ? 0 : earliest_[buffer]; }
+
+  void findEarliest(const LoopNests& nests, const std::vector<LibraryUse>& uses) {
     for (size_t k = 0; k < uses.size(); ++k) {
       for (const BufferView& result : uses[k].results) {
-        earliest[result.buffer] = k + 1;
+        if (result.buffer != nullptr) {
+          earliest_[result.buffer] = k + 1;
+        }
       }
     }
-    std::unordered_map<const GlobalBuffer*, std::vector<std::pair<Index, size_t>>> walks;  // points and deadlines
     for (const LoopNest& nest : nests) {
       for (const GlobalBuffer* buffer : nest.graph.loadedBuffers()) {
-        const size_t steps = buffer->isInput() ? 0 : earliest[buffer];
-        earliest[nest.target] = std::max(earliest[nest.target], steps);
+        const size_t steps = earliestOf(buffer);
+        earliest_[nest.target] = std::max(earliest_[nest.target], steps);
       }
+    }
+  }
+
+  void advanceCompanions(const LoopNests& nests) {
+    std::unordered_map<const GlobalBuffer*, std::vector<std::pair<Index, size_t>>> walks;  // points and deadlines
+    for (const LoopNest& nest : nests) {
       for (const GlobalBuffer* buffer : streamedBuffers(nest)) {
         auto& known = walks[buffer];
         if (const std::pair walk(nest.points(), of(nest)); std::count(known.begin(), known.end(), walk) == 0) {
@@ -79,7 +105,7 @@ class Deadlines {
       const bool shrinks = nest.is_atomic || (nest.reduces() && !nest.stores_rows);
       for (const GlobalBuffer* buffer : shrinks ? streamedBuffers(nest) : std::vector<const GlobalBuffer*>{}) {
         for (const auto& [points, step] : walks.at(buffer)) {
-          if (points == nest.points() && step >= earliest[nest.target]) {
+          if (points == nest.points() && step >= earliest_[nest.target]) {
             need(nest.target, step);
           }
         }
@@ -89,11 +115,14 @@ class Deadlines {
 
   size_t last_;
   std::unordered_map<const GlobalBuffer*, size_t> steps_;
+  // How many library steps must run before each buffer can be complete.
+  std::unordered_map<const GlobalBuffer*, size_t> earliest_;
 };
 
 }  // namespace
 
-std::vector<std::vector<const LoopNest*>> placementOrder(const LoopNests& nests, const std::vector<LibraryUse>& uses) {
+std::vector<std::vector<const LoopNest*>> placementOrder(const LoopNests& nests, const std::vector<LibraryUse>& uses,
+                                                         const DeviceProperties& device) {
   std::unordered_set<const GlobalBuffer*> loaded;
   std::unordered_set<const GlobalBuffer*> added_to;
   std::unordered_map<const GlobalBuffer*, int> reading_writes;
@@ -126,7 +155,7 @@ std::vector<std::vector<const LoopNest*>> placementOrder(const LoopNests& nests,
     ranked.emplace(std::tuple(group, wave, !nest.stores_rows, !nest.reduces(), !has_inner_rows, -nest.points().hint()),
                    &nest);
   }
-  const Deadlines deadlines(nests, uses);
+  const Deadlines deadlines(nests, uses, device);
   std::vector<std::vector<const LoopNest*>> order(uses.size() + 1);
   for (const auto& [rank, nest] : ranked) {
     order[deadlines.of(*nest)].push_back(nest);

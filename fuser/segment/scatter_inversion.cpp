@@ -187,7 +187,7 @@ class Inverter {
   }
 
   const InvertedIndex& indexFor(const Scatter& scatter, size_t keys) {
-    const auto [entry, is_new] = indices_.try_emplace(keys, scatter, buffers_);
+    const auto [entry, is_new] = indices_.try_emplace(keys, scatter, options_.deterministic, buffers_);
     const InvertedIndex& index = entry->second;
     if (is_new) {
       for (LoopNest& operand : index.sortOperands(scatter)) {

@@ -6,8 +6,10 @@
 #include <chrono>
 
 #include "fuser/error.h"
+#include "kernel_cache/builtin/counting_sort.h"
 #include "kernel_cache/graph_device.h"
 #include "kernel_cache/library_function.h"
+#include "kernel_cache/program/builtin_steps.h"
 #include "kernel_cache/stats.h"
 
 namespace tsfuser {
@@ -62,13 +64,74 @@ void launchKernel(const Plan& plan, size_t k, bool reports, Words& words) {
   }
 }
 
-// Runs the library steps of one call, on views of the call's memory.
+// Runs the library steps of one call, on views of the call's memory. Small products wait to be launched together.
 class LibraryCaller {
  public:
   LibraryCaller(const Plan& plan, CallMemory& memory, Scratch& scratch)
       : plan_(plan), variant_(*plan.variant), memory_(memory), scratch_(scratch) {}
 
   void run(const Variant::LibraryStep& step) {
+    if (const std::optional<SmallProduct> product = asSmallProduct(step, plan_, allows_tf32_)) {
+      return queueProduct(step, *product);
+    }
+    launchProducts();
+    step.counting_sort != nullptr ? sortByCounting(step) : callLibrary(step);
+  }
+
+  bool hasWaitingProducts() const { return !products_.isEmpty(); }
+
+  void launchProducts() {
+    if (hasWaitingProducts()) {
+      products_.launch();
+      awaited_.clear();
+    }
+  }
+
+ private:
+  uint64_t addressOf(const Variant::LibraryTensor& tensor) const {
+    return memory_.words[tensor.word] + plan_.words[tensor.offset] * c10::elementSize(tensor.dtype);
+  }
+
+  uint64_t allocateResult(const Variant::LibraryTensor& planned) {
+    at::Tensor& owner = madeOwnerOf(planned.word);
+    if (planned.word < variant_.firstScratchWord()) {
+      const Variant::Allocation& output = variant_.allocations[&owner - memory_.allocations.data()];
+      owner = variant_.device->allocate(valuesOf(output.sizes), valuesOf(output.strides), output.dtype);
+    } else {
+      owner = variant_.device->allocate(valuesOf(planned.sizes), valuesOf(planned.strides), planned.dtype);
+    }
+    return memory_.words[planned.word] = toWord(owner.const_data_ptr());
+  }
+
+  void queueProduct(const Variant::LibraryStep& step, SmallProduct product) {
+    const Variant::LibraryTensor& result = step.results[0];
+    if (result.word < 0) {
+      return;
+    }
+    const auto is_awaited = [&](const Variant::LibraryTensor& operand) {
+      return std::count(awaited_.begin(), awaited_.end(), operand.word) != 0;
+    };
+    if (!products_.hasRoomFor(*step.product_kernel) ||
+        std::any_of(step.operands.begin(), step.operands.end(), is_awaited)) {
+      launchProducts();
+    }
+    product.left.address = addressOf(step.operands[0]);
+    product.right.address = addressOf(step.operands[1]);
+    product.addend = product.addend_stride ? addressOf(step.operands[2]) : 0;
+    product.result = allocateResult(result);
+    products_.push(product, *step.product_kernel, result.dtype);
+    awaited_.push_back(result.word);
+  }
+
+  void sortByCounting(const Variant::LibraryStep& step) {
+    const Variant::LibraryTensor& keys = step.operands[0];
+    const auto& results = step.results;
+    step.counting_sort->run(
+        {addressOf(keys), allocateResult(results[0]), allocateResult(results[1]), allocateResult(results[2])},
+        plan_.words[keys.sizes[0]], plan_.words[results[2].sizes[0]] - 1);
+  }
+
+  void callLibrary(const Variant::LibraryStep& step) {
     // The group as a whole is what autograd sees.
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     c10::SmallVector<at::Tensor, 4> operands;
@@ -94,7 +157,6 @@ class LibraryCaller {
     }
   }
 
- private:
   std::vector<at::Tensor> call(const std::shared_ptr<const LibraryFunction>& function,
                                c10::ArrayRef<at::Tensor> operands) const {
     try {
@@ -168,6 +230,9 @@ class LibraryCaller {
   const Variant& variant_;
   CallMemory& memory_;
   Scratch& scratch_;
+  const bool allows_tf32_ = !variant_.library_steps.empty() && allowsTf32();
+  ProductQueue products_;
+  c10::SmallVector<int, ProductQueue::kCapacity> awaited_;  // the words of the results of those products
 };
 
 }  // namespace
@@ -177,21 +242,34 @@ void runSteps(const Plan& plan, CallMemory& memory) {
   const bool reports = memory.capturing == nullptr && reportsLaunches(variant);
   Scratch scratch(variant.scratch_bytes.size());
   int64_t launched = 0;
-  for (const Variant::Step& step : variant.steps) {
+  LibraryCaller library(plan, memory, scratch);
+  // The memory of a product that waits must not go to anything else, so its step ends only when it is launched.
+  auto ended = variant.steps.begin();
+  const auto endStepsBefore = [&](auto step) {
+    for (; ended != step && !library.hasWaitingProducts(); ++ended) {
+      for (const int buffer : ended->last_use_of) {
+        scratch[buffer].reset();
+      }
+    }
+  };
+  for (auto next = variant.steps.begin(); next != variant.steps.end(); ++next) {
+    const Variant::Step& step = *next;
+    if (step.is_kernel) {
+      library.launchProducts();
+    }
+    endStepsBefore(next);
     for (const int buffer : step.first_use_of) {
       scratch[buffer] = variant.device->allocate(plan.words[variant.scratch_bytes[buffer]], 1, c10::kByte);
       memory.words[variant.firstScratchWord() + buffer] = toWord(scratch[buffer].const_data_ptr());
     }
     if (!step.is_kernel) {
-      LibraryCaller(plan, memory, scratch).run(variant.library_steps[step.number]);
+      library.run(variant.library_steps[step.number]);
     } else if (!plan.launches[step.number].is_empty) {
       launchKernel(plan, step.number, reports, memory.words);
       ++launched;
     }
-    for (const int buffer : step.last_use_of) {
-      scratch[buffer].reset();
-    }
   }
+  library.launchProducts();
   if (memory.capturing == nullptr) {
     counters().launches.fetch_add(launched, std::memory_order_relaxed);
   }

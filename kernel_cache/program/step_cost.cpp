@@ -1,12 +1,14 @@
 #include "kernel_cache/program/step_cost.h"
 
-#include "kernel_cache/program/plan.h"
+#include "kernel_cache/program/builtin_steps.h"
 
 namespace tsfuser {
 namespace {
 
 // The bytes that a GPU moves in a microsecond, for each of its multiprocessors.
 constexpr double kBandwidth = 20e3;
+// The microseconds that the host takes to allocate the result of a small product, and to launch it.
+constexpr double kSmallProductTime = 5;
 
 int64_t bytesOf(const std::vector<Variant::LibraryTensor>& tensors, const Plan& plan) {
   int64_t total = 0;
@@ -31,7 +33,11 @@ StepCost costOfStep(const Plan& plan, size_t k) {
   const Variant::Step& step = variant.steps[k];
   if (!step.is_kernel) {
     const Variant::LibraryStep& library = variant.library_steps[step.number];
-    return costOfOp(bytesOf(library.operands, plan) + bytesOf(library.results, plan), *variant.device);
+    StepCost cost = costOfOp(bytesOf(library.operands, plan) + bytesOf(library.results, plan), *variant.device);
+    if (asSmallProduct(library, plan, allowsTf32())) {
+      cost.host_time = kSmallProductTime;
+    }
+    return cost;
   }
   if (plan.launches[step.number].is_empty) {
     return {};

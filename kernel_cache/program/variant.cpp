@@ -9,6 +9,7 @@
 #include "kernel_cache/arguments/modes.h"
 #include "kernel_cache/library_function.h"
 #include "kernel_cache/options.h"
+#include "kernel_cache/program/builtin_steps.h"
 #include "kernel_cache/program/table_check.h"
 
 namespace tsfuser {
@@ -215,16 +216,23 @@ void findScratchLifetimes(Variant& variant) {
   }
 }
 
-void compileSideBySide(std::vector<Variant::Kernel>& kernels, Device& device) {
-  // The first kernel is compiled on this thread, where PyTorch's warning handler is.
+void compileSideBySide(Variant& variant) {
+  std::vector<std::function<void()>> jobs;
+  for (Variant::Kernel& kernel : variant.kernels) {
+    jobs.emplace_back([&] { kernel.code = variant.device->kernel(kernel.name, kernel.source); });
+  }
+  if (!variant.library_steps.empty()) {
+    jobs.emplace_back([&] { addBuiltinKernels(variant); });
+  }
+  // The first job runs on this thread, where PyTorch's warning handler is.
   std::atomic<size_t> next{1};
   const auto compile_from = [&](size_t first) {
-    for (size_t k = first; k < kernels.size(); k = next++) {
-      kernels[k].code = device.kernel(kernels[k].name, kernels[k].source);
+    for (size_t k = first; k < jobs.size(); k = next++) {
+      jobs[k]();
     }
   };
   std::vector<std::future<void>> others;
-  while (others.size() + 1 < std::min<size_t>(kernels.size(), std::thread::hardware_concurrency())) {
+  while (others.size() + 1 < std::min<size_t>(jobs.size(), std::thread::hardware_concurrency())) {
     others.push_back(std::async(std::launch::async, [&] { compile_from(next++); }));
   }
   compile_from(0);
@@ -268,9 +276,7 @@ std::shared_ptr<const Variant> compileVariant(BuildRecord& record, size_t argume
   variant->dumps_launches = settings.dump_launch_param;
   variant->dumps_bandwidth = settings.dump_bandwidth;
   addDecidingIntegers(record, *variant, tape);
-  if (!variant->kernels.empty()) {
-    compileSideBySide(variant->kernels, *record.device);
-  }
+  compileSideBySide(*variant);
   if (!record.tables.empty()) {
     variant->table_check = std::make_shared<TableCheck>(std::move(record.tables), *record.device);
   }

@@ -8,6 +8,7 @@
 namespace tsfuser {
 
 class AtenFunction;
+class CountingSort;
 class TableCheck;
 
 // What one build leaves: compiled kernels, and all that is needed to launch them at any sizes that meet its guards. It
@@ -55,6 +56,9 @@ struct Variant {
     std::shared_ptr<const LibraryFunction> function;
     std::vector<LibraryTensor> operands;
     std::vector<LibraryTensor> results;
+    // What may do the step in the library's place. See builtin_steps.h.
+    std::shared_ptr<const CompiledKernel> product_kernel = nullptr;
+    std::shared_ptr<const CountingSort> counting_sort = nullptr;
   };
   struct Step {
     bool is_kernel = true;

@@ -103,7 +103,7 @@ def test_a_deterministic_scatter_reports_an_index_out_of_range(deterministic, ba
 
 @needs_emulator
 def test_many_wide_updates_are_summed_before_they_are_added():
-    """On a tiny GPU a sort costs little. The targets' counts lie about the ends of chunks, and one is a hub."""
+    """The targets' counts lie about the ends of chunks, and one is a hub."""
     counts = torch.tensor([0, 1, 63, 64, 65, 0, 127, 128, 129, 5000, 0, 191, 192, 193, 2039, 0])
     index = torch.repeat_interleave(counts)[torch.randperm(8192)]
     parts = ", ".join(f"(w * h[:, {k}:{k + 1}])[:, :, None]" for k in range(4))
