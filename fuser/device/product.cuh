@@ -1,24 +1,32 @@
-// One block's tile of a small matrix product. See kernel_cache/builtin/product_queue.h.
+// Small matrix products, a tile for each block. See kernel_cache/builtin/product_queue.h.
 #pragma once
 
 #include "tsfuser/base.cuh"
 
-constexpr int kProductThreads = 128;
-constexpr int kTileRows = 32;
-constexpr int kTileColumns = 64;
-constexpr int kTileDepth = 32;
-// A thread sums a square of the tile with this side.
+constexpr int kTileSide = 32;
+// A thread sums a square of the tile. The threads that cover the tile once are a team, and a block's teams share the
+// terms of each sum, so that even a lone block has several warps to hide one another's waits.
 constexpr int kSquare = 4;
+constexpr int kTeam = kTileSide * kTileSide / (kSquare * kSquare);
+constexpr int kTermsPerTeam = 16;  // from one slab of the factors
+// The padding keeps vectors aligned, and spreads a warp's 8 depths over all banks.
+constexpr int kPitch = kTileSide + 4;
+
+// An integer that takes a whole slot of the kernel's arguments, as a pointer does.
+union Integer {
+  int32_t value;
+  Global<const char> room;
+};
 
 // A batch of matrices. Its lines are the rows of a left factor and the columns of a right one, and the sum runs along
 // its depth.
 template <class T>
 struct Factor {
   Global<const T> elements;
-  int32_t lines;
-  int32_t batch_stride;
-  int32_t line_stride;
-  int32_t depth_stride;
+  Integer lines;
+  Integer batch_stride;
+  Integer line_stride;
+  Integer depth_stride;
 };
 
 template <class T>
@@ -27,103 +35,107 @@ struct Product {
   Factor<T> right;
   Global<const T> addend;
   Global<T> result;
-  int32_t depth;
-  int32_t addend_stride;  // negative if there is no addend
-  int32_t first_block;
+  Integer depth;
+  Integer addend_stride;  // negative if there is no addend
 };
 
-// One thread's share of `Lines` lines of a factor, on its way from global to shared memory. Neighbouring threads take
+template <class T, int Count>
+struct Products {
+  Integer first_blocks[Count];
+  Product<T> products[Count];
+};
+
+// One thread's share of the slabs of a factor, on their way from global to shared memory. Neighbouring threads take
 // neighbouring addresses, whichever way the factor lies.
-template <class T, int Lines>
-struct Slab {
-  static constexpr int kCount = Lines * kTileDepth / kProductThreads;
-  // The padding keeps vectors aligned, and spreads a warp's 8 depths over all banks.
-  static constexpr int kPitch = Lines + 4;
+template <class T, int Teams>
+class SlabMover {
+ public:
+  static constexpr int kDepth = Teams * kTermsPerTeam;
 
-  template <bool AlongDepth>
-  __device__ __forceinline__ static int lineOf(int k) {
-    return AlongDepth ? threadIdx.x / 8 + k / 4 * (kProductThreads / 8) : threadIdx.x % Lines;
-  }
-  template <bool AlongDepth>
-  __device__ __forceinline__ static int depthOf(int k) {
-    return AlongDepth ? threadIdx.x % 8 + k % 4 * 8 : threadIdx.x / Lines + k * (kProductThreads / Lines);
+  // The tile starts at line `first` of matrix `batch`.
+  __device__ __forceinline__ SlabMover(const Factor<T>& factor, int32_t batch, int32_t first)
+      : elements_(factor.elements), depth_stride_(factor.depth_stride.value) {
+    const bool along_depth = depth_stride_ == 1;
+    constexpr int kRun = kDepth / kCount;
+    const int line = along_depth ? threadIdx.x / kRun : threadIdx.x % kTileSide;
+    depth_ = along_depth ? threadIdx.x % kRun : threadIdx.x / kTileSide;
+    place_ = depth_ * kPitch + line;
+    has_line_ = first + line < factor.lines.value;
+    origin_ = has_line_ ? batch * factor.batch_stride.value + (first + line) * factor.line_stride.value : 0;
   }
 
-  template <bool AlongDepth>
-  __device__ __forceinline__ void load(const Factor<T>& factor, int32_t origin, int32_t lines, int32_t depth) {
+  // Loads the slab that starts at `start`, of a sum of `depth` terms.
+  __device__ __forceinline__ void load(int32_t start, int32_t depth) {
+    const int32_t end = has_line_ ? depth : 0;
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
-      const int line = lineOf<AlongDepth>(k);
-      const int at = depthOf<AlongDepth>(k);
-      values[k] = line < lines && at < depth
-                      ? factor.elements[origin + line * factor.line_stride + (AlongDepth ? at : at * factor.depth_stride)]
-                      : T(0);
+      const int32_t at = start + depth_ + k * (kDepth / kCount);
+      values_[k] = at < end ? elements_[origin_ + at * depth_stride_] : T(0);
     }
   }
-  __device__ __forceinline__ void load(const Factor<T>& factor, int32_t origin, int32_t lines, int32_t depth) {
-    factor.depth_stride == 1 ? load<true>(factor, origin, lines, depth) : load<false>(factor, origin, lines, depth);
-  }
 
-  template <bool AlongDepth>
-  __device__ __forceinline__ void store(T (&shared)[kTileDepth * kPitch]) const {
+  __device__ __forceinline__ void store(T* slab) const {
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
-      shared[depthOf<AlongDepth>(k) * kPitch + lineOf<AlongDepth>(k)] = values[k];
+      slab[place_ + k * (kDepth / kCount) * kPitch] = values_[k];
     }
   }
-  __device__ __forceinline__ void store(const Factor<T>& factor, T (&shared)[kTileDepth * kPitch]) const {
-    factor.depth_stride == 1 ? store<true>(shared) : store<false>(shared);
-  }
 
-  T values[kCount];
+ private:
+  static constexpr int kCount = kTileSide * kTermsPerTeam / kTeam;
+
+  Global<const T> elements_;
+  int32_t depth_stride_;
+  int32_t depth_;
+  int32_t place_;
+  int32_t origin_;
+  bool has_line_;
+  T values_[kCount];
 };
 
-template <class T>
-__device__ __forceinline__ void multiplyTile(const Product<T>& product) {
-  using Left = Slab<T, kTileRows>;
-  using Right = Slab<T, kTileColumns>;
-  __shared__ __align__(16) T left_tile[kTileDepth * Left::kPitch];
-  __shared__ __align__(16) T right_tile[kTileDepth * Right::kPitch];
-  const Factor<T>& left = product.left;
-  const Factor<T>& right = product.right;
+template <class T, int Teams>
+__device__ __forceinline__ void multiplyTile(const Product<T>& product, uint32_t tile) {
+  constexpr int kDepth = SlabMover<T, Teams>::kDepth;
+  constexpr int kRight = kDepth * kPitch;
+  // First a slab of each factor, and in the end each team's sums.
+  __shared__ __align__(16) T shared[2 * kRight];
 
-  const uint32_t across = (right.lines + kTileColumns - 1) / kTileColumns;
-  const uint32_t down = (left.lines + kTileRows - 1) / kTileRows;
-  const uint32_t tile = blockIdx.x - product.first_block;
+  const int32_t rows = product.left.lines.value;
+  const int32_t columns = product.right.lines.value;
+  const int32_t depth = product.depth.value;
+  const uint32_t across = (columns + kTileSide - 1) / kTileSide;
+  const uint32_t down = (rows + kTileSide - 1) / kTileSide;
   const int32_t batch = tile / across / down;
-  const int32_t top = tile / across % down * kTileRows;
-  const int32_t side = tile % across * kTileColumns;
-  const int32_t rows = left.lines - top;
-  const int32_t columns = right.lines - side;
-  const int32_t left_origin = batch * left.batch_stride + top * left.line_stride;
-  const int32_t right_origin = batch * right.batch_stride + side * right.line_stride;
+  const int32_t top = tile / across % down * kTileSide;
+  const int32_t side = tile % across * kTileSide;
+  SlabMover<T, Teams> left(product.left, batch, top);
+  SlabMover<T, Teams> right(product.right, batch, side);
+  left.load(0, depth);
+  right.load(0, depth);
+  const int32_t own_column = side + threadIdx.x % kTileSide;
+  const int32_t addend_stride = product.addend_stride.value;
+  const T addend = addend_stride >= 0 && own_column < columns ? product.addend[own_column * addend_stride] : T(0);
 
-  // A warp has 4 by 8 squares, so that it reads each of its vectors from shared memory in one pass.
-  const int row = (threadIdx.x / 8 % 4 + threadIdx.x / 64 * 4) * kSquare;
-  const int column = (threadIdx.x % 8 + threadIdx.x / 32 % 2 * 8) * kSquare;
-  const bool has_work = row < rows && column < columns;
-
+  const int team = threadIdx.x / kTeam;
+  const int row = threadIdx.x % kTeam / (kTileSide / kSquare) * kSquare;
+  const int column = threadIdx.x % (kTileSide / kSquare) * kSquare;
+  const bool has_square = top + row < rows && side + column < columns;
   T sums[kSquare][kSquare] = {};
-  Left next_left;
-  Right next_right;
-  next_left.load(left, left_origin, rows, product.depth);
-  next_right.load(right, right_origin, columns, product.depth);
-  for (int32_t done = kTileDepth;; done += kTileDepth) {
-    next_left.store(left, left_tile);
-    next_right.store(right, right_tile);
+  for (int32_t start = 0; start < depth; start += kDepth) {
+    left.store(shared);
+    right.store(shared + kRight);
     __syncthreads();
-    const int32_t remaining = product.depth - done;
-    if (remaining > 0) {
-      next_left.load(left, left_origin + done * left.depth_stride, rows, remaining);
-      next_right.load(right, right_origin + done * right.depth_stride, columns, remaining);
+    if (start + kDepth < depth) {
+      left.load(start + kDepth, depth);
+      right.load(start + kDepth, depth);
     }
-    for (int part = 0; has_work && part < kTileDepth && part < kTileDepth + remaining; part += 8) {
+    if (has_square && start + team * kTermsPerTeam < depth) {
 #pragma unroll
-      for (int k = 0; k < 8; ++k) {
+      for (int k = 0; k < kTermsPerTeam; ++k) {
         T a[kSquare];
         T b[kSquare];
-        loadVector<kSquare>(a, left_tile, (part + k) * Left::kPitch + row);
-        loadVector<kSquare>(b, right_tile, (part + k) * Right::kPitch + column);
+        loadVector<kSquare>(a, shared, (team * kTermsPerTeam + k) * kPitch + row);
+        loadVector<kSquare>(b, shared, kRight + (team * kTermsPerTeam + k) * kPitch + column);
 #pragma unroll
         for (int i = 0; i < kSquare; ++i) {
 #pragma unroll
@@ -133,37 +145,36 @@ __device__ __forceinline__ void multiplyTile(const Product<T>& product) {
         }
       }
     }
-    if (remaining <= 0) {
-      break;
-    }
     __syncthreads();
   }
 
 #pragma unroll
-  for (int j = 0; j < kSquare; ++j) {
-    if (product.addend_stride >= 0 && column + j < columns) {
-      const T addend = product.addend[(side + column + j) * product.addend_stride];
-#pragma unroll
-      for (int i = 0; i < kSquare; ++i) {
-        sums[i][j] += addend;
-      }
-    }
-  }
-#pragma unroll
   for (int i = 0; i < kSquare; ++i) {
-    if (!has_work || row + i >= rows) {
-      break;
-    }
-    const int32_t first = (batch * left.lines + top + row + i) * right.lines + side + column;
-    if (right.lines % kSquare == 0) {
-      storeVector<kSquare>(product.result, first, sums[i]);
-      continue;
-    }
+    storeVector<kSquare>(shared, (team * kTileSide + row + i) * kTileSide + column, sums[i]);
+  }
+  __syncthreads();
 #pragma unroll
-    for (int j = 0; j < kSquare; ++j) {
-      if (column + j < columns) {
-        product.result[first + j] = sums[i][j];
+  for (int k = 0; k < kSquare * kSquare / Teams; ++k) {
+    const int element = k * Teams * kTeam + threadIdx.x;
+    const int32_t own_row = top + element / kTileSide;
+    if (own_row < rows && own_column < columns) {
+      T total = shared[element];
+#pragma unroll
+      for (int other = 1; other < Teams; ++other) {
+        total += shared[other * kTileSide * kTileSide + element];
       }
+      product.result[(batch * rows + own_row) * columns + own_column] = total + addend;
     }
   }
+}
+
+// A block takes a tile of the last product that does not start after it.
+template <int Teams, class T, int Count>
+__device__ __forceinline__ void multiplyTiles(const Products<T, Count>& all) {
+  int chosen = 0;
+#pragma unroll
+  for (int k = 1; k < Count; ++k) {
+    chosen += int32_t(blockIdx.x) >= all.first_blocks[k].value ? 1 : 0;
+  }
+  multiplyTile<T, Teams>(all.products[chosen], blockIdx.x - all.first_blocks[chosen].value);
 }

@@ -1,6 +1,6 @@
 #include "kernel_cache/builtin/product_queue.h"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <limits>
 
@@ -10,15 +10,22 @@ namespace tsfuser {
 namespace {
 
 constexpr const char* kName = "small_products";
+constexpr int64_t kMostTeams = 4;
 // These three are as in product.cuh.
-constexpr uint32_t kThreads = 128;
-constexpr int64_t kTileRows = 32;
-constexpr int64_t kTileColumns = 64;
-constexpr size_t kParametersPerProduct = 15;
+constexpr int64_t kTileSide = 32;
+constexpr int64_t kTeam = 64;
+constexpr size_t kSlotsPerProduct = 14;
+
+constexpr const char* kSource = R"(#include "tsfuser/product.cuh"
+
+extern "C" __global__ void __launch_bounds__({}) {}(const Products<{}, {}> products) {{
+  multiplyTiles<{}>(products);
+}}
+)";
 
 int64_t tilesOf(const SmallProduct& product) {
-  return product.batch * ((product.left.lines + kTileRows - 1) / kTileRows) *
-         ((product.right.lines + kTileColumns - 1) / kTileColumns);
+  return product.batch * ((product.left.lines + kTileSide - 1) / kTileSide) *
+         ((product.right.lines + kTileSide - 1) / kTileSide);
 }
 
 // The elements from the first of a factor to the end of its last.
@@ -31,58 +38,25 @@ int64_t spanOfAddend(const SmallProduct& product) {
   return (product.right.lines - 1) * product.addend_stride.value_or(0) + 1;
 }
 
-// A block takes the last product that does not start after it. The parameters are the members of a Product, in order.
-std::string kernelSource(const char* type) {
-  std::vector<std::string> parameters;
-  std::string choice;
-  for (size_t k = 0; k < ProductQueue::kCapacity; ++k) {
-    std::vector<std::string> members;
-    const auto add = [&](const char* of_type, const std::string& name) {
-      members.push_back(fmt::format("{}{}", name, k));
-      parameters.push_back(fmt::format("{} {}", of_type, members.back()));
-    };
-    for (const std::string side : {"left", "right"}) {
-      add("Global<const T>", side);
-      for (const char* part : {"_lines", "_batch_stride", "_line_stride", "_depth_stride"}) {
-        add("int32_t", side + part);
-      }
-    }
-    add("Global<const T>", "addend");
-    add("Global<T>", "result");
-    for (const char* name : {"depth", "addend_stride", "first_block"}) {
-      add("int32_t", name);
-    }
-    choice += k == 0 ? fmt::format("  Product<T> product = {{{}}};\n", fmt::join(members, ", "))
-                     : fmt::format("  if (block >= first_block{}) product = {{{}}};\n", k, fmt::join(members, ", "));
-  }
-  return fmt::format(R"(#include "tsfuser/product.cuh"
-
-using T = {};
-
-extern "C" __global__ void __launch_bounds__({}) {}(
-    {}) {{
-  const int32_t block = blockIdx.x;
-{}  multiplyTile(product);
-}}
-)",
-                     type, kThreads, kName, fmt::join(parameters, ",\n    "), choice);
+int64_t teamsOn(const DeviceProperties& device) {
+  return std::min(kMostTeams, device.max_threads_per_block / kTeam);
 }
 
 }  // namespace
 
 bool SmallProduct::suits(const DeviceProperties& device) const {
   constexpr int64_t kLongestSpan = std::numeric_limits<int32_t>::max();
-  return cost::isSmallProduct(static_cast<double>(tilesOf(*this)) * kTileRows * kTileColumns, depth, device) &&
+  return cost::isSmallProduct(static_cast<double>(tilesOf(*this)) * kTileSide * kTileSide, depth, device) &&
          std::max({spanOf(*this, left), spanOf(*this, right), spanOfAddend(*this)}) <= kLongestSpan;
 }
 
 std::shared_ptr<const CompiledKernel> productKernel(Device& device, c10::ScalarType dtype) {
-  static const std::string for_floats = kernelSource("float");
-  static const std::string for_doubles = kernelSource("double");
   if (dtype != c10::kFloat && dtype != c10::kDouble) {
     return nullptr;
   }
-  return device.kernel(kName, dtype == c10::kFloat ? for_floats : for_doubles);
+  const int64_t teams = teamsOn(device.properties());
+  return device.kernel(kName, fmt::format(kSource, teams * kTeam, kName, dtype == c10::kFloat ? "float" : "double",
+                                          ProductQueue::kCapacity, teams));
 }
 
 bool ProductQueue::hasRoomFor(const CompiledKernel& kernel) const {
@@ -95,33 +69,35 @@ void ProductQueue::push(const SmallProduct& product, const CompiledKernel& kerne
   element_bytes_ = static_cast<int64_t>(c10::elementSize(dtype));
 }
 
-void ProductQueue::launch() {
-  std::array<uint64_t, kCapacity * kParametersPerProduct> slots{};
+void ProductQueue::launch(const DeviceProperties& device) {
+  // The members of the kernel's one parameter, in order.
+  std::array<uint64_t, kCapacity + kCapacity * kSlotsPerProduct> slots{};
   std::array<int64_t, slots.size()> accessible_bytes{};
-  size_t slot = 0;
+  size_t slot = kCapacity;
   const auto addPointer = [&](uint64_t address, int64_t elements) {
     accessible_bytes[slot] = elements * element_bytes_;
     slots[slot++] = address;
   };
   const auto addIntegers = [&](auto... values) { ((slots[slot++] = static_cast<uint64_t>(values)), ...); };
   int64_t blocks = 0;
-  for (const SmallProduct& product : products_) {
+  for (size_t k = 0; k < kCapacity; ++k) {
+    slots[k] = blocks;  // so a place that is left starts after the last block
+    if (k >= products_.size()) {
+      continue;
+    }
+    const SmallProduct& product = products_[k];
     for (const SmallProduct::Factor& factor : {product.left, product.right}) {
       addPointer(factor.address, spanOf(product, factor));
       addIntegers(factor.lines, factor.batch_stride, factor.line_stride, factor.depth_stride);
     }
     addPointer(product.addend, spanOfAddend(product));
     addPointer(product.result, product.batch * product.left.lines * product.right.lines);
-    addIntegers(product.depth, product.addend_stride.value_or(-1), blocks);
+    addIntegers(product.depth, product.addend_stride.value_or(-1));
     blocks += tilesOf(product);
-  }
-  // The places that are left start after the last block.
-  for (; slot < slots.size(); slot += kParametersPerProduct) {
-    slots[slot + kParametersPerProduct - 1] = blocks;
   }
   products_.clear();
   LaunchShape shape;
-  shape.block[0] = kThreads;
+  shape.block[0] = static_cast<uint32_t>(teamsOn(device) * kTeam);
   shape.grid[0] = static_cast<uint32_t>(blocks);
   kernel_->launch(shape, {slots, accessible_bytes});
 }

@@ -43,7 +43,7 @@ class ProductQueue {
   bool hasRoomFor(const CompiledKernel& kernel) const;
   void push(const SmallProduct& product, const CompiledKernel& kernel, c10::ScalarType dtype);
   // Queues all that wait on the current stream.
-  void launch();
+  void launch(const DeviceProperties& device);
 
  private:
   c10::SmallVector<SmallProduct, kCapacity> products_;

@@ -52,7 +52,8 @@ class CudaKernel final : public CompiledKernel {
   }
 
   void launch(const LaunchShape& shape, const KernelArguments& arguments) const override {
-    // The driver copies each parameter's own size from its address, which is the low bytes of its slot.
+    // The driver copies each parameter's own size from its address, which is the low bytes of its slot. A struct
+    // of several slots must therefore be the last parameter.
     thread_local std::vector<void*> parameters;
     parameters.resize(arguments.slots.size());
     for (size_t k = 0; k < parameters.size(); ++k) {

@@ -82,7 +82,7 @@ class LibraryCaller {
 
   void launchProducts() {
     if (hasWaitingProducts()) {
-      products_.launch();
+      products_.launch(variant_.device->properties());
       awaited_.clear();
     }
   }

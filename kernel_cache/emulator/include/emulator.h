@@ -120,15 +120,19 @@ struct Call {
   }
 };
 
+// A struct takes a slot for each of its members.
+template <class Parameter>
+constexpr int kSlots = (sizeof(Parameter) + sizeof(Argument) - 1) / sizeof(Argument);
+
 template <class... Parameters>
 void call(void (*kernel)(Parameters...)) {
   const Argument* next = tsfuser_block.arguments;
-  Call{kernel, *reinterpret_cast<const Parameters*>(next++)...};
+  Call{kernel, *reinterpret_cast<const Parameters*>((next += kSlots<Parameters>)-kSlots<Parameters>)...};
 }
 
 template <class... Parameters>
 constexpr int countParameters(void (*)(Parameters...)) {
-  return sizeof...(Parameters);
+  return (kSlots<Parameters> + ... + 0);
 }
 
 }  // namespace tsfuser_emulator
