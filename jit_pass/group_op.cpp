@@ -3,8 +3,6 @@
 #include <c10/util/CallOnce.h>
 #include <torch/csrc/jit/runtime/operator.h>
 
-#include <atomic>
-
 #include "fuser/error.h"
 #include "jit_pass/call_log.h"
 #include "jit_pass/fallback.h"
@@ -39,13 +37,15 @@ std::string innerSizesOf(c10::ArrayRef<c10::IValue> arguments) {
 
 // Nodes with the same ops share their plans and kernels if they first meet the same inner sizes: layers that are alike
 // are then built once, and the sizes of one layer do not make those of another symbolic. Fallbacks name source lines,
-// so only nodes that also have the same lines share a whole Group. A node that may have tables shares nothing, as each
-// layer has its own.
+// so only nodes that also have the same lines share a whole Group. Each layer has tables of its own, so nodes that may
+// have some must also hold the same tensors. The copies that TorchScript makes of a node, as it optimizes a graph, do.
 std::shared_ptr<Group> sharedGroup(const std::string& text, const GroupProgram& program,
                                    c10::ArrayRef<c10::IValue> arguments) {
   static auto* const registry = new Registry<Group>;
-  static std::atomic<int64_t> with_tables = 0;
-  const std::string key = program.stored_inputs.empty() ? innerSizesOf(arguments) : std::to_string(++with_tables);
+  std::string key = innerSizesOf(arguments);
+  for (const int k : program.stored_inputs) {
+    key += fmt::format("{}:{};", k, fmt::ptr(arguments[k].isTensor() ? arguments[k].unsafeToTensorImpl() : nullptr));
+  }
   return registry->findOrMake(text + key, [&] {
     // The first line has a checksum of the source lines too.
     const std::string_view ops = withoutSourceComments(text).substr(text.find('\n'));

@@ -5,7 +5,7 @@ import io
 import pytest
 import tensor_products
 import torch
-from support import DEVICE, assert_fused, assert_same, counting
+from support import DEVICE, assert_fused, assert_same, counting, environment
 from torch import Tensor, nn
 
 import tsfuser
@@ -172,6 +172,16 @@ def test_layers_that_are_alike_may_hold_different_tables():
         for module, program in zip(modules, programs, strict=True):
             assert_fused(program, *arguments, eager=module)
     assert all(kernels_hold_table(program, *arguments) for program in programs)
+
+
+def test_a_group_with_a_table_is_built_once_while_torchscript_warms_up(capfd):
+    optimized = tsfuser.optimize(torch.jit.script(Bilinear(sparse(3, 5, 7))))
+    printed = []
+    with environment(TSFUSER_DUMP="cuda_kernel"):
+        for _ in range(3):
+            optimized(normal(6, 8, 3), normal(6, 5))
+            printed.append("__global__" in capfd.readouterr().out)
+    assert printed == [True, False, False]
 
 
 def test_a_table_that_needs_gradients_gets_them_at_its_zeros_too():
