@@ -54,12 +54,19 @@ std::vector<size_t> findBucketEnds(Definition& definition, const Tensors& librar
   std::vector<size_t> ends;
   size_t held = 0;
   auto next = bytes.begin();
+  auto next_tensor = live.begin();
   for (size_t k = 0; k < library_results.size(); ++k) {
     const bool is_last = k + 1 == library_results.size();
     for (; next != bytes.end() && (is_last || next->first <= library_results[k]->id()); ++next) {
       held += next->second;
     }
-    if (held > kBucketBytes) {
+    // A product that has become generated code would be far slower in PyTorch's hands.
+    bool calls_library = false;
+    for (; next_tensor != live.end() && (*next_tensor)->id() <= library_results[k]->id(); ++next_tensor) {
+      const Expr* expr = (*next_tensor)->definition();
+      calls_library = calls_library || (expr != nullptr && expr->kind == ExprKind::Library);
+    }
+    if (held > kBucketBytes && calls_library) {
       ends.push_back(k);
       held = 0;
     }

@@ -118,3 +118,14 @@ def test_a_singular_matrix_has_no_finite_inverse_and_spoils_no_other():
     inverses, determinants = tsfuser.optimize(script(inverse_and_determinant))(x)
     assert not inverses[0].isfinite().any() and determinants[0] == 0
     torch.testing.assert_close(inverses[1], x[1].inverse())
+
+
+def test_large_leaves_do_not_send_a_small_product_to_the_library():
+    """They exceed a bucket of DistributedDataParallel, at which a library step would end the group."""
+
+    def corner(a: Tensor, b: Tensor) -> Tensor:
+        return (a[:50] @ b[:50]).tanh()
+
+    a, b = (normal(200_000, 3, 3).requires_grad_() for _ in range(2))
+    told = tsfuser.explain(tsfuser.optimize(script(corner)), a, b)
+    assert len(told.kernels) == 1 and not told.unfused
