@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <array>
 #include <unordered_map>
 
 #include "fuser/error.h"
@@ -14,16 +15,69 @@ bool isLeaf(const Index& index) {
   return isKind(index, IndexKind::Symbol) || isKind(index, IndexKind::Variable);
 }
 
-void visitParts(const Index& index, const std::function<void(const Index&)>& visit, std::unordered_set<Index>& seen) {
-  if (index.isConstant() || !seen.insert(index).second) {
+// A value for each part of an index that a walk has met. Most indices have few parts, and then nothing is allocated.
+template <typename Value>
+class PartValues {
+ public:
+  const Value* find(const Index& part) const {
+    for (size_t k = 0; k < count_; ++k) {
+      if (first_[k].first == part.node()) {
+        return &first_[k].second;
+      }
+    }
+    const auto found = rest_.find(part.node());
+    return found == rest_.end() ? nullptr : &found->second;
+  }
+
+  Value add(const Index& part, Value value) {
+    if (count_ < first_.size()) {
+      first_[count_++] = {part.node(), value};
+    } else {
+      rest_.emplace(part.node(), value);
+    }
+    return value;
+  }
+
+ private:
+  std::array<std::pair<const IndexNode*, Value>, 16> first_;
+  size_t count_ = 0;
+  std::unordered_map<const IndexNode*, Value> rest_;
+};
+
+void visitParts(const Index& index, const std::function<void(const Index&)>& visit, PartValues<bool>& seen) {
+  if (index.isConstant() || seen.find(index) != nullptr) {
     return;
   }
+  seen.add(index, true);
   if (!isLeaf(index)) {
     for (const Index& operand : index.node()->operands) {
       visitParts(operand, visit, seen);
     }
   }
   visit(index);
+}
+
+Index substituteParts(const Index& index, const std::function<Index(const Index&)>& replace, PartValues<Index>& known) {
+  if (index.isConstant()) {
+    return index;
+  }
+  if (const Index* found = known.find(index)) {
+    return *found;
+  }
+  if (isLeaf(index)) {
+    return known.add(index, replace(index));
+  }
+  const Indices& given = index.node()->operands;
+  Indices operands;  // empty until one differs
+  for (size_t k = 0; k < given.size(); ++k) {
+    if (const Index operand = substituteParts(given[k], replace, known); operand != given[k]) {
+      if (operands.empty()) {
+        operands = given;
+      }
+      operands[k] = operand;
+    }
+  }
+  return known.add(index, operands.empty() ? index : rebuild(*index.node(), operands));
 }
 
 std::string sumText(const Index& sum) {
@@ -151,7 +205,7 @@ Indices regroupCoordinates(const Indices& coordinates, const Indices& from, cons
 }
 
 void forEachPart(const Index& index, const std::function<void(const Index&)>& visit) {
-  std::unordered_set<Index> seen;
+  PartValues<bool> seen;
   visitParts(index, visit, seen);
 }
 
@@ -159,19 +213,8 @@ Index substitute(const Index& index, const std::function<Index(const Index&)>& r
   if (index.isConstant() || isLeaf(index)) {
     return index.isConstant() ? index : replace(index);
   }
-  std::unordered_map<Index, Index> replaced;
-  forEachPart(index, [&](const Index& part) {
-    if (isLeaf(part)) {
-      replaced.emplace(part, replace(part));
-      return;
-    }
-    Indices operands;
-    for (const Index& operand : part.node()->operands) {
-      operands.push_back(operand.isConstant() ? operand : replaced.at(operand));
-    }
-    replaced.emplace(part, operands == part.node()->operands ? part : rebuild(*part.node(), operands));
-  });
-  return replaced.at(index);
+  PartValues<Index> known;
+  return substituteParts(index, replace, known);
 }
 
 void forEachVariable(const Index& index, const std::function<void(const Index&)>& visit) {

@@ -1,7 +1,9 @@
 #include "fuser/index/polynomial.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
+#include <utility>
 
 #include "fuser/error.h"
 
@@ -61,17 +63,14 @@ std::vector<Summand> collect(std::vector<Summand> terms) {
     return std::lexicographical_compare(a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(),
                                         isOlder);
   });
-  std::vector<Summand> result;
-  for (Summand& term : terms) {
-    if (!result.empty() && result.back().factors == term.factors) {
-      result.back().coefficient = checkedSum(result.back().coefficient, term.coefficient);
-    } else {
-      result.push_back(std::move(term));
+  for (size_t k = 1; k < terms.size(); ++k) {
+    if (terms[k - 1].factors == terms[k].factors) {
+      terms[k].coefficient = checkedSum(std::exchange(terms[k - 1].coefficient, 0), terms[k].coefficient);
     }
   }
-  result.erase(std::remove_if(result.begin(), result.end(), [](const Summand& term) { return term.coefficient == 0; }),
-               result.end());
-  return result;
+  terms.erase(std::remove_if(terms.begin(), terms.end(), [](const Summand& term) { return term.coefficient == 0; }),
+              terms.end());
+  return terms;
 }
 
 bool contains(const std::vector<Summand>& terms, const Summand& wanted) {
@@ -90,10 +89,12 @@ void add(std::vector<Summand>& terms, const std::vector<Summand>& more, int64_t 
   }
 }
 
+bool isDivision(const Index& index) {
+  return isKind(index, IndexKind::Divide) || isKind(index, IndexKind::Remainder);
+}
+
 bool hasDivision(const Summand& term) {
-  return std::any_of(term.factors.begin(), term.factors.end(), [](const Index& factor) {
-    return isKind(factor, IndexKind::Divide) || isKind(factor, IndexKind::Remainder);
-  });
+  return std::any_of(term.factors.begin(), term.factors.end(), isDivision);
 }
 
 // Replaces scale * (remainder + n * high) by scale * whole, if the divisions of scale * n * high stand in `terms`.
@@ -145,6 +146,67 @@ bool joinDigits(std::vector<Summand>& terms) {
   return false;
 }
 
+Index interned(IndexNode sum) {
+  if (sum.operands.empty()) {
+    return sum.constant;
+  }
+  if (sum.operands.size() == 1 && sum.coefficients[0] == 1 && sum.constant == 0) {
+    return sum.operands[0];
+  }
+  IndexContext* context = sum.operands[0].node()->context;
+  return context->intern(std::move(sum));
+}
+
+// constant + coefficients . operands, unless several of its terms hold a division. No digits can join then, so this
+// gives what sumOf would, with far fewer allocations. Most sums are of this kind.
+std::optional<Index> plainSum(int64_t constant, const int64_t* coefficients, const Index* operands, size_t count) {
+  thread_local std::vector<std::pair<Index, int64_t>> terms;
+  terms.clear();
+  for (size_t k = 0; k < count; ++k) {
+    const Index& operand = operands[k];
+    if (operand.isConstant()) {
+      constant = checkedSum(constant, checkedProduct(coefficients[k], operand.constant()));
+    } else if (const IndexNode& node = *operand.node(); node.kind != IndexKind::Sum) {
+      terms.emplace_back(operand, coefficients[k]);
+    } else {
+      constant = checkedSum(constant, checkedProduct(coefficients[k], node.constant));
+      for (size_t n = 0; n < node.operands.size(); ++n) {
+        terms.emplace_back(node.operands[n], checkedProduct(coefficients[k], node.coefficients[n]));
+      }
+    }
+  }
+  const auto factorsIn = [](const Index& monomial) {
+    const Indices& parts = monomial.node()->operands;
+    return isKind(monomial, IndexKind::Product) ? std::pair(parts.data(), parts.data() + parts.size())
+                                                : std::pair(&monomial, &monomial + 1);
+  };
+  const auto divides = [&](const auto& term) {
+    const auto [first, end] = factorsIn(term.first);
+    return std::any_of(first, end, isDivision);
+  };
+  if (std::count_if(terms.begin(), terms.end(), divides) > 1) {
+    return std::nullopt;
+  }
+  std::sort(terms.begin(), terms.end(), [&](const auto& a, const auto& b) {
+    const auto [first, end] = factorsIn(a.first);
+    const auto [other_first, other_end] = factorsIn(b.first);
+    return std::lexicographical_compare(first, end, other_first, other_end, isOlder);
+  });
+  IndexNode sum;
+  sum.constant = constant;
+  sum.operands.reserve(terms.size());
+  sum.coefficients.reserve(terms.size());
+  for (size_t k = 0; k < terms.size(); ++k) {
+    if (k + 1 < terms.size() && terms[k + 1].first == terms[k].first) {
+      terms[k + 1].second = checkedSum(terms[k + 1].second, terms[k].second);
+    } else if (terms[k].second != 0) {
+      sum.operands.push_back(terms[k].first);
+      sum.coefficients.push_back(terms[k].second);
+    }
+  }
+  return interned(std::move(sum));
+}
+
 }  // namespace
 
 std::vector<Summand> termsOf(const Index& index) {
@@ -155,7 +217,11 @@ std::vector<Summand> termsOf(const Index& index) {
     return {{1, factorsOf(index)}};
   }
   const IndexNode& sum = *index.node();
-  std::vector<Summand> terms = termsOf(sum.constant);
+  std::vector<Summand> terms;
+  terms.reserve(sum.operands.size() + 1);
+  if (sum.constant != 0) {
+    terms.push_back({sum.constant, {}});
+  }
   for (size_t k = 0; k < sum.operands.size(); ++k) {
     terms.push_back({sum.coefficients[k], factorsOf(sum.operands[k])});
   }
@@ -178,14 +244,7 @@ Index sumOf(const std::vector<Summand>& terms) {
       sum.coefficients.push_back(term.coefficient);
     }
   }
-  if (sum.operands.empty()) {
-    return sum.constant;
-  }
-  if (sum.operands.size() == 1 && sum.coefficients[0] == 1 && sum.constant == 0) {
-    return sum.operands[0];
-  }
-  IndexContext* context = sum.operands[0].node()->context;
-  return context->intern(std::move(sum));
+  return interned(std::move(sum));
 }
 
 Summand commonFactor(const Summand& a, const Summand& b) {
@@ -254,6 +313,9 @@ Index operator+(const Index& a, const Index& b) {
   if (a == 0 || b == 0) {
     return a == 0 ? b : a;
   }
+  if (const std::optional<Index> plain = plainSum(0, std::array<int64_t, 2>{1, 1}.data(), std::array{a, b}.data(), 2)) {
+    return *plain;
+  }
   const auto sum = [](const Index& x, const Index& y) {
     std::vector<Summand> terms = termsOf(x);
     add(terms, termsOf(y), 1);
@@ -269,6 +331,12 @@ Index operator*(const Index& a, const Index& b) {
   if (a == 1 || b == 1) {
     return a == 1 ? b : a;
   }
+  if (a.isConstant() || b.isConstant()) {
+    const int64_t scale = (a.isConstant() ? a : b).constant();
+    if (const std::optional<Index> plain = plainSum(0, &scale, a.isConstant() ? &b : &a, 1)) {
+      return *plain;
+    }
+  }
   return remembered([](const Index& x, const Index& y) { return sumOf(times(termsOf(x), termsOf(y))); }, a, b);
 }
 
@@ -283,6 +351,9 @@ Index operator-(const Index& a, const Index& b) {
 Index rebuild(const IndexNode& node, const Indices& operands) {
   switch (node.kind) {
     case IndexKind::Sum: {
+      if (const auto plain = plainSum(node.constant, node.coefficients.data(), operands.data(), operands.size())) {
+        return *plain;
+      }
       std::vector<Summand> terms = termsOf(node.constant);
       for (size_t k = 0; k < operands.size(); ++k) {
         add(terms, termsOf(operands[k]), node.coefficients[k]);

@@ -72,8 +72,9 @@ struct Transposition {
     Index moved = address;
     for (const Run& run : runs) {
       const Index place = column - run.begin;
-      const Index shift = place % run.stride * run.count + place / run.stride - place;
-      moved = moved + allOf({place >= 0, column < run.end()}) * shift;
+      if (const Index is_inside = allOf({place >= 0, column < run.end()}); is_inside != 0) {
+        moved = moved + is_inside * (place % run.stride * run.count + place / run.stride - place);
+      }
     }
     return moved;
   }
