@@ -21,7 +21,9 @@ constexpr double kHiddenInstructions = 16;
 constexpr double kBroadcastReuse = 8;
 // Memory is written in sectors of this many bytes, however few of them change.
 constexpr double kSectorBytes = 32;
-// Atomic additions reach the speed of memory only if they are spread over this many bytes, and so over all of the L2
+// Atomic additions take this many times as long as stores, at best.
+constexpr double kAtomicSlowdown = 1.25;
+// They reach that speed only if they are spread over this many bytes, and so over all of the L2
 // cache's banks. With fewer they slow down in proportion.
 constexpr double kUncontendedBytes = 128 * 1024;
 // They take up to this many times as long if neighbouring threads do not add to neighbouring addresses. No cache

@@ -32,26 +32,63 @@ std::deque<KernelGraph> joined(const Scatters& scatters) {
   return kernels;
 }
 
-// Whether a nest for another target walks the same updates and loads what `scatter` does. Atomics could then join its
-// kernel, where a sum over ragged rows must load everything again.
-bool hasCompanion(const Scatter& scatter, const LoopNests& nests) {
-  std::unordered_set<const GlobalBuffer*> streamed;
-  for (const KernelNode* node : scatter.nest->graph.live()) {
-    if (node->is<node::Load>() && (node->axes & scatter.channels()) != 0) {
-      streamed.insert(node->buffer());
-    }
+using BufferSet = std::unordered_set<const GlobalBuffer*>;
+
+// Scatters that are judged together: those of one target, and of other targets that load the same data for each
+// channel. They would share a kernel, with atomics or without.
+struct Family {
+  void add(const Scatter* scatter) {
+    scatters.push_back(scatter);
+    targets.insert(scatter->nest->target);
+    streamed.merge(streamedBy(*scatter));
   }
-  return std::any_of(nests.begin(), nests.end(), [&](const LoopNest& other) {
-    if (other.target == scatter.nest->target || other.points() % scatter.updateCount() != 0) {
-      return false;
+
+  bool streamsAnyOf(const BufferSet& buffers) const {
+    return std::any_of(buffers.begin(), buffers.end(), [&](const GlobalBuffer* x) { return streamed.count(x) != 0; });
+  }
+
+  static BufferSet streamedBy(const Scatter& scatter) {
+    BufferSet buffers;
+    for (const KernelNode* node : scatter.nest->graph.live()) {
+      if (node->is<node::Load>() && (node->axes & scatter.channels()) != 0) {
+        buffers.insert(node->buffer());
+      }
     }
-    const auto loaded = other.graph.loadedBuffers();
-    return std::any_of(loaded.begin(), loaded.end(), [&](const GlobalBuffer* x) { return streamed.count(x) != 0; });
+    return buffers;
+  }
+
+  Scatters scatters;
+  BufferSet targets;
+  BufferSet streamed;
+};
+
+std::vector<Family> familiesOf(const Scatters& scatters) {
+  std::vector<Family> families;
+  for (const Scatter* scatter : scatters) {
+    auto family = std::find_if(families.begin(), families.end(),
+                               [&](const Family& x) { return x.targets.count(scatter->nest->target) != 0; });
+    if (family == families.end()) {
+      const BufferSet streamed = Family::streamedBy(*scatter);
+      family =
+          std::find_if(families.begin(), families.end(), [&](const Family& x) { return x.streamsAnyOf(streamed); });
+    }
+    (family != families.end() ? *family : families.emplace_back()).add(scatter);
+  }
+  return families;
+}
+
+// Whether a nest for another target walks the same updates and loads what `family` does. Atomics could then join its
+// kernel, where a sum over ragged rows must load everything again.
+bool hasCompanion(const Family& family, const LoopNests& nests) {
+  return std::any_of(nests.begin(), nests.end(), [&](const LoopNest& other) {
+    return family.targets.count(other.target) == 0 && other.points() % family.scatters[0]->updateCount() == 0 &&
+           family.streamsAnyOf(other.graph.loadedBuffers());
   });
 }
 
-// What an inverted index saves in `scatters`, which have one target, if the sort is free.
-double savingOf(const Scatters& scatters, const LoopNests& nests) {
+// What an inverted index saves in `family`, if the sort is free.
+double savingOf(const Family& family, const LoopNests& nests) {
+  const Scatters& scatters = family.scatters;
   // Each warp must take a row of its own, or its loads would go all over memory.
   if (std::any_of(scatters.begin(), scatters.end(),
                   [](const Scatter* x) { return x->nest->graph.count(x->channels()).hint() < kWarpSize; })) {
@@ -68,13 +105,15 @@ double savingOf(const Scatters& scatters, const LoopNests& nests) {
         instructions += cost::kLoadInstructions;
       } else {
         const auto stride = static_cast<double>(access.strides.at(access.innermost()));
-        atomics += access.bytes * std::min(stride, cost::kUncoalescedAtomics);
+        atomics += cost::kAtomicSlowdown * access.bytes * std::min(stride, cost::kUncoalescedAtomics);
       }
     }
     work += cost::kernelCost(bytes, instructions * hintedProduct(kernel.extents(kernel.all())) * cost::kInstruction);
   }
   const Scatter& first = *scatters[0];
-  const double before = std::max(atomics, work) - (hasCompanion(first, nests) ? work : 0);
+  // Atomics and loads both pass through the L2 cache, so one hides only half of the other.
+  double before = std::max(atomics, work) + std::min(atomics, work) / 2;
+  before -= hasCompanion(family, nests) ? work : 0;
   const double rows_per_update = hintOf(first.keyCount()) / hintOf(first.updateCount()) + 1.0 / InvertedIndex::kChunk;
   return before - cost::kRaggedSlowdown * work - atomics * rows_per_update;
 }
@@ -85,17 +124,9 @@ Scatters worthInverting(const Scatters& scatters, const LoopNests& nests, const 
   Scatters chosen;
   const Index updates = scatters[0]->updateCount();
   double total = -cost::kSortedUpdate * hintOf(updates);
-  std::unordered_set<const GlobalBuffer*> judged;
-  for (const Scatter* first : scatters) {
-    const GlobalBuffer* target = first->nest->target;
-    if (!judged.insert(target).second) {
-      continue;
-    }
-    Scatters alike;
-    std::copy_if(scatters.begin(), scatters.end(), std::back_inserter(alike),
-                 [&](const Scatter* x) { return x->nest->target == target; });
-    if (const double saving = savingOf(alike, nests); saving > 0) {
-      chosen.insert(chosen.end(), alike.begin(), alike.end());
+  for (const Family& family : familiesOf(scatters)) {
+    if (const double saving = savingOf(family, nests); saving > 0) {
+      chosen.insert(chosen.end(), family.scatters.begin(), family.scatters.end());
       total += saving;
     }
   }

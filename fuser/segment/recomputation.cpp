@@ -16,6 +16,8 @@ constexpr const char* kTooMuchCode = "its reader has as much code as one kernel 
 // same element, and `counts_broadcasts` says whether to count those repeats.
 double countEvaluations(const Reader& reader, bool counts_broadcasts) {
   const NestPlan& nest = *reader.nest;
+  // A thread of a scatter, or one that has all the components of a channel, takes no vectors.
+  const double reuse = nest.isAtomic() || reader.is_by_components ? 1 : cost::kBroadcastReuse;
   double evaluations = 0;
   double total_share = 0;
   double largest_share = 0;
@@ -23,7 +25,7 @@ double countEvaluations(const Reader& reader, bool counts_broadcasts) {
     const AxisSet used = nest.axesOf(demand->coordinates);
     // What is the same along a whole row is computed once for it.
     const AxisSet unused = ((used & nest.reduced()) == 0 ? nest.kept() : nest.all()) & ~used;
-    const double repeats = counts_broadcasts ? hintedProduct(nest.extents(unused)) / cost::kBroadcastReuse : 1;
+    const double repeats = counts_broadcasts ? hintedProduct(nest.extents(unused)) / reuse : 1;
     const double share = shareOfPoints(nest, demand->predicate);
     evaluations += hintedProduct(nest.extents(used)) * std::max(repeats, 1.0) * share;
     total_share += share;

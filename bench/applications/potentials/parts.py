@@ -82,12 +82,16 @@ def cases(atoms: int, device: str) -> list[tuple[str, Callable[..., object], tup
     edges = atoms * NEIGHBOURS
     ordered = torch.arange(atoms, device=device).repeat_interleave(NEIGHBOURS)
     nearby = (ordered + torch.randint(-200, 200, (edges,), device=device)) % atoms
+    hub = nearby.index_fill(0, torch.randperm(edges, device=device)[:atoms], 0)  # one atom is the neighbour of all
+    features = values(atoms, 3, 3, CHANNELS)
     wide, weights, square = values(edges, 2048), values(edges, CHANNELS), values(atoms, CHANNELS, 3, 3)
     coupled = (values(atoms, CHANNELS, 3), values(edges, 5), weights, values(3, 5, 5).detach(), nearby, ordered)
     return [
         ("wide_scatter, sorted", wide_scatter, (wide, ordered, atoms)),
         ("wide_scatter, unsorted", wide_scatter, (wide, nearby, atoms)),
-        ("scatter_across_layouts", scatter_across_layouts, (values(atoms, 3, 3, CHANNELS), weights, nearby, ordered)),
+        ("wide_scatter, one hub", wide_scatter, (wide, hub, atoms)),
+        ("scatter_across_layouts", scatter_across_layouts, (features, weights, nearby, ordered)),
+        ("scatter_across_layouts, one hub", scatter_across_layouts, (features, weights, hub.flip(0), hub)),
         ("scatter_then_norm", scatter_then_norm, (values(3, edges, CHANNELS), values(3, edges, 3, 3), ordered, atoms)),
         ("small_matmul", small_matmul, (square, values(*square.shape))),
         ("small_matmul_spelt_out", small_matmul_spelt_out, (square, values(*square.shape))),
