@@ -15,8 +15,8 @@ import tsfuser
 
 def two_groups(a: Tensor, b: Tensor) -> Tensor:
     h = a.sin() + b
-    pooled = F.avg_pool1d(h, 2)
-    return pooled.exp().sum(-1)
+    ordered = h.msort()
+    return ordered.exp().sum(-1)
 
 
 @pytest.fixture
@@ -79,10 +79,10 @@ def test_groups_kernels_and_unfused_ops_are_told(pair, prepare):
     assert f"{first.name}(" in first.source
     assert len(first.grid) == len(first.block) == 3
     assert first.bytes_moved == 3 * pair[0].nbytes
-    (pool,) = explanation.unfused
-    assert (pool.op, pool.file, pool.line) == ("aten::avg_pool1d", __file__, inspect.getsourcelines(two_groups)[1] + 2)
-    assert pool.source == "pooled = F.avg_pool1d(h, 2)"
-    assert "no fused form" in pool.reason
+    (sort,) = explanation.unfused
+    assert (sort.op, sort.file, sort.line) == ("aten::msort", __file__, inspect.getsourcelines(two_groups)[1] + 2)
+    assert sort.source == "ordered = h.msort()"
+    assert "no fused form" in sort.reason
 
 
 def test_a_function_that_has_run_is_explained_for_the_arguments_given(pair):
@@ -163,7 +163,7 @@ def test_it_prints_as_text_and_as_html(pair):
     explanation = tsfuser.explain(two_groups, *pair)
     text, page = str(explanation), explanation._repr_html_()
     assert text.startswith("2 groups, 2 kernels, 1 op unfused")
-    for shown in (explanation.kernels[0].name, "registers", "6 KiB", "aten::avg_pool1d", "F.avg_pool1d(h, 2)"):
+    for shown in (explanation.kernels[0].name, "registers", "6 KiB", "aten::msort", "h.msort()"):
         assert shown in text
         assert shown in page
     assert "Global&lt;" in page
@@ -293,7 +293,7 @@ def test_the_backward_pass_is_told_and_no_gradient_changes(device):
 
         def forward(self, x):
             h = self.linear(x).tanh()
-            return F.avg_pool1d(h, 2)
+            return F.pdist(h)
 
     fused, x = optimized(Network().to(device)), torch.randn(20, 40, device=device, requires_grad=True)
     heard = []
@@ -306,9 +306,9 @@ def test_the_backward_pass_is_told_and_no_gradient_changes(device):
     assert [(step.name, step.source) for step in told.backward.library_steps] == [
         ("mm", "h = self.linear(x).tanh()")
     ] * 2
-    (pool,) = told.backward.unfused
-    assert (pool.op, pool.source) == ("aten::avg_pool2d_backward", "return F.avg_pool1d(h, 2)")
-    assert "AvgPool2DBackward" in pool.reason
+    (distances,) = told.backward.unfused
+    assert (distances.op, distances.source) == ("aten::_pdist_backward", "return F.pdist(h)")
+    assert "PdistBackward" in distances.reason
     assert "Backward: 1 group" in str(told)
     loss = fused(x).sum()
     with counting() as counts:

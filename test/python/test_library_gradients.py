@@ -52,9 +52,10 @@ def test_a_convolution_has_derivatives_of_higher_orders(name):
     assert [name for name in nodes if "View" not in name] == ONE_NODE
 
 
+# Smaller windows, and adaptive ones that shrink their input, would be generated code.
 WINDOWS = {
-    "maxima": lambda x: F.adaptive_max_pool2d(F.max_pool2d(x, 3, 2, 1), [3, 2]),
-    "means": lambda x: F.adaptive_avg_pool2d(F.avg_pool2d(x, 2, ceil_mode=True), [3, 2]),
+    "maxima": lambda x: F.adaptive_max_pool2d(F.max_pool2d(x, 8, 2, 3), [4, 2]),
+    "means": lambda x: F.adaptive_avg_pool2d(F.avg_pool2d(x, 8, 2, 3, ceil_mode=True), [5, 2]),
     "borders": lambda x: torch.ops.aten.replication_pad2d(
         torch.ops.aten.reflection_pad2d(x, [1, 2, 0, 1]), [2, 0, 1, 1]
     ),

@@ -144,10 +144,10 @@ def test_a_convolutional_network_has_eagers_gradients():
 
 def test_other_ops_are_steps_while_their_sizes_stay():
     def resample(x: Tensor, grid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        h = F.interpolate(x * 2, scale_factor=2.0, mode="bilinear")
-        warped = F.grid_sample(F.pixel_shuffle(h, 2), grid.tanh(), align_corners=True)
-        largest, places = F.max_pool2d_with_indices(warped, 2)
-        return F.adaptive_avg_pool2d(h, [3, 2]).cumsum(1), largest + 1, places
+        h = F.interpolate(x * 2, scale_factor=2.1, mode="bilinear")
+        warped = F.grid_sample(h, grid.tanh(), mode="bicubic", align_corners=True)
+        largest, places = F.max_pool2d_with_indices(warped, 8, padding=4)
+        return F.adaptive_avg_pool2d(h, [30, 2]).cumsum(1), largest + 1, places
 
     assert_one_group(resample, normal(2, 4, 5, 6), normal(2, 4, 6, 2), trace=True)
     fused = tsfuser.optimize(script(resample))

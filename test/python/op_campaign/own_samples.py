@@ -93,6 +93,13 @@ def core_ops(make):
         yield "native_group_norm", make(2, 6, 3, 4), weight, bias, 2, 6, 12, groups, 1e-5
 
 
+def older_image_ops(make):
+    x = make(2, 3, 4, 5)
+    yield "upsample_nearest2d", x, [6, 10], 1.5, None
+    yield "upsample_bilinear2d", x, [3, 7], False, None, 1.5
+    yield "_adaptive_avg_pool2d", x, [3, 2]
+
+
 def backward_ops(make):
     x, gradient = make(3, 4, 5), make(3, 4, 5)
     for size in (None, [], [5], [4, 1], [3, 1, 5], [3, 4, 5], [2, 5]):
@@ -118,5 +125,5 @@ def norm_backward_ops(make):
         yield "native_batch_norm_backward", gradient, x, *backward[3:-1]
 
 
-OWN_SAMPLES = [scalar_overloads, older_reductions, conversions, plain_moves, draws, core_ops]
+OWN_SAMPLES = [scalar_overloads, older_reductions, conversions, plain_moves, draws, core_ops, older_image_ops]
 OWN_SAMPLES += [backward_ops, norm_backward_ops]

@@ -21,11 +21,13 @@ MOST_ELEMENTS = 20_000
 # Reference samples hold extreme values, mixed dtypes and odd layouts. "smooth" ones are for gradient checks.
 VALUE_KINDS = ["plain", "strided", "reference"]
 # The library ops that may become generated code. The others only call their own ATen functions.
-PRODUCTS = {f"aten::{name}" for name in ["addmm", "bmm", "dot", "linalg_matrix_power", "linear", "matmul", "mm", "mv"]}
+MAY_BE_GENERATED = re.compile(
+    r"aten::((addmm|bmm|dot|linalg_matrix_power|linear|matmul|mm|mv)$|conv\dd|.*_pool\dd|_?upsample_|grid_sampler)"
+)
 KINDS = {
     name: kind
     for name, kind in tsfuser._C.op_table()
-    if name in PRODUCTS or (kind not in ("Host", "Library") and name.startswith("aten::"))
+    if MAY_BE_GENERATED.match(name) or (kind not in ("Host", "Library") and name.startswith("aten::"))
 }
 
 # OpInfos that are not named after the ATen op that they call.
@@ -42,6 +44,12 @@ RENAMED = {
     "byte": "to",
     "long": "to",
     "double": "to",
+}
+# OpInfos that call one of several ops.
+FAMILIES = {
+    "nn.functional.interpolate": r"_?upsample_",
+    "nn.functional.grid_sample": r"grid_sampler$",
+    **{f"nn.functional.max_pool{n}d": f"max_pool{n}d" for n in (1, 2, 3)},
 }
 # Ops that take the arguments of another.
 TWINS = {
@@ -167,10 +175,13 @@ class OpInfoSource:
         self.info, self.name = info, info.full_name
         self.kinds = VALUE_KINDS if info.reference_inputs_func else VALUE_KINDS[:2]
         names = RENAMED.get(info.name), info.aten_name, info.name.replace(".", "_"), info.name.rpartition(".")[2]
-        self.op_name = next((name for name in names if name and rows_like(name)), None)
+        if info.name in FAMILIES:
+            self.op_names = {name for name in map(base_name, KINDS) if re.match(FAMILIES[info.name], name)}
+        else:
+            self.op_names = set([name for name in names if name and rows_like(name)][:1])
 
     def may_reach(self, pattern):
-        return any(re.search(pattern, row) for row in rows_like(self.op_name))
+        return any(re.search(pattern, row) for name in self.op_names for row in rows_like(name))
 
     def dtypes(self, device):
         return [dtype for dtype in DTYPES if self.info.supports_dtype(dtype, device)]
@@ -179,7 +190,7 @@ class OpInfoSource:
         for sample in samples:
             if all(t.numel() <= MOST_ELEMENTS for t in tree_leaves(sample.input) if isinstance(t, torch.Tensor)):
                 for name, arguments in record(lambda s=sample: self.info(s.input, *s.args, **s.kwargs)):
-                    if name == self.op_name:
+                    if name in self.op_names:
                         yield from cases_of(name, arguments, f"{self.name}, {label}")
 
     def cases(self, device, dtype, kind, thin):
@@ -218,7 +229,7 @@ class OwnSource:
 
 
 def sources():
-    return [s for s in map(OpInfoSource, op_db) if s.op_name] + [OwnSource(function) for function in OWN_SAMPLES]
+    return [s for s in map(OpInfoSource, op_db) if s.op_names] + [OwnSource(function) for function in OWN_SAMPLES]
 
 
 def has_tensors(case):
