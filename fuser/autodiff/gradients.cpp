@@ -7,6 +7,7 @@
 #include "fuser/einsum/component_indices.h"
 #include "fuser/ir/library_call.h"
 #include "fuser/ir/sparse_matrix.h"
+#include "fuser/ops/indexing.h"
 #include "fuser/ops/primitive_table.h"
 #include "fuser/ops/primitives.h"
 #include "fuser/ops/reductions.h"
@@ -84,6 +85,14 @@ TensorView* reductionGradient(const Expr& expr, TensorView* gradient) {
   // differently from the one that forward saw.
   const Term is_extreme = eq(x, spread(reductionOp(expr.op, axes, expr.number, x))) | isNan(x);
   return spread(gradient) / count(is_extreme) * is_extreme;
+}
+
+TensorView* scatterGradient(const Expr& expr, size_t k, TensorView* gradient) {
+  const Tensors lookups(expr.operands.begin() + 2, expr.operands.end());
+  if (k == 1) {
+    return gatherRead(gradient, expr.operands[1]->sizes(), expr.map, lookups);
+  }
+  return expr.op == Op::Add ? gradient : overwrite(gradient, zeroGradient(expr.operands[1]), expr.map, lookups);
 }
 
 // The parts of y = exp(x) * (1 / sum(exp(x))).
@@ -201,8 +210,7 @@ void contribute(const Expr& expr, size_t k, TensorView* gradient, Contributions&
       }
       break;
     default:
-      into.add(k == 0 ? gradient
-                      : gatherRead(gradient, sizes, expr.map, {expr.operands.begin() + 2, expr.operands.end()}));
+      into.add(scatterGradient(expr, k, gradient));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "fuser/autodiff/rebuilder.h"
 
 #include "fuser/error.h"
+#include "fuser/ops/indexing.h"
 #include "fuser/ops/library.h"
 #include "fuser/ops/primitives.h"
 
@@ -40,7 +41,8 @@ TensorView* Rebuilder::callPrimitive(const TensorView& tensor, const Tensors& op
       return expr.inverse ? read(operands[0], sizes, map, (*this)(*expr.inverse))
                           : gatherRead(operands[0], sizes, map, {operands.begin() + 1, operands.end()});
     case ExprKind::Accumulate:
-      return accumulate(operands[0], operands[1], map, {operands.begin() + 2, operands.end()});
+      return (expr.op == Op::Add ? accumulate : overwrite)(operands[0], operands[1], map,
+                                                           {operands.begin() + 2, operands.end()});
     case ExprKind::CheckIndex: {
       TensorView* checked = checkIndex(operands[0], 0);
       checked->definition()->map = map;

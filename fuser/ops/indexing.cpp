@@ -131,6 +131,22 @@ TensorView* addToSelection(TensorView* base, const Selection& selection, TensorV
   return cast(accumulate(cast(base, wide), cast(values, wide), selection.map, selection.lookups), dtype);
 }
 
+TensorView* replaceSelection(TensorView* base, const Selection& selection, TensorView* values) {
+  return overwrite(base, applyView(values, expandView(values->sizes(), selection.sizes)), selection.map,
+                   selection.lookups);
+}
+
+// Whether each row along `axis` has so few updates that its elements can look for their own. That takes one pass and
+// no stores by index. Several updates of a row must have one value, as the gradient would reach only the last.
+bool hasFewUpdates(const TensorView& base, int axis, const TensorView& index, const TensorView& values) {
+  constexpr int64_t kMostComparisons = 8;
+  const Index count = index.sizes()[axis];
+  const bool is_uniform = values.rank() == 0 && count.isConstant() && count.constant() <= kMostComparisons;
+  Indices rows = base.sizes();
+  rows[axis] = count;
+  return (count == 1 || (is_uniform && count != 0)) && rows == index.sizes() && product(base.sizes()) != 0;
+}
+
 }  // namespace
 
 TensorView* indexSelect(TensorView* tensor, int axis, TensorView* index) {
@@ -149,6 +165,22 @@ TensorView* scatterAdd(TensorView* base, int axis, TensorView* index, TensorView
   return addToSelection(base, selectElements(base, axis, index), values);
 }
 
+TensorView* scatter(TensorView* base, int axis, TensorView* index, TensorView* values) {
+  const Selection selection = selectElements(base, axis, index);
+  axis = wrapAxis(axis, base->rank());
+  if (!hasFewUpdates(*base, axis, *index, *values)) {
+    return replaceSelection(base, selection, values);
+  }
+  Indices along(base->rank(), 1);
+  along[axis] = base->sizes()[axis];
+  const Term position = iota(along, [&](const Indices& at) { return at[axis]; });
+  Term is_hit = false;
+  for (int64_t k = 0; k < index->sizes()[axis].constant(); ++k) {
+    is_hit = is_hit | eq(position, slice(selection.lookups[0], axis, k, k + 1));
+  }
+  return where(is_hit, values, base);
+}
+
 TensorView* take(TensorView* tensor, const Tensors& indices) {
   return readSelection(tensor, selectFromEitherEnd(tensor, indices));
 }
@@ -157,11 +189,21 @@ TensorView* putAdd(TensorView* base, const Tensors& indices, TensorView* values)
   return addToSelection(base, selectFromEitherEnd(base, indices), values);
 }
 
+TensorView* put(TensorView* base, const Tensors& indices, TensorView* values) {
+  return replaceSelection(base, selectFromEitherEnd(base, indices), values);
+}
+
 int takenAxesPlace(const Tensors& indices) {
   const auto is_given = [](const TensorView* index) { return index != nullptr; };
   const auto first = std::find_if(indices.begin(), indices.end(), is_given);
   const bool has_gap = std::any_of(std::find(first, indices.end(), nullptr), indices.end(), is_given);
   return has_gap || first == indices.end() ? 0 : static_cast<int>(first - indices.begin());
+}
+
+TensorView* overwrite(TensorView* base, TensorView* values, IndexMap map, const Tensors& lookups) {
+  TensorView* result = accumulate(base, values, std::move(map), lookups);
+  result->definition()->op = Op::Copy;
+  return result;
 }
 
 }  // namespace tsfuser

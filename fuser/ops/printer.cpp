@@ -56,7 +56,7 @@ std::string exprText(const Expr& expr) {
     case ExprKind::Read:
       return fmt::format("read({}) {}", operands, mapText(expr.map));
     case ExprKind::Accumulate:
-      return fmt::format("accumulate({}) {}", operands, mapText(expr.map));
+      return fmt::format("{}({}) {}", expr.op == Op::Add ? "accumulate" : "overwrite", operands, mapText(expr.map));
     case ExprKind::Write:
       return fmt::format("{}({}) {}", expr.op == Op::Add ? "atomic_add" : "write", operands, mapText(expr.map));
     case ExprKind::Library:

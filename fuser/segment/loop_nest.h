@@ -13,13 +13,14 @@ struct LoopNest {
   Indices sizes = {};          // of the tensor
   int64_t unrolled = 1;        // how many of the tensor's elements one point stands for
   bool adds_in_order = false;  // whether its atomics must come in the same order on every run
+  bool overwrites = false;     // whether it replaces some elements of a target that other nests have filled
 
   bool reduces() const { return graph.reduced() != 0; }
   AxisSet storeAxes() const { return stores_rows ? graph.all() : graph.kept(); }
   Index points() const { return graph.count(graph.all()); }
   // A nest for the same stores, with `other` as its graph.
   LoopNest withGraph(KernelGraph other) const {
-    return {std::move(other), target, is_atomic, stores_rows, sizes, unrolled, adds_in_order};
+    return {std::move(other), target, is_atomic, stores_rows, sizes, unrolled, adds_in_order, overwrites};
   }
 };
 

@@ -132,18 +132,21 @@ class Materializer {
     }
   }
 
-  // A sum of scatters shares one buffer: its base is stored, and then each scatter adds to it.
+  // A chain of scatters shares one buffer: its base is stored, and then each scatter updates it. Additions come in any
+  // order, so they must be the last.
   void addScatterNests(const TensorView& tensor, int level) {
     if (isEmpty(tensor.sizes())) {
       return;
     }
     const TensorMemory& memory = buffers_.of(&tensor);
     const TensorView* base = &tensor;
+    const Expr* scatter = nullptr;
     do {
-      const Expr* scatter = base->definition();
+      scatter = base->definition();
       addNests(level, scatter->operands[1], scatter->operands[1]->sizes(), memory, scatter);
       base = scatter->operands[0];
-    } while (isAccumulate(base) && base->uses().size() == 1 && !buffers_.isReturned(base));
+    } while (isAccumulate(base) && base->uses().size() == 1 && !buffers_.isReturned(base) &&
+             (scatter->op == Op::Add || base->definition()->op == Op::Copy));
     addNests(level + 1, base, tensor.sizes(), memory);
   }
 

@@ -25,6 +25,7 @@ bool NestPlan::Equal::operator()(const Demand* a, const Demand* b) const {
 NestPlan::NestPlan(const TensorView* values, const Indices& sizes, const ComponentSet& components,
                    const TensorMemory& memory, const Expr* scatter, const TensorSet& contracted)
     : IterationSpace(values->fusion()->indices(), components.extents, 0), sizes_(sizes), contracted_(contracted) {
+  overwrites_ = scatter != nullptr && scatter->kind == ExprKind::Accumulate && scatter->op == Op::Copy;
   for (const IndexMap& component : components.components) {
     Demand point;
     point.coordinates = component(variables(all())).coordinates;

@@ -56,6 +56,8 @@ class NestPlan : public IterationSpace {
   const Indices& sizes() const { return sizes_; }
   const std::vector<Target>& targets() const { return targets_; }  // one for each component
   bool isAtomic() const { return targets_[0].store.is_atomic; }
+  // Whether it is a scatter that replaces elements of its base.
+  bool overwrites() const { return overwrites_; }
   // Whether the target has the reduced axes too, as that of a normalisation has.
   bool storesRows() const { return stores_rows_; }
   // The variable of each demand that is used as an index.
@@ -103,6 +105,7 @@ class NestPlan : public IterationSpace {
   Indices sizes_;
   const TensorSet& contracted_;
   std::vector<Target> targets_;
+  bool overwrites_ = false;
   bool stores_rows_ = false;
   std::deque<Demand> demands_;
   size_t taken_demands_ = 0;

@@ -27,12 +27,12 @@ class Placer {
         continue;
       }
       if (const std::optional<LoopNest> rest = kernel->joinColumnSums(nest, buffers_, device_)) {
-        record(k);
+        record(k, nest);
         return place(*rest);
       }
       const char* refusal = kernel->join(nest, device_);
       if (refusal == nullptr) {
-        return record(k);
+        return record(k, nest);
       }
       refusals.insert(refusal);
     }
@@ -42,7 +42,7 @@ class Placer {
     }
     kernel_reasons_[steps_.size()] = fmt::format("{}", fmt::join(reasons, "; "));
     steps_.emplace_back(OpenKernel(nest));
-    record(steps_.size() - 1);
+    record(steps_.size() - 1, nest);
   }
 
   void place(const LibraryUse& use) {
@@ -71,8 +71,8 @@ class Placer {
   // The steps that use one buffer, by their positions.
   struct Uses {
     std::set<size_t> loads;
-    size_t first_load = 0;    // the first kernel that may load it
-    size_t first_atomic = 0;  // and that may add to it
+    size_t first_load = 0;     // the first kernel that may load it
+    size_t first_scatter = 0;  // and that may scatter into it
   };
 
   // The first kernel that `nest` may join, and what it waits for there.
@@ -89,8 +89,8 @@ class Placer {
       }
     }
     const Uses& target = uses_[nest.target];
-    if (nest.is_atomic && target.first_atomic > first.first) {
-      first = {target.first_atomic, "it scatters into a tensor that must be filled first"};
+    if ((nest.is_atomic || nest.overwrites) && target.first_scatter > first.first) {
+      first = {target.first_scatter, "it scatters into a tensor that must be filled first"};
     }
     if (nest.target->isInput() && !target.loads.empty() && *target.loads.rbegin() > first.first) {
       first = {*target.loads.rbegin(), "it writes an input that earlier kernels read"};
@@ -118,7 +118,10 @@ class Placer {
     return candidates;
   }
 
-  void record(size_t kernel) {
+  void record(size_t kernel, const LoopNest& nest) {
+    if (nest.overwrites) {  // another thread may replace what one has stored
+      uses_[nest.target].first_load = kernel + 1;
+    }
     for (const KernelNode* node : std::get<OpenKernel>(steps_[kernel]).graph().live()) {
       if (node->is<node::Load>()) {
         uses_[node->buffer()].loads.insert(kernel);
@@ -127,7 +130,7 @@ class Placer {
         const bool is_plain = node->is<node::Store>() && !node->isAtomic();
         Uses& uses = uses_[node->buffer()];
         uses.first_load = std::max(uses.first_load, kernel + (is_plain ? 0 : 1));
-        uses.first_atomic = std::max(uses.first_atomic, is_plain ? kernel + 1 : 0);
+        uses.first_scatter = std::max(uses.first_scatter, is_plain ? kernel + 1 : 0);
       }
     }
   }

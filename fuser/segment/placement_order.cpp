@@ -95,15 +95,15 @@ class Deadlines {
 
 std::vector<std::vector<const LoopNest*>> placementOrder(const LoopNests& nests, const std::vector<LibraryUse>& uses) {
   std::unordered_set<const GlobalBuffer*> loaded;
-  std::unordered_set<const GlobalBuffer*> added_to;
+  std::unordered_set<const GlobalBuffer*> scattered_into;
   std::unordered_map<const GlobalBuffer*, int> reading_writes;
   for (const LoopNest& nest : nests) {
     for (const GlobalBuffer* buffer : nest.graph.loadedBuffers()) {
       loaded.insert(buffer);
       reading_writes[buffer] += nest.target->isInput() && nest.target != buffer ? 1 : 0;
     }
-    if (nest.is_atomic) {
-      added_to.insert(nest.target);
+    if (nest.is_atomic || nest.overwrites) {
+      scattered_into.insert(nest.target);
     }
   }
 
@@ -112,14 +112,15 @@ std::vector<std::vector<const LoopNest*>> placementOrder(const LoopNests& nests,
   std::unordered_map<const GlobalBuffer*, int> stored_at;  // and after which it can be added to
   std::multimap<std::tuple<Group, int, bool, bool, bool, int64_t>, const LoopNest*> ranked;
   for (const LoopNest& nest : nests) {
-    int depth = nest.is_atomic ? stored_at[nest.target] : 0;
+    int depth = nest.is_atomic || nest.overwrites ? stored_at[nest.target] : 0;
     for (const GlobalBuffer* buffer : nest.graph.loadedBuffers()) {
       depth = std::max(depth, buffer->isInput() ? 0 : filled_at[buffer]);
     }
     filled_at[nest.target] = std::max(filled_at[nest.target], depth + 1);
     stored_at[nest.target] = std::max(stored_at[nest.target], nest.is_atomic ? 0 : depth + 1);
 
-    const bool is_needed = loaded.count(nest.target) != 0 || (!nest.is_atomic && added_to.count(nest.target) != 0);
+    const bool is_needed =
+        loaded.count(nest.target) != 0 || (!nest.is_atomic && scattered_into.count(nest.target) != 0);
     const Group group = nest.target->isInput() ? kWrite : is_needed ? kNeeded : kResult;
     const int wave = group == kNeeded ? depth : group == kWrite ? reading_writes[nest.target] : 0;
     const bool has_inner_rows = nest.reduces() && nest.graph.axes().back().is_reduced;

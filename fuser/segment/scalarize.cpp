@@ -24,7 +24,9 @@ class Scalarizer {
     const node::Store& store = target.store;
     graph_.store({{store.buffer, translate(store.address), translate(store.predicate)}, store.is_atomic}, value,
                  plan_.storesRows() ? graph_.all() : graph_.kept());
-    return {std::move(graph_), store.buffer, store.is_atomic, plan_.storesRows(), plan_.sizes()};
+    LoopNest nest{std::move(graph_), store.buffer, store.is_atomic, plan_.storesRows(), plan_.sizes()};
+    nest.overwrites = plan_.overwrites();
+    return nest;
   }
 
  private:

@@ -288,9 +288,10 @@ class Evaluator {
     for (int64_t axis = 0; axis < base.dim(); ++axis) {
       position = position * base.size(axis) + points.coordinateWithin(axis, base.size(axis));
     }
-    return base.flatten()
-        .index_add(0, position.expand(values.sizes()).flatten(), points.masked(values).flatten())
-        .view(base.sizes());
+    position = position.expand(values.sizes()).flatten();
+    const Tensor updated = expr.op == Op::Add ? base.flatten().index_add(0, position, points.masked(values).flatten())
+                                              : base.flatten().index_copy(0, position, values.flatten());
+    return updated.view(base.sizes());
   }
 
   Tensor checkIndex(const Expr& expr) const {

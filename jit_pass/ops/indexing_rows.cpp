@@ -1,12 +1,14 @@
+#include <ATen/Context.h>
+
 #include <algorithm>
 
 #include "fuser/ops/arithmetic.h"
 #include "fuser/ops/indexing.h"
-#include "jit_pass/builder/call.h"
+#include "fuser/ops/library.h"
 #include "jit_pass/builder/ends_group.h"
 #include "jit_pass/builder/storage.h"
 #include "jit_pass/ops/aliases.h"
-#include "jit_pass/ops/op_table.h"
+#include "jit_pass/ops/indexing_rows.h"
 
 namespace tsfuser {
 namespace {
@@ -43,14 +45,29 @@ void checkSeparate(const Call& call, const Operand& other) {
                   "an argument shares memory with the tensor that is written");
 }
 
-void checkAccumulation(const Call& call, const Operand& x, const Operand& values) {
-  TSFUSER_CHECK(values.dtype() == x.dtype(), "values of type {} cannot be added into {}", c10::toString(values.dtype()),
+void checkUpdates(const Call& call, const Operand& x, const Operand& values) {
+  TSFUSER_CHECK(values.dtype() == x.dtype(), "values of type {} cannot go into {}", c10::toString(values.dtype()),
                 c10::toString(x.dtype()));
   checkSeparate(call, values);
   // A fused scatter rewrites all of its target, where eager touches only what it adds to.
   const bool writes_argument = call.isInPlace() && x.storage()->argument().has_value();
   TSFUSER_SUPPORT(!writes_argument || holds(x.numel() <= maxOf(values.numel(), kSmallTarget)),
                   "few values are added to a large argument");
+}
+
+// Eager stores only the values, and in deterministic mode leaves the last of those that meet.
+void checkAssignment(const Call& call, const Operand& x, bool may_differ) {
+  if (call.isInPlace() && x.storage()->argument() && !holds(x.numel() <= kSmallTarget)) {
+    throw EndsGroup("it assigns to a part of a large argument");
+  }
+  if (may_differ && at::globalContext().deterministicAlgorithms()) {
+    throw EndsGroup("values that meet must be stored in order");
+  }
+}
+
+// Values are only moved, so 16-bit ones need no wider buffer.
+TensorView* narrow(TensorView* value, const Operand& like) {
+  return asStored(value, toDataType(like.dtype()));
 }
 
 void indexSelectOp(Call& call) {
@@ -62,6 +79,27 @@ void gatherOp(Call& call) {
   const Operand x = call.tensor(0);
   TSFUSER_SUPPORT(!call.tracksGradients() || !call.flag(3), "the gradient is sparse");
   call.giveContiguous(gather(x.value(), indexedAxis(call, x), indexAt(call, 2).value()), x.dtype());
+}
+
+void takeAlongDimOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const Operand index = call.tensor(1);
+  TSFUSER_CHECK(index.dtype() == c10::kLong, "an index cannot have type {}", c10::toString(index.dtype()));
+  if (call.isNone(2)) {
+    return call.giveContiguous(gather(reshape(x.value(), {x.numel()}), 0, reshape(index.value(), {index.numel()})),
+                               x.dtype());
+  }
+  TSFUSER_CHECK(index.rank() == x.rank(), "the index and the tensor differ in rank");
+  const int axis = wrapAxis(call.integer(2), x.rank());
+  const auto withLength = [&](Indices sizes, const Index& length) {
+    sizes[axis] = length;
+    return sizes;
+  };
+  const Indices rows = broadcastSizes(withLength(x.sizes(), 1), withLength(index.sizes(), 1));
+  const Term wrapped = remainder(index.value(), indexValue(maxOf(x.size(axis), 1), DataType::Int64));
+  call.giveContiguous(gather(expand(x.value(), withLength(rows, x.size(axis))), axis,
+                             expand(wrapped, withLength(rows, index.size(axis)))),
+                      x.dtype());
 }
 
 void embeddingOp(Call& call) {
@@ -83,7 +121,7 @@ void indexAddOp(Call& call) {
   const Operand source = call.tensor(3);
   const int axis = indexedAxis(call, x);
   TensorView* index = vectorAt(call, 2);
-  checkAccumulation(call, x, source);
+  checkUpdates(call, x, source);
   checkSeparate(call, call.tensor(2));
   Indices sizes = x.sizes();
   sizes[axis] = index->sizes()[0];
@@ -96,12 +134,11 @@ void indexAddOp(Call& call) {
   call.giveContiguous(indexAdd(x.value(), axis, index, values), x.dtype());
 }
 
-void scatterAddOp(Call& call) {
-  const Operand x = call.tensor(0);
-  const Operand index = indexAt(call, 2);
+// The part of a scatter's source that its index covers.
+Operand scatteredSource(const Call& call) {
+  const Operand index = call.tensor(2);
   Operand source = call.tensor(3);
-  const int axis = indexedAxis(call, x);
-  checkAccumulation(call, x, source);
+  checkUpdates(call, call.tensor(0), source);
   checkSeparate(call, index);
   TSFUSER_SUPPORT(source.rank() == index.rank(), "the index and the source differ in rank");
   for (int k = 0; k < index.rank(); ++k) {
@@ -110,7 +147,53 @@ void scatterAddOp(Call& call) {
       source = narrowed(source, k, 0, index.sizes()[k]);
     }
   }
-  call.giveContiguous(scatterAdd(x.value(), axis, index.value(), source.value()), x.dtype());
+  return source;
+}
+
+void scatterAddOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const Operand index = indexAt(call, 2);
+  const int axis = indexedAxis(call, x);
+  call.giveContiguous(scatterAdd(x.value(), axis, index.value(), scatteredSource(call).value()), x.dtype());
+}
+
+void scatterOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const Operand index = indexAt(call, 2);
+  const int axis = indexedAxis(call, x);
+  const bool has_source = call.argument(3).isTensor();
+  TSFUSER_SUPPORT(index.rank() == x.rank(), "the index and the tensor differ in rank");
+  checkAssignment(call, x, has_source && index.size(axis) != 1);
+  checkSeparate(call, index);
+  TensorView* values = has_source ? scatteredSource(call).value() : call.operand(3).checkedAs(x.dtype());
+  call.giveContiguous(scatter(narrow(x.value(), x), axis, index.value(), narrow(values, x)), x.dtype());
+}
+
+void scatterReduceOp(Call& call) {
+  const Operand x = call.tensor(0);
+  const Operand index = indexAt(call, 2);
+  const int axis = indexedAxis(call, x);
+  checkAssignment(call, x, /*may_differ=*/false);
+  const Operand source = scatteredSource(call);
+  const std::string reduction = call.text(4);
+  const bool includes_base = call.flag(5);
+  TSFUSER_SUPPORT(x.dtype() != c10::kBool, "it reduces bools");
+  TensorView* base = x.value();
+  base = includes_base ? base : scatter(base, axis, index.value(), convert(0, base->dtype()));
+  Term result = scatterAdd(base, axis, index.value(), source.value());  // it checks the sizes for the library too
+  if (reduction == "mean") {
+    TensorView* one = convert(1, result.dtype());
+    const Term count =
+        scatterAdd(expand(convert(includes_base ? 1 : 0, one->dtype()), x.sizes()), axis, index.value(), one);
+    const Term divisor = where(eq(count, 0), 1, count);
+    result = c10::isFloatingType(x.dtype()) ? result / divisor : floorDiv(result, divisor);
+  } else if (reduction != "sum") {
+    TSFUSER_SUPPORT(reduction == "amax" || reduction == "amin" || reduction == "prod", "it reduces by {}", reduction);
+    result = index.isEmpty() ? x.value()
+                             : scatterByLibrary(call, narrow(x.value(), x), axis, index.value(),
+                                                narrow(source.value(), x), reduction, includes_base);
+  }
+  call.giveContiguous(result, x.dtype());
 }
 
 AxisIndices axisIndicesAt(const Call& call, size_t k) {
@@ -213,9 +296,14 @@ void indexPutOp(Call& call) {
     call.giveLike(putMasked(x, given[0], mask, values, accumulates), x.dtype(), x);
     return;
   }
-  TSFUSER_SUPPORT(accumulates, "only assignment through a mask, and accumulation, are fused");
-  checkAccumulation(call, x, values);
-  call.giveLike(putAdd(x.value(), integerIndices(indices), values.value()), x.dtype(), x);
+  const Tensors lookups = integerIndices(indices);
+  if (!accumulates) {
+    checkAssignment(call, x, values.numel() != 1);
+  }
+  checkUpdates(call, x, values);
+  call.giveLike(accumulates ? putAdd(x.value(), lookups, values.value())
+                            : put(narrow(x.value(), x), lookups, narrow(values.value(), x)),
+                x.dtype(), x);
 }
 
 void oneHotOp(Call& call) {
@@ -236,14 +324,19 @@ bool mayKnowItsClasses(const ConstantArguments& arguments) {
 }  // namespace
 
 void addIndexingRows(OpRows& rows) {
+  addSearchingRows(rows);
   addRow(rows, {"aten::one_hot", OpKind::Compute, oneHotOp, mayKnowItsClasses});
   const OpRows own = {
       {"aten::index_select", OpKind::Compute, indexSelectOp},
       {"aten::gather", OpKind::Compute, gatherOp},
+      {"aten::take_along_dim", OpKind::Compute, takeAlongDimOp},
       {"aten::embedding", OpKind::Compute, embeddingOp},
       {"aten::index.Tensor", OpKind::Compute, indexOp},
       {"aten::index.Tensor_hacked_twin", OpKind::Compute, indexOp},
       {"aten::index_add", OpKind::Compute, indexAddOp},
+      {"aten::scatter.src", OpKind::Compute, scatterOp},
+      {"aten::scatter.value", OpKind::Compute, scatterOp},
+      {"aten::scatter_reduce.two", OpKind::Compute, scatterReduceOp},
       {"aten::index_put.hacked_twin", OpKind::Compute, indexPutOp},
   };
   rows.insert(rows.end(), own.begin(), own.end());

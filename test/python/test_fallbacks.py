@@ -61,16 +61,15 @@ def test_explain_lists_each_op_once_with_its_own_reason():
 
 
 def test_many_refused_ops_are_one_fallback():
-    def scattered(x: Tensor, where: Tensor) -> Tensor:
+    def shifted(x: Tensor) -> Tensor:
         for _ in range(6):
-            x = x.sin() + 1
-            x[where] = x[:2].cos() * 2
+            x = torch.nn.functional.pad(x.sin() + 1, [-1, 1], mode="replicate")
         return x.sin() + 1
 
-    arguments = normal(5, 3), torch.tensor([4, 2], device=DEVICE)
-    fused, counts = steady(scattered, *arguments)
+    x = normal(5, 3)
+    fused, counts = steady(shifted, x)
     assert counts.launches >= 7 and counts.fallbacks == 1
-    assert unfused_ops(fused, *arguments) == ["index_put_"] * 6
+    assert unfused_ops(fused, x) == ["pad"] * 6
 
 
 def test_only_the_ops_that_meet_a_complex_tensor_are_left_out():

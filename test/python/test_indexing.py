@@ -3,7 +3,7 @@
 import pytest
 import torch
 from snippets import Snippet, check_fused, check_gradients, integers, normal
-from support import DEVICE, run_python
+from support import DEVICE, counting, run_python
 
 GATHERS = [
     "x.index_select(1, i)",
@@ -16,6 +16,7 @@ GATHERS = [
     "x[j, :, i[:3].int()]",
     "x.permute(2, 0, 1)[:, j.t()]",
     "x[i][i][:, 1]",
+    "x.take_along_dim(j[None, :1] - 2, 2)",
 ]
 SCATTERS = [
     "x.index_add(0, i, x[i].sin(), alpha=2)",
@@ -43,6 +44,60 @@ def test_a_scatter_adds_every_value(scatter):
 @pytest.mark.parametrize("text", GATHERS + SCATTERS)
 def test_gradients_pass_through_indexing(text):
     assert check_gradients(f"{text}.sin()", **operands()).fallbacks == 0
+
+
+# No index names an element twice.
+ASSIGNMENTS = {
+    "h = x.sin(); h[p[:3] - 4] = x[1:].cos(); h": 2,
+    "h = x.sin(); h[:, p[:2], p[2:]] = 0.5; h[p[:2]] = h[p[:2]] * 2; h": 4,
+    "x[0].scatter(0, p[:3, None].expand(3, 5), x[1] * 2).index_add(0, i, x[i, 2])": 3,
+    "x.index_add(0, i, x[i]).index_put([p[:2]], x[0] * 2)": 4,
+    "x[0].scatter(1, p[:, None], x[1] * 2).sin()": 1,
+    "x[0].scatter(1, j[:4], -1.5).sin()": 1,
+}
+
+
+@pytest.mark.parametrize("text", ASSIGNMENTS)
+def test_an_assignment_fuses_with_the_work_on_its_target_and_its_values(text):
+    tensors = operands(p=torch.randperm(4, device=DEVICE))
+    check_fused(text, ASSIGNMENTS[text], **tensors)
+    assert check_gradients(text, **tensors).fallbacks == 0
+
+
+def test_an_assignment_of_16_bit_values_needs_no_wider_copy():
+    check_fused("(x * 2).index_put([p], x[:2] * 4)", 2, x=normal(4, 6).half(), p=torch.tensor([3, 1], device=DEVICE))
+
+
+def test_later_reads_agree_on_which_of_several_updates_is_left():
+    x, i = normal(4, 6), integers(2, (9,))
+    snippet = Snippet("h = x.index_put([i], v * 2); h, h[i] + 0", x=x, i=i, v=normal(9, 6))
+    with counting() as counts:
+        stored, read = snippet.scripted(*snippet.arguments.values())
+    assert counts.launches > 0 and torch.equal(stored[i], read)
+
+
+def test_deterministic_algorithms_leave_the_last_of_several_updates():
+    snippet = Snippet("x.sin().index_put([i], v * 2).cos()", x=normal(4, 6), i=integers(2, (900,)), v=normal(900, 6))
+    torch.use_deterministic_algorithms(True)
+    try:
+        snippet.check_fused(None)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "amax"])
+def test_a_scatter_reduction_shares_its_gradient_among_ties(reduction):
+    text = f"x[0].round().scatter_reduce_(0, j, x.view(-1, 3).round(), '{reduction}', include_self=False).sin()"
+    check_fused(text, kernels=None, **operands())
+    assert check_gradients(text, **operands()).fallbacks == 0
+
+
+def test_a_search_takes_rows_of_any_length_and_nans():
+    values = torch.tensor([-torch.inf, -1, 0, 1, 2.5, 9, torch.inf, torch.nan], device=DEVICE)
+    text = "torch.bucketize(x * 2, edges) + 1, torch.searchsorted(edges, x, right=True) * 2"
+    snippet = Snippet(text, x=values, edges=values[:7].clone())
+    for length in (0, 1, 17, 31, 32):
+        snippet.check_fused(edges=torch.cat([normal(length).mul(3).round(), values[-1:]]).sort().values[1:])
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int32, torch.int64, torch.float16, torch.float64])
@@ -93,6 +148,8 @@ OUT_OF_RANGE = [
     ("x[i] * 2", -5),
     ("x.index_add(0, i, x * 2)", 4),
     ("x.scatter_add(0, i[:, None], x * 2)", -1),
+    ("x.scatter(1, i[:, None] - (i[:, None] == 3).long(), 2.0)", 4),
+    ("x.index_put([i], x[0] * 2)", 4),
 ]
 
 

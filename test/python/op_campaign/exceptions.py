@@ -24,7 +24,11 @@ UNFUSED = [
     ),
     Exemption("diff", "no kernel|axis is empty", "an empty axis, or an order that is not a constant from 1 to 8"),
     Exemption("index", "depends on a mask", "a mask as an index, as the result's size depends on its values"),
-    Exemption("gather index_add index_select scatter_add unfold", "rank 0 (is indexed|has no axis)", "a 0-dim input"),
+    Exemption(
+        "gather index_add index_select scatter scatter_add scatter_reduce unfold",
+        "rank 0 (is indexed|has no axis)",
+        "a 0-dim input",
+    ),
     Exemption("logsumexp", "names no axis", "an empty list of axes"),
     Exemption(
         "abs clamp dropout feature_dropout l1_loss",
@@ -32,9 +36,8 @@ UNFUSED = [
         "bools or integers, where eager takes them only on one device or for some arguments",
     ),
     Exemption("masked_fill", "CPU scalar that needs gradients", "a value on the CPU that needs gradients"),
-    Exemption(
-        "index_put", "only assignment", "assignment at integer indices, whose result depends on the order of stores"
-    ),
+    Exemption("searchsorted", "no kernel|a sorter is given", "a sorter, which eager checks on the host"),
+    Exemption("scatter_reduce", "reduces bools", "bools"),
     Exemption("linalg_norm", "no kernel|norm of a matrix", "matrix norms other than the Frobenius norm"),
     Exemption("batch_norm group_norm instance_norm", "is empty|no channels", "an empty input"),
     Exemption(
