@@ -50,9 +50,9 @@ def test_gradients_pass_through_indexing(text):
 ASSIGNMENTS = {
     "h = x.sin(); h[p[:3] - 4] = x[1:].cos(); h": 2,
     "h = x.sin(); h[:, p[:2], p[2:]] = 0.5; h[p[:2]] = h[p[:2]] * 2; h": 4,
-    "x[0].scatter(0, p[:3, None].expand(3, 5), x[1] * 2).index_add(0, i, x[i, 2])": 3,
+    "x[0].scatter(0, p[:3, None].expand(3, 5), x[1, :3, :5] * 2).index_add(0, i, x[i, 2])": 3,
     "x.index_add(0, i, x[i]).index_put([p[:2]], x[0] * 2)": 4,
-    "x[0].scatter(1, p[:, None], x[1] * 2).sin()": 1,
+    "x[0].scatter(1, p[:, None], x[1, :, :1] * 2).sin()": 1,
     "x[0].scatter(1, j[:4], -1.5).sin()": 1,
 }
 
@@ -87,7 +87,7 @@ def test_deterministic_algorithms_leave_the_last_of_several_updates():
 
 @pytest.mark.parametrize("reduction", ["mean", "amax"])
 def test_a_scatter_reduction_shares_its_gradient_among_ties(reduction):
-    text = f"x[0].round().scatter_reduce_(0, j, x.view(-1, 3).round(), '{reduction}', include_self=False).sin()"
+    text = f"x[0].round().scatter_reduce_(0, j, x.view(-1, 3)[:5].round(), '{reduction}', include_self=False).sin()"
     check_fused(text, kernels=None, **operands())
     assert check_gradients(text, **operands()).fallbacks == 0
 

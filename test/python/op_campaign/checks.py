@@ -1,6 +1,7 @@
 """Runs one call of one row as a program of its own, and holds it against eager."""
 
 import contextlib
+import re
 
 import torch
 from support import DEVICE, TOLERANCE, counting
@@ -170,7 +171,7 @@ def check_values(case, program=Program):
         try:
             program(case, 1)(fused_arguments)
         except Exception as own:
-            assert "internal error" not in str(own), own
+            assert "internal error" not in str(own) or "internal error" in str(error), own
             return False
         raise AssertionError(f"no error, but eager raises: {error}") from None
 
@@ -254,7 +255,9 @@ def check_gradients(case, program=Program):
                 if not check(plain, leaves, raise_exception=False, **options):
                     continue  # the sample sits on a kink or a pole
             raise
-        except RuntimeError:
+        except RuntimeError as error:
+            if re.match(r"derivative for aten::\w+_backward is not implemented", str(error)):
+                continue  # PyTorch differentiates this call itself, and only once
             # The fast mode trips over a gradient that is constant, in eager too.
             check(fused, leaves, **options | {"fast_mode": False})
     return True

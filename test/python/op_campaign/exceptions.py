@@ -38,6 +38,16 @@ UNFUSED = [
     Exemption("masked_fill", "CPU scalar that needs gradients", "a value on the CPU that needs gradients"),
     Exemption("searchsorted", "no kernel|a sorter is given", "a sorter, which eager checks on the host"),
     Exemption("scatter_reduce", "reduces bools", "bools"),
+    Exemption(
+        "scatter_reduce",
+        "'(amax|amin|prod)'.*no kernel",
+        "`amax`, `amin` and `prod`, which stay in their group as [library steps](scatters.md#other-scatters)",
+    ),
+    Exemption(
+        ANY_OP,
+        r"^aten::\w*(conv|pool|upsample|grid_sampler|shuffle).*(argument \d|a result) is empty",
+        "an empty operand or result of a convolution, of pooling or of resampling",
+    ),
     Exemption("linalg_norm", "no kernel|norm of a matrix", "matrix norms other than the Frobenius norm"),
     Exemption("batch_norm group_norm instance_norm", "is empty|no channels", "an empty input"),
     Exemption(
