@@ -1,5 +1,6 @@
 #include "jit_pass/complex_tensors.h"
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 
@@ -22,6 +23,15 @@ bool isPassedAsReals(const c10::IValue& argument) {
   return isPairType(tensor.scalar_type()) && isPlain(tensor) && hasKernels(tensor.device());
 }
 
+// A tensor that nothing else can reach is no view in eager, and so is free of autograd's rules for views.
+at::Tensor asComplex(const at::Tensor& pairs) {
+  if (pairs.requires_grad() || pairs.is_view() || pairs.use_count() > 1 || pairs.storage().use_count() > 1) {
+    return at::view_as_complex(pairs);
+  }
+  const at::AutoDispatchBelowADInplaceOrView untracked;
+  return at::view_as_complex(pairs);
+}
+
 }  // namespace
 
 std::optional<std::vector<c10::IValue>> passAsReals(c10::ArrayRef<c10::IValue> arguments) {
@@ -42,7 +52,7 @@ void restoreComplexResults(c10::SmallVectorImpl<c10::IValue>& results, size_t co
   const c10::IValue kinds = results.pop_back_val();
   for (size_t k = 0; k < count; ++k) {
     if (const char kind = kinds.toStringRef()[k]; kind != kOther) {
-      const at::Tensor tensor = at::view_as_complex(results[k].toTensor());
+      const at::Tensor tensor = asComplex(results[k].toTensor());
       results[k] = kind == kConjugate ? tensor.conj() : tensor;
     }
   }

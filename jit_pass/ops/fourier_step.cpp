@@ -1,19 +1,18 @@
 #include "jit_pass/ops/fourier_step.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/ops/_cufft_get_plan_cache_max_size.h>
-#include <ATen/ops/_cufft_get_plan_cache_size.h>
 #include <ATen/ops/_fft_c2c.h>
 #include <ATen/ops/_fft_c2r.h>
 #include <ATen/ops/_fft_r2c.h>
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 
-#include <atomic>
+#include <algorithm>
 
 #include "fuser/ops/arithmetic.h"
 #include "fuser/ops/library.h"
 #include "jit_pass/ops/complex_parts.h"
+#include "jit_pass/ops/cufft_plans.h"
 #include "jit_pass/ops/library_call.h"
 #include "kernel_cache/library_function.h"
 
@@ -59,14 +58,8 @@ class FourierFunction final : public AtenFunction {
     return {result.is_complex() ? at::view_as_real(result) : result};
   }
 
-  // cuFFT's kernels read tables that belong to a plan in PyTorch's cache. No plan leaves a cache that keeps its size,
-  // unless that is full.
   bool hasState() const override { return device_.is_cuda(); }
-  uint64_t state() const override {
-    static std::atomic<uint64_t> never_again{uint64_t{1} << 32};
-    const int64_t plans = at::_cufft_get_plan_cache_size(device_.index());
-    return plans < at::_cufft_get_plan_cache_max_size(device_.index()) ? plans : ++never_again;
-  }
+  uint64_t state() const override { return cufftPlansVersion(device_.index()); }
 
   bool passesGradient(size_t /*result*/, size_t /*operand*/) const override { return true; }
   Tensors gradients(const Expr& expr, TensorView* gradient, const std::vector<bool>& wanted) const override;

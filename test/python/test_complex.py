@@ -111,10 +111,13 @@ def test_a_transform_is_replayed_only_while_its_plan_lasts():
         return torch.fft.irfft(torch.fft.rfft(x.sin()).square()).tanh()
 
     fused = tsfuser.optimize(script(spectrum))
+    if DEVICE == "cuda":
+        torch.backends.cuda.cufft_plan_cache.clear()
     with environment(TSFUSER_REPLAY_THREADS=1), counting() as counts:
         for call in range(12):
             x = normal(3, 400) / 20
             assert_same(fused(x), spectrum(x), **CLOSE)
             if call == 7 and DEVICE == "cuda":
                 torch.backends.cuda.cufft_plan_cache.clear()
+                spectrum(x)  # as many plans as before, but other ones
     assert 0 < counts.replays < 8 if DEVICE == "cuda" else counts.replays == 8

@@ -73,14 +73,14 @@ def test_many_refused_ops_are_one_fallback():
     assert unfused_ops(fused, *arguments) == ["index_put_"] * 6
 
 
-def test_only_the_ops_that_meet_a_complex_tensor_are_left_out():
+def test_only_the_ops_that_meet_a_foreign_tensor_are_left_out():
     def power(z: Tensor, a: Tensor) -> Tensor:
         return ((z * (a.sin() + 1)).abs() * a + 1).tanh()
 
-    arguments = normal(6, dtype=torch.complex64), normal(6)
+    arguments = normal(6, dtype=torch.complex64).conj(), normal(6)
     fused, counts = steady(power, *arguments)
     assert (counts.launches, counts.fallbacks) == (2, 1)
-    assert unfused_ops(fused, *arguments) == ["mul", "abs"]
+    assert unfused_ops(fused, *arguments) == ["mul"]
 
 
 def test_a_write_that_autograd_must_see_leaves_the_other_writes_fused():

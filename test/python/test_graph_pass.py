@@ -116,9 +116,9 @@ def test_cpu_tensors_are_left_to_other_fusers():
     assert (counts.launches, counts.fallbacks) == (0, 0)
 
 
-def test_a_complex_op_is_left_out_and_the_rest_fuses(assert_fused, pair):
+def test_an_op_with_no_complex_form_is_left_out_and_the_rest_fuses(assert_fused, pair):
     def power(z: Tensor, a: Tensor) -> Tensor:
-        return (z * z).abs() * a + 1
+        return z.sqrt().abs() * a + 1
 
     assert_fused(power, torch.complex(*pair), pair[0], kernels=1)
 
