@@ -9,6 +9,7 @@
 #include "jit_pass/autograd/differentiable_program.h"
 #include "jit_pass/autograd/library_steps.h"
 #include "jit_pass/autograd/partial_gradients.h"
+#include "jit_pass/call_log.h"
 #include "jit_pass/carve/effects.h"
 #include "jit_pass/carve/options.h"
 #include "jit_pass/complex_tensors.h"
@@ -20,6 +21,8 @@
 #include "jit_pass/script/build_graph.h"
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
+#include "jit_pass/script/random_nodes.h"
+#include "jit_pass/switches.h"
 #include "kernel_cache/arguments/modes.h"
 #include "kernel_cache/program/run_steps.h"
 
@@ -31,6 +34,7 @@ namespace jit = torch::jit;
 using Method = Fallback::Method;
 
 constexpr const char* kOverlap = "it writes to an argument that may overlap another argument, or itself";
+constexpr const char* kCompiling = "it is being compiled in the background";
 constexpr const char* kFullBucket = "it ends an autograd node, so that the gradients of many parameters arrive in turn";
 
 std::vector<int> firstNodes(size_t count) {
@@ -181,10 +185,30 @@ struct Group::State {
         input_count(given.graph->inputs().size()),
         output_count(given.graph->outputs().size()),
         differentiable(given.differentiable),
+        stored_inputs(given.stored_inputs),
+        random_nodes(*given.graph),
         tensor_ops(positionsWhere(nodes, isTensorOp)),
         library_ops(positionsWhere(nodes, [](auto* node) { return fusibleKind(node) == OpKind::Library; })),
         argument_writes(findArgumentWrites(*given.graph, nodes)),
         fallbacks(given) {}
+
+  Outcome runFused(c10::ArrayRef<c10::IValue> arguments, c10::SmallVectorImpl<c10::IValue>& results) const {
+    Program& program = *compiled->program;
+    if (compilesInBackground()) {
+      const Outcome outcome = program.runIfBuilt(arguments, results);
+      if (outcome != Outcome::Unbuilt ||
+          (!mustWait(arguments) && program.buildInBackground(arguments, stored_inputs))) {
+        return outcome;
+      }
+    }
+    return program.run(arguments, results);
+  }
+
+  // Unfused, a call would draw other numbers from the same seed, or save other tensors than a checkpoint's second run.
+  // And `explain` tells of the steady state.
+  bool mustWait(c10::ArrayRef<c10::IValue> arguments) const {
+    return recordsGradients(arguments) || random_nodes.mayDraw(arguments) || CallLog::current() != nullptr;
+  }
 
   // Leaves out as few nodes as are known to be in the way of a call that ended with `outcome`.
   Fallback fallbackFor(Outcome outcome, c10::ArrayRef<c10::IValue> arguments) const {
@@ -226,6 +250,8 @@ struct Group::State {
   const size_t input_count;
   const size_t output_count;
   const bool differentiable;
+  const std::vector<int> stored_inputs;
+  const RandomNodes random_nodes;
 
   // These three hold positions of nodes.
   const std::vector<int> tensor_ops;
@@ -244,11 +270,11 @@ std::shared_ptr<const Split> Group::run(jit::Stack& stack) {
   Outcome outcome = Outcome::Refused;
   try {
     const c10::ArrayRef<c10::IValue> arguments = jit::last(stack, state.input_count);
-    outcome = state.compiled->program->run(arguments, results);
-    // Only a call that is refused pays for the search for complex tensors.
-    if (C10_UNLIKELY(outcome == Outcome::Refused) && !isDispatchIntercepted()) {
+    outcome = state.runFused(arguments, results);
+    // Only a call that is not taken pays for the search for complex tensors.
+    if (C10_UNLIKELY(outcome != Outcome::Done) && !isDispatchIntercepted()) {
       const std::optional<std::vector<c10::IValue>> reals = passAsReals(arguments);
-      outcome = reals ? state.compiled->program->run(*reals, results) : outcome;
+      outcome = reals ? state.runFused(*reals, results) : outcome;
     }
   } catch (c10::Error& error) {
     if (const jit::Node* node = nodeOf(takeFailedFunction())) {
@@ -265,6 +291,9 @@ std::shared_ptr<const Split> Group::run(jit::Stack& stack) {
       stack.push_back(std::move(result));
     }
     return nullptr;
+  }
+  if (outcome == Outcome::Unbuilt) {
+    return state.fallbacks.run(state.withoutAll(), kCompiling, stack);
   }
   const Fallback fallback = state.fallbackFor(outcome, jit::last(stack, state.input_count));
   return state.fallbacks.run(fallback, outcome == Outcome::Overlap ? kOverlap : lastRefusal(), stack);

@@ -9,6 +9,7 @@
 #include "fuser/error.h"
 #include "jit_pass/host_torch.h"
 #include "kernel_cache/options.h"
+#include "kernel_cache/program/background.h"
 
 namespace tsfuser {
 namespace {
@@ -27,6 +28,7 @@ struct Switches {
   const bool forced_off = booleanFromEnvironment("PYTORCH_JIT_USE_NNC_NOT_NVFUSER").value_or(false);
   std::atomic<bool> enabled{booleanFromEnvironment("TSFUSER_ENABLE")
                                 .value_or(booleanFromEnvironment("PYTORCH_JIT_ENABLE_NVFUSER").value_or(true))};
+  std::atomic<bool> background{booleanFromEnvironment("TSFUSER_BACKGROUND").value_or(false)};
   std::atomic<bool> single_ops{false};
   std::atomic<bool> horizontal{true};
   std::atomic<bool> compares{false};  // spares the calls of a group the lock
@@ -61,6 +63,18 @@ bool setEnabled(bool enabled) {
 
 bool canBeEnabled() {
   return hostHasOwnTorch() && !switches().forced_off;
+}
+
+bool compilesInBackground() {
+  return switches().background.load(std::memory_order_relaxed);
+}
+
+bool setCompilesInBackground(bool enabled) {
+  return switches().background.exchange(enabled);
+}
+
+void waitForCompiling() {
+  waitForBackground();
 }
 
 bool fusesSingleOps() {

@@ -17,6 +17,13 @@ bool setEnabled(bool enabled);
 // False if the environment forces fusion off.
 bool canBeEnabled();
 
+// Whether a call that needs a new variant runs unfused while another thread compiles it. One that records gradients or
+// draws random numbers still waits. The default is TSFUSER_BACKGROUND, or else off.
+bool compilesInBackground();
+bool setCompilesInBackground(bool enabled);
+// Returns when that thread has nothing left to do.
+void waitForCompiling();
+
 // These three count when a graph is carved.
 
 // Whether a lone op is fused even where PyTorch runs it as fast. Off by default.

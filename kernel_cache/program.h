@@ -9,6 +9,7 @@ enum class Outcome : uint8_t {
   Done,
   Refused,  // the build threw for these arguments, or compiling failed; nothing has changed
   Overlap,  // an argument that is written may overlap another, or itself; nothing has changed
+  Unbuilt,  // only from runIfBuilt: no variant takes these arguments yet; nothing has changed
 };
 
 struct Plan;
@@ -27,9 +28,15 @@ class Program {
   Outcome run(c10::ArrayRef<c10::IValue> arguments, c10::SmallVectorImpl<c10::IValue>& results,
               std::shared_ptr<const Plan>* used = nullptr);
 
+  // The same, but it builds nothing.
+  Outcome runIfBuilt(c10::ArrayRef<c10::IValue> arguments, c10::SmallVectorImpl<c10::IValue>& results);
+  // Has another thread build a variant for such calls, sooner or later. That may read the values of the arguments at
+  // `tables`, and of no other device tensor. False if this call should build it itself, as one that is being captured.
+  bool buildInBackground(c10::ArrayRef<c10::IValue> arguments, const std::vector<int>& tables);
+
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 // Why this thread's latest refused call was refused.

@@ -5,6 +5,7 @@
 #include "jit_pass/optimize.h"
 #include "jit_pass/switches.h"
 #include "kernel_cache/options.h"
+#include "kernel_cache/program/background.h"
 #include "python/bindings.h"
 
 namespace tsfuser::python {
@@ -48,6 +49,9 @@ void bindSwitches(py::module_& module) {
   module.def("is_enabled", &isEnabled);
   module.def("set_enabled", &setEnabled);
   module.def("can_be_enabled", &canBeEnabled);
+  module.def("set_compiles_in_background", &setCompilesInBackground);
+  module.def("wait_for_compiling", &waitForCompiling, py::call_guard<py::gil_scoped_release>());
+  module.def("stop_compiling", &stopBackground, py::call_guard<py::gil_scoped_release>());
   module.def("fuses_single_ops", &fusesSingleOps);
   module.def("set_fuses_single_ops", &setFusesSingleOps);
   module.def("fuses_horizontally", &fusesHorizontally);

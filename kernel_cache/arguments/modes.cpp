@@ -7,7 +7,10 @@
 
 namespace at::autocast {
 // ATen/autocast_mode.h would bring in all of ATen.
-TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);  // NOLINT(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming)
+TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);
+TORCH_API void set_autocast_dtype(at::DeviceType device_type, at::ScalarType dtype);
+// NOLINTEND(readability-identifier-naming)
 }  // namespace at::autocast
 
 namespace tsfuser {
@@ -31,6 +34,16 @@ uint64_t modesWord() {
   return flags | static_cast<uint64_t>(c10::get_default_dtype_as_scalartype()) << 8 |
          autocastByte(keys, c10::DispatchKey::AutocastCPU, c10::kCPU) << 16 |
          autocastByte(keys, c10::DispatchKey::AutocastCUDA, c10::kCUDA) << 24;
+}
+
+std::function<void()> captureThreadModes() {
+  return [keys = c10::impl::tls_local_dispatch_key_set(), autograd = c10::AutogradState::get_tls_state(),
+          on_cpu = at::autocast::get_autocast_dtype(c10::kCPU), on_gpu = at::autocast::get_autocast_dtype(c10::kCUDA)] {
+    c10::impl::_force_tls_local_dispatch_key_set(keys);
+    c10::AutogradState::set_tls_state(autograd);
+    at::autocast::set_autocast_dtype(c10::kCPU, on_cpu);
+    at::autocast::set_autocast_dtype(c10::kCUDA, on_gpu);
+  };
 }
 
 bool isDispatchIntercepted() {

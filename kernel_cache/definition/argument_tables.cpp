@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernel_cache/arguments/signature.h"
+
 namespace tsfuser {
 namespace {
 
@@ -23,14 +25,18 @@ std::optional<std::vector<TableEntry>> ArgumentTables::read(const TensorView& in
     return std::nullopt;
   }
   const at::Tensor& tensor = arguments_[k].toTensor();
-  if (tensor.requires_grad() || std::max(tensor.numel(), c10::multiply_integers(sizes)) > kMostElements) {
+  const int64_t span = spanOf(tensor) / tensor.element_size();
+  if (tensor.requires_grad() || std::max({span, tensor.numel(), c10::multiply_integers(sizes)}) > kMostElements) {
     return std::nullopt;
   }
-  const at::Tensor values = tensor.as_strided(sizes, strides, tensor.storage_offset() + offset).cpu().flatten();
+  const auto known = snapshots_.find(k);
+  const at::Tensor snapshot = known != snapshots_.end() ? known->second : tensor.as_strided({span}, {1}).clone();
+  const at::Tensor values = snapshot.as_strided(sizes, strides, offset).cpu().flatten();
   const at::Tensor positions = values.nonzero().flatten().contiguous();
   if (positions.numel() > std::min(values.numel() / 2, kMostEntries)) {
     return std::nullopt;
   }
+  snapshots_.emplace(k, snapshot);
   const at::Tensor nonzeros = values.index_select(0, positions).to(c10::kDouble);
   std::vector<TableEntry> entries(positions.numel());
   for (size_t n = 0; n < entries.size(); ++n) {
@@ -41,7 +47,8 @@ std::optional<std::vector<TableEntry>> ArgumentTables::read(const TensorView& in
 
 void ArgumentTables::dependOn(const TensorView& input) {
   if (const int k = argumentOf(input); record_.tables.count(k) == 0) {
-    record_.tables.emplace(k, arguments_[k].toTensor().clone());
+    const at::Tensor& tensor = arguments_[k].toTensor();
+    record_.tables.emplace(k, snapshots_.at(k).as_strided(tensor.sizes(), tensor.strides()).clone());
   }
 }
 

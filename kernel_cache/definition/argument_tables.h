@@ -19,6 +19,8 @@ class ArgumentTables : public TableSource {
 
   c10::ArrayRef<c10::IValue> arguments_;
   BuildRecord& record_;
+  // By argument, the memory that was read. The caller may write to the tensor during a build in the background.
+  std::map<int, at::Tensor> snapshots_;
 };
 
 }  // namespace tsfuser

@@ -2,6 +2,8 @@
 
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 #include <unordered_set>
@@ -10,6 +12,8 @@
 #include "kernel_cache/arguments/modes.h"
 #include "kernel_cache/arguments/size_policy.h"
 #include "kernel_cache/options.h"
+#include "kernel_cache/program/background.h"
+#include "kernel_cache/program/call_copy.h"
 #include "kernel_cache/program/plan_cache.h"
 #include "kernel_cache/program/table_check.h"
 
@@ -73,6 +77,40 @@ void checkClusters(const Plan& plan) {
   }
 }
 
+std::vector<uint64_t> signatureOf(Arguments arguments) {
+  Key key;
+  addSignature(arguments, key);
+  return key.words().vec();
+}
+
+// The oldest variant that fits is taken: it has the most constants, and the choice never changes.
+std::shared_ptr<const Plan> planFrom(const Variants& variants, Arguments arguments, HostValues& per_call) {
+  for (const std::shared_ptr<const Variant>& variant : variants) {
+    if (auto plan = makePlan(variant, arguments, per_call)) {
+      return plan;
+    }
+  }
+  return nullptr;
+}
+
+// The device whose kernels would run, if the tensors tell it and all of them are plain.
+Device* deviceOfPlainTensors(Arguments arguments) {
+  Device* device = nullptr;
+  for (const c10::IValue& argument : arguments) {
+    if (!argument.isTensor() || !argument.toTensor().defined()) {
+      continue;
+    }
+    const at::Tensor& tensor = argument.toTensor();
+    if (!isPlain(tensor)) {
+      return nullptr;
+    }
+    if (device == nullptr || (tensor.is_cuda() && device->torchDevice().is_cpu())) {
+      device = deviceFor(tensor.device());
+    }
+  }
+  return device;
+}
+
 struct WordsHash {
   size_t operator()(const std::vector<uint64_t>& words) const { return c10::get_hash(words); }
 };
@@ -83,6 +121,10 @@ struct Program::State {
   State(BuildFunction function, Options settings)
       : build(std::move(function)), options(settings), policy(settings.symbolic_sizes) {}
 
+  Outcome run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& results, std::shared_ptr<const Plan>* used,
+              bool may_build);
+  // Does all that would make the first such call slow.
+  void prepareFor(const CallCopy& call);
   // Null for a refusal that is not worth remembering.
   std::shared_ptr<const Plan> replan(Arguments arguments, HostValues& per_call);
   std::shared_ptr<const Variant> buildVariant(Arguments arguments);
@@ -100,6 +142,8 @@ struct Program::State {
   std::mutex build_mutex;  // blocks only the threads that need a new variant of this Program
   SizePolicy policy;
   std::set<int> changed_tables;
+  // Once a build in the background has thrown, calls build for themselves, and so raise its error.
+  std::atomic<bool> has_failed_in_background{false};
 };
 
 std::shared_ptr<const Variants> Program::State::variantsOf(const std::vector<uint64_t>& signature) {
@@ -151,26 +195,15 @@ std::shared_ptr<const Variant> Program::State::buildVariant(Arguments arguments)
 }
 
 std::shared_ptr<const Plan> Program::State::replan(Arguments arguments, HostValues& per_call) {
-  Key key;
-  addSignature(arguments, key);
-  const std::vector<uint64_t> signature = key.words().vec();
-  // The oldest variant that fits is taken: it has the most constants, and the choice never changes.
-  const auto search = [&](const Variants& list) -> std::shared_ptr<const Plan> {
-    for (const std::shared_ptr<const Variant>& variant : list) {
-      if (auto plan = makePlan(variant, arguments, per_call)) {
-        return plan;
-      }
-    }
-    return nullptr;
-  };
+  const std::vector<uint64_t> signature = signatureOf(arguments);
   const std::shared_ptr<const Variants> known = variantsOf(signature);
-  if (auto plan = search(*known)) {
+  if (auto plan = planFrom(*known, arguments, per_call)) {
     return plan;
   }
 
-  const std::lock_guard<std::mutex> building(build_mutex);
+  std::unique_lock<std::mutex> building(build_mutex);
   const std::shared_ptr<const Variants> latest = variantsOf(signature);
-  if (auto plan = latest == known ? nullptr : search(*latest)) {
+  if (auto plan = latest == known ? nullptr : planFrom(*latest, arguments, per_call)) {
     return plan;
   }
   if (latest->size() == kMaxVariants && !options.rethrow) {
@@ -184,6 +217,10 @@ std::shared_ptr<const Plan> Program::State::replan(Arguments arguments, HostValu
   if (variant == nullptr) {
     return nullptr;
   }
+  if (signatureOf(arguments) != signature) {  // another thread has changed a mode of the whole process
+    building.unlock();
+    return replan(arguments, per_call);
+  }
   auto plan = makePlan(variant, arguments, per_call);
   TSFUSER_ASSERT(plan != nullptr, "the arguments that a variant was built for do not meet its guards");
   auto list = std::make_shared<Variants>(latest->begin() + (latest->size() == kMaxVariants ? 1 : 0), latest->end());
@@ -193,23 +230,35 @@ std::shared_ptr<const Plan> Program::State::replan(Arguments arguments, HostValu
   return plan;
 }
 
-Program::Program(BuildFunction build, Options options) : state_(std::make_unique<State>(std::move(build), options)) {}
+void Program::State::prepareFor(const CallCopy& call) {
+  try {
+    call.lend([this](Arguments arguments) {
+      HostValues per_call;
+      const std::shared_ptr<const Plan> plan = replan(arguments, per_call);
+      if (plan != nullptr && plan->variant->table_check != nullptr) {
+        plan->variant->table_check->findChanged(arguments);  // it has a kernel of its own
+      }
+    });
+  } catch (const c10::OutOfMemoryError&) {
+    return;  // a later call asks again
+  } catch (const std::exception&) {
+    has_failed_in_background = true;
+  }
+}
 
-Program::~Program() = default;
-
-Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& results,
-                     std::shared_ptr<const Plan>* used) {
+Outcome Program::State::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& results,
+                            std::shared_ptr<const Plan>* used, bool may_build) {
   Key key;
   addPlanKey(arguments, key);
   HostValues per_call;
-  std::shared_ptr<const Plan> plan = state_->plans.find(key, arguments);
+  std::shared_ptr<const Plan> plan = plans.find(key, arguments);
   const bool is_new = plan == nullptr || !plan->variant->host.evaluatePerCall(arguments, plan->host_values, per_call);
   if (is_new) {
-    plan = state_->replan(arguments, per_call);
+    plan = may_build ? replan(arguments, per_call) : planFrom(*variantsOf(signatureOf(arguments)), arguments, per_call);
     if (plan == nullptr) {
-      return Outcome::Refused;
+      return may_build ? Outcome::Refused : Outcome::Unbuilt;
     }
-    state_->plans.insert(key, plan);
+    plans.insert(key, plan);
   }
   if (plan->variant->refusal) {
     last_refusal = *plan->variant->refusal;
@@ -218,8 +267,8 @@ Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& res
   }
   if (TableCheck* check = plan->variant->table_check.get()) {
     if (const std::vector<int> changed = check->findChanged(arguments); !changed.empty()) {
-      state_->forgetVariants(changed);
-      return run(arguments, results, used);  // this ends, since fewer tables are left each time
+      forgetVariants(changed);
+      return run(arguments, results, used, may_build);  // this ends, since fewer tables are left each time
     }
   }
   // A call cannot start again once a kernel has written to an argument, so such a plan asks about clusters each time.
@@ -236,12 +285,47 @@ Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& res
     }
     return outcome;
   } catch (const ClusterRefused&) {
-    state_->forgetVariants();
+    forgetVariants();
     if (may_have_written) {
       throw;
     }
   }
-  return run(arguments, results, used);  // this ends, since each refusal lowers the device's limit
+  return run(arguments, results, used, may_build);  // this ends, since each refusal lowers the device's limit
+}
+
+Program::Program(BuildFunction build, Options options) : state_(std::make_shared<State>(std::move(build), options)) {}
+
+Program::~Program() = default;
+
+Outcome Program::run(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& results,
+                     std::shared_ptr<const Plan>* used) {
+  return state_->run(arguments, results, used, /*may_build=*/true);
+}
+
+Outcome Program::runIfBuilt(Arguments arguments, c10::SmallVectorImpl<c10::IValue>& results) {
+  return state_->run(arguments, results, nullptr, /*may_build=*/false);
+}
+
+bool Program::buildInBackground(Arguments arguments, const std::vector<int>& tables) {
+  // A call that is sure to be refused needs no compiler.
+  const Device* device = isDispatchIntercepted() ? nullptr : deviceOfPlainTensors(arguments);
+  if (device == nullptr || device->isCapturing() || state_->has_failed_in_background ||
+      state_->variantsOf(signatureOf(arguments))->size() == kMaxVariants) {
+    return false;
+  }
+  Key key;
+  addPlanKey(arguments, key);
+  for (const c10::IValue& argument : arguments) {
+    key.add(argument.isInt() ? argument.toInt() : argument.isBool() && argument.toBool() ? 1 : 0);
+  }
+  queueInBackground(state_.get(), key.hash(), [&] {
+    return [program = std::weak_ptr(state_), call = CallCopy(arguments, tables, device->torchDevice())] {
+      if (const std::shared_ptr<State> state = program.lock()) {
+        state->prepareFor(call);
+      }
+    };
+  });
+  return true;
 }
 
 const std::string& lastRefusal() {

@@ -28,11 +28,13 @@ from tsfuser.switches import (
     enabled,
     is_enabled,
     reload_environment,
+    set_background_compiling,
     set_comparison_callback,
     set_enabled,
     set_horizontal,
     set_single_ops,
     set_skipped,
+    wait_for_compiling,
 )
 from tsfuser.switches import install_nvfuser_switches as _install_nvfuser_switches
 
@@ -62,6 +64,7 @@ __all__ = [
     "optimize",
     "reload_environment",
     "save",
+    "set_background_compiling",
     "set_comparison_callback",
     "set_enabled",
     "set_horizontal",
@@ -69,6 +72,7 @@ __all__ = [
     "set_skipped",
     "stats",
     "version",
+    "wait_for_compiling",
 ]
 
 _C.read_environment()

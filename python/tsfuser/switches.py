@@ -14,6 +14,8 @@ ComparisonCallback = Callable[[list[Any], list[Any], str], object]
 # Groups check their own inputs, so there are no guards to drop. The value is only kept for nvFuser's setter.
 _guard_mode = True
 
+atexit.register(_C.stop_compiling)  # its thread must not use PyTorch while the interpreter takes that apart
+
 
 def is_enabled() -> bool:
     """Whether graphs are carved and groups run fused."""
@@ -33,6 +35,16 @@ def enabled(on: bool = True) -> Iterator[None]:
         yield
     finally:
         set_enabled(before)
+
+
+def set_background_compiling(on: bool) -> bool:
+    """Whether a call that needs new kernels runs unfused while another thread compiles them. Off by default."""
+    return _C.set_compiles_in_background(on)
+
+
+def wait_for_compiling() -> None:
+    """Returns when nothing is left to compile in the background."""
+    _C.wait_for_compiling()
 
 
 def set_single_ops(on: bool) -> bool:
