@@ -13,6 +13,7 @@
 #include <limits>
 
 #include "fuser/ops/library.h"
+#include "fuser/ops/sharing.h"
 #include "jit_pass/builder/ends_group.h"
 #include "jit_pass/ops/formula.h"
 #include "jit_pass/ops/library_gradients.h"
@@ -244,7 +245,7 @@ class AttentionBuilder {
     if (zeros.scalar_type() == c10::kBool) {
       const DataType wide = computeTypeOf(dtype);
       const Term scores = where(operands_[kMask], constant(0.0, wide), constant(hiddenScore(), wide));
-      operands_[kMask] = cast(scores, toDataType(dtype));
+      operands_[kMask] = sharedOperand(cast(scores, toDataType(dtype)));
     } else {
       leaveGradientToPyTorchUnless(zeros.scalar_type() == dtype && zeros.is_non_overlapping_and_dense(),
                                    "its mask has another dtype or is not dense");

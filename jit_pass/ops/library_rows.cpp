@@ -7,6 +7,7 @@
 
 #include "fuser/ops/reductions.h"
 #include "jit_pass/builder/ends_group.h"
+#include "jit_pass/ops/attention_mask.h"
 #include "jit_pass/ops/formula.h"
 #include "jit_pass/ops/library_gradients.h"
 
@@ -69,7 +70,9 @@ void buildAttention(Call& call) {
     return giveDifferentiableAttention(call);
   }
   sizes.back() = values.size(-1);
-  giveAtenCall(call, [&](c10::IntArrayRef) { return sizes; });
+  if (!giveAttentionWithPreparedMask(call, sizes)) {
+    giveAtenCall(call, [&](c10::IntArrayRef) { return sizes; });
+  }
 }
 
 bool hasNoDropout(const ConstantArguments& arguments) {
