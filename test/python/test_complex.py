@@ -40,7 +40,7 @@ def check_gradients(text, order=2, **arguments):
 
 ARITHMETIC = [
     "(z * w.conj() + x).abs(), (z / w - x * w).angle(), (-z).exp() / x",
-    "p = torch.polar(x.abs(), x * 2); torch.complex(x, p.imag).reciprocal() + p.real, torch.add(z, p, alpha=2).square()",
+    "p = torch.polar(x.abs(), -x); torch.complex(x, p.imag).reciprocal() + p.real, torch.add(z, p, alpha=2).square()",
     "torch.view_as_real(z.t().reshape(-1)[1::2] * 2) + 1, torch.view_as_complex(torch.stack([x, -x], -1)) * w",
 ]
 

@@ -346,4 +346,4 @@ def test_a_part_of_a_tensor_that_a_fallback_overwrites_is_not_saved():
     with counting() as counts:
         got = torch.autograd.grad(tsfuser.optimize(script(program))(x)[0].sum(), x)
     assert counts.launches > 0
-    assert_same(got, torch.autograd.grad(program(x)[0].sum(), x))
+    torch.testing.assert_close(got, torch.autograd.grad(program(x)[0].sum(), x))

@@ -18,9 +18,9 @@ kernels, as [library steps](library-steps.md#which-ops). Any other op stays with
 so. This page is generated from the op table: `python -m op_campaign.page` in `test/python` writes it.
 
 Tensors may be bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64, and for some ops
-[complex](complex-numbers.md). A fused op gives eager's dtype, shape, strides, aliasing and errors, and eager's gradients
-at kinks and ties. TorchScript renames aliases such as `clip`, `arccos` and `special.expit` before the pass sees them, so
-they fuse too.
+[complex](complex-numbers.md). A fused op gives eager's dtype, shape, strides, aliasing and errors, and eager's
+gradients at kinks and ties. TorchScript renames aliases such as `clip`, `arccos` and `special.expit` before the pass
+sees them, so they fuse too.
 
 ## Accuracy
 
