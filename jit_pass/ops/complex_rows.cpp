@@ -82,7 +82,7 @@ class ComplexArguments {
   void give(const Parts& z) const {
     call_.give(freshComplex(pairUp(z.real, z.imaginaryOrZero(), sizes_), elementwiseStrides(sizes_, operands_)));
   }
-  void give(const Term& real) const { call_.giveLike(real, dtype_, operands_[0]); }
+  void give(const Term& real, c10::MemoryFormat format) const { call_.giveLike(real, dtype_, operands_[0], format); }
 
  private:
   Call& call_;
@@ -105,14 +105,23 @@ Parts difference(A a) {
   return a[0] + -timesAlpha(a, 1);
 }
 
+using OfParts = Term (*)(const Term& real, const Term& imaginary);
+
 // `function` of the two parts, with a gradient of 0 where both are 0.
-Term withFlatOrigin(A a, Term (*function)(const Term& real, const Term& imaginary)) {
+Term withFlatOrigin(A a, OfParts function) {
   const Parts z = a[0];
   if (!a.call().tracksGradients()) {
     return function(z.real, *z.imaginary);
   }
   const Term is_zero = eq(z.real, 0) & eq(*z.imaginary, 0);
   return where(is_zero, detach(function(z.real, *z.imaginary)), function(where(is_zero, 1, z.real), *z.imaginary));
+}
+
+Build toReal(OfParts function, c10::MemoryFormat format) {
+  return [=](Call& call) {
+    const ComplexArguments a(call, 1);
+    a.give(withFlatOrigin(a, function), format);
+  };
 }
 
 Term phaseOf(const Term& real, const Term& imaginary) {
@@ -218,8 +227,8 @@ void addComplexRows(OpRows& rows) {
   formula({"aten::square"}, 1, [](A a) { return a[0] * a[0]; });
   formula({"aten::reciprocal"}, 1, [](A a) { return Parts{convert(1, a[0].real.dtype())} / a[0]; });
   formula({"aten::exp"}, 1, [](A a) { return fromPolar(exp(a[0].real), *a[0].imaginary); });
-  formula({"aten::abs"}, 1, [](A a) { return withFlatOrigin(a, hypot); });
-  formula({"aten::angle"}, 1, [](A a) { return withFlatOrigin(a, phaseOf); });
+  setComplexForm(rows, {"aten::abs"}, toReal(hypot, c10::MemoryFormat::Preserve));
+  setComplexForm(rows, {"aten::angle"}, toReal(phaseOf, c10::MemoryFormat::Contiguous));
   setComplexForm(rows, {"aten::clone"}, cloneComplex);
 }
 

@@ -17,6 +17,7 @@ import tsfuser
 ROOT = Path(__file__).parents[2]
 DEVICE = "cpu" if tsfuser._C.is_emulating() else "cuda"
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 2e-5, torch.float64: 1e-12}
+TOLERANCE |= {torch.complex64: TOLERANCE[torch.float32], torch.complex128: TOLERANCE[torch.float64]}
 WARM_UP_CALLS = 2  # the profile of a graph, and that of the forward half of a differentiable graph
 
 

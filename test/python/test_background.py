@@ -93,7 +93,7 @@ def test_a_table_that_changes_during_the_build_gives_the_new_result():
     model, arguments = Coupling(), (normal(7, 24, 3), normal(7, 20))
     fused = tsfuser.optimize(script(model))
     assert not is_fused(fused, model, *arguments)
-    for _ in range(3):
+    for _ in range(4):
         model.table.data.mul_(1.5)
         tsfuser.wait_for_compiling()
         ran_fused = is_fused(fused, model, *arguments, rtol=1e-4, atol=1e-4)

@@ -77,7 +77,7 @@ def test_only_the_ops_that_meet_a_foreign_tensor_are_left_out():
     def power(z: Tensor, a: Tensor) -> Tensor:
         return ((z * (a.sin() + 1)).abs() * a + 1).tanh()
 
-    arguments = normal(6, dtype=torch.complex64).conj(), normal(6)
+    arguments = normal(6, dtype=torch.complex64).chalf(), normal(6)
     fused, counts = steady(power, *arguments)
     assert (counts.launches, counts.fallbacks) == (2, 1)
     assert unfused_ops(fused, *arguments) == ["mul"]

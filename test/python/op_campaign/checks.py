@@ -141,8 +141,14 @@ def layout_facts(results, arguments):
     ]
 
 
+def parts_of(numbers):
+    return torch.stack([numbers.real, numbers.imag])
+
+
 def assert_values(got, want, exact):
     """`got` is within the dtype's tolerance of eager's value or, where eager has lost digits, of the `exact` one."""
+    if want.is_complex():
+        return assert_values(parts_of(got), parts_of(want), lambda: parts_of(exact()))
     if torch.equal(got, want):
         return
     if not want.is_floating_point():

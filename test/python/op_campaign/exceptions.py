@@ -51,6 +51,8 @@ UNFUSED = [
     Exemption(
         "round", "to decimals", "16-bit floats to a number of decimals, which eager does differently on each device"
     ),
+    Exemption("complex polar view_as_complex", r"\(float16", "float16, as kernels take no complex32"),
+    Exemption("view_as_complex", "is empty|not aligned", "an empty input, or pairs that are not aligned to their size"),
     Exemption("nextafter", "16-bit", "16-bit floats, as kernels compute in float32"),
     Exemption(
         "lcm", "narrow integers", "integers of 8 or 16 bits, whose overflow eager handles differently on each device"
