@@ -4,8 +4,8 @@
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 
-#include "jit_pass/carve/placement.h"
 #include "kernel_cache/arguments/signature.h"
+#include "kernel_cache/device.h"
 
 namespace tsfuser {
 namespace {
@@ -20,7 +20,8 @@ bool isPassedAsReals(const c10::IValue& argument) {
     return false;
   }
   const at::Tensor& tensor = argument.toTensor();
-  return isPairType(tensor.scalar_type()) && isPlain(tensor) && hasKernels(tensor.device());
+  const bool has_pairs = tensor.scalar_type() == c10::kComplexFloat || tensor.scalar_type() == c10::kComplexDouble;
+  return has_pairs && isPlain(tensor) && deviceFor(tensor.device()) != nullptr;
 }
 
 // A tensor that nothing else can reach is no view in eager, and so is free of autograd's rules for views.

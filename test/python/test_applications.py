@@ -13,7 +13,7 @@ COUNTS = {
     ("schnet", "train", "optimize"): (132, 0),
     ("tensornet", "frozen", "optimize"): (40, 0),
     ("lstm_loop", "", "tsfuser"): (20, 0),
-    ("mfcc", "", "tsfuser"): (5, 0),
+    ("mfcc", "", "tsfuser"): (3, 0),
     ("llama_step", "", "tsfuser"): (9, 0),
     ("llama_step", "", "compile"): (9, 0),
 }
