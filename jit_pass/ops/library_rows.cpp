@@ -3,6 +3,7 @@
 
 #include <ATen/core/function_schema.h>
 
+#include "jit_pass/ops/attention_mask.h"
 #include "jit_pass/ops/formula.h"
 #include "jit_pass/ops/image_ops.h"
 #include "jit_pass/ops/library_gradients.h"
@@ -27,7 +28,9 @@ void buildAttention(Call& call) {
     return giveDifferentiableAttention(call);
   }
   sizes.back() = values.size(-1);
-  giveAtenCall(call, [&](c10::IntArrayRef) { return sizes; });
+  if (!giveAttentionWithPreparedMask(call, sizes)) {
+    giveAtenCall(call, [&](c10::IntArrayRef) { return sizes; });
+  }
 }
 
 bool hasNoDropout(const ConstantArguments& arguments) {

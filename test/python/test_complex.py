@@ -40,7 +40,7 @@ def check_gradients(text, order=2, **arguments):
 
 ARITHMETIC = [
     "(z * w.conj() + x).abs(), (z / w - x * w).angle(), (-z).exp() / x",
-    "p = torch.polar(x.abs(), x * 2); torch.complex(x, p.imag).reciprocal() + p.real, torch.add(z, p, alpha=2).square()",
+    "p = torch.polar(x.abs(), -x); torch.complex(x, p.imag).reciprocal() + p.real, torch.add(z, p, alpha=2).square()",
     "torch.view_as_real(z.t().reshape(-1)[1::2] * 2) + 1, torch.view_as_complex(torch.stack([x, -x], -1)) * w",
 ]
 
@@ -111,10 +111,13 @@ def test_a_transform_is_replayed_only_while_its_plan_lasts():
         return torch.fft.irfft(torch.fft.rfft(x.sin()).square()).tanh()
 
     fused = tsfuser.optimize(script(spectrum))
+    if DEVICE == "cuda":
+        torch.backends.cuda.cufft_plan_cache.clear()
     with environment(TSFUSER_REPLAY_THREADS=1), counting() as counts:
         for call in range(12):
             x = normal(3, 400) / 20
             assert_same(fused(x), spectrum(x), **CLOSE)
             if call == 7 and DEVICE == "cuda":
                 torch.backends.cuda.cufft_plan_cache.clear()
+                spectrum(x)  # as many plans as before, but other ones
     assert 0 < counts.replays < 8 if DEVICE == "cuda" else counts.replays == 8
