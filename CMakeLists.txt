@@ -68,7 +68,8 @@ endif()
 add_library(tsfuser SHARED
   $<TARGET_OBJECTS:tsfuser_fuser> $<TARGET_OBJECTS:tsfuser_kernel_cache> $<TARGET_OBJECTS:tsfuser_jit_pass>)
 target_link_libraries(tsfuser PUBLIC tsfuser_headers torch::libraries PRIVATE ${CMAKE_DL_LIBS})
-target_link_options(tsfuser PRIVATE LINKER:-Bsymbolic-functions)
+# The disk cache tells builds of the compiler apart by their IDs.
+target_link_options(tsfuser PRIVATE LINKER:-Bsymbolic-functions LINKER:--build-id)
 set_target_properties(tsfuser PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TSFUSER_PACKAGE_DIR}/lib)
 tsfuser_add_public_target(tsfuser)
 

@@ -5,11 +5,11 @@
 #include <optional>
 #include <set>
 
-#include "fuser/compile.h"
 #include "kernel_cache/arguments/integer_source.h"
 #include "kernel_cache/definition.h"
 #include "kernel_cache/definition/program_options.h"
 #include "kernel_cache/device.h"
+#include "kernel_cache/disk/stored_compilations.h"
 
 namespace tsfuser {
 
@@ -94,7 +94,7 @@ struct BuildRecord {
   int64_t random_draws = 0;
   std::vector<Result> results;
 
-  std::function<Compilation(Fusion&, const CompileOptions&)> compile = compileFusion;
+  std::function<Compilation(Fusion&, const CompileOptions&)> compile = compileOrRecall;
   // Called at each call, after the launches and before any view is taken.
   std::function<void(const Launched&)> observer;
   Indices observed;
