@@ -50,8 +50,12 @@ sanitize:
 	$(COMPILE) $(BUILD)/sanitize --parallel $(JOBS)
 	ASAN_OPTIONS=protect_shadow_gap=0 UBSAN_OPTIONS=print_stacktrace=1 $(CTEST) $(BUILD)/sanitize
 
-bench: library
+bench: applications
 	@$(PYTHON) cmake/make_venv.py bench
+	rm -rf $(BUILD)/applications
+	.venv/bin/python bench/applications/potentials/run.py $(BUILD)/applications --atoms 1000 --changing 0
+	.venv/bin/python bench/applications/serving/measure.py $(BUILD)/applications --warm-calls 16
+	.venv/bin/python bench/applications/chart.py $(BUILD)/applications docs/applications.svg
 	.venv/bin/python bench/compare.py --backends eager,nnc,inductor,tsfuser,optimize --json $(BUILD)/bench.json $(BENCH_ARGS)
 	.venv/bin/python bench/chart.py $(BUILD)/bench.json docs/benchmark.svg
 

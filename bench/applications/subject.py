@@ -4,8 +4,6 @@ import dataclasses
 import importlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +11,11 @@ import torch
 from harness import profiling
 from harness.accuracy import distance
 from harness.reporting import Record, write_json
-from harness.timing import Step, capture, on_gpu, peak_bytes, seconds, steady_seconds
+from harness.timing import Step, capture, on_gpu, peak_bytes, returning_memory, seconds, steady_seconds
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from applications.report import WITH_TSFUSER
-
-
-@contextmanager
-def returning_memory() -> Iterator[None]:
-    """Afterwards, gives the allocator's cache back to the GPU, which the other workers share."""
-    try:
-        yield
-    finally:
-        if on_gpu():
-            torch.cuda.empty_cache()
 
 
 class Subject(ABC):

@@ -3,7 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -22,6 +23,16 @@ def on_gpu() -> bool:
 def wait() -> None:
     if on_gpu():
         torch.cuda.synchronize()
+
+
+@contextmanager
+def returning_memory() -> Iterator[None]:
+    """Afterwards, gives the allocator's cache back to the GPU, which the other workers share."""
+    try:
+        yield
+    finally:
+        if on_gpu():
+            torch.cuda.empty_cache()
 
 
 def seconds(step: Step, calls: int = 1) -> float:
