@@ -10,6 +10,7 @@
 #include "kernel_cache/graph_device.h"
 #include "kernel_cache/library_function.h"
 #include "kernel_cache/program/builtin_steps.h"
+#include "kernel_cache/program/row_steps.h"
 #include "kernel_cache/stats.h"
 
 namespace tsfuser {
@@ -71,6 +72,9 @@ class LibraryCaller {
       : plan_(plan), variant_(*plan.variant), memory_(memory), scratch_(scratch) {}
 
   void run(const Variant::LibraryStep& step) {
+    if (step.row_kernel != nullptr && queueRows(step)) {
+      return;
+    }
     if (const std::optional<SmallProduct> product = asSmallProduct(step, plan_, allows_tf32_)) {
       return queueProduct(step, *product);
     }
@@ -78,13 +82,16 @@ class LibraryCaller {
     step.counting_sort != nullptr ? sortByCounting(step) : callLibrary(step);
   }
 
-  bool hasWaitingProducts() const { return !products_.isEmpty(); }
+  bool hasWaitingProducts() const { return !awaited_.empty(); }
 
   void launchProducts() {
-    if (hasWaitingProducts()) {
-      products_.launch();
-      awaited_.clear();
+    if (!rows_.isEmpty()) {
+      rows_.launch();
     }
+    if (!products_.isEmpty()) {
+      products_.launch();
+    }
+    awaited_.clear();
   }
 
  private:
@@ -103,16 +110,39 @@ class LibraryCaller {
     return memory_.words[planned.word] = toWord(owner.const_data_ptr());
   }
 
+  bool needsWaitingProduct(const Variant::LibraryStep& step) const {
+    return std::any_of(step.operands.begin(), step.operands.end(), [&](const Variant::LibraryTensor& operand) {
+      return std::count(awaited_.begin(), awaited_.end(), operand.word) != 0;
+    });
+  }
+
+  // Whether the step's kernel takes it at this call.
+  bool queueRows(const Variant::LibraryStep& step) {
+    std::optional<RowProduct> product = asRowProduct(step, plan_);
+    if (!product || step.results[0].word < 0) {
+      return false;
+    }
+    product->left = addressOf(step.operands[0]);
+    product->right = addressOf(step.operands[1]);
+    product->addend = product->addend_stride ? addressOf(step.operands[2]) : 0;
+    if (!step.row_kernel->takes(*product)) {
+      return false;
+    }
+    if (!rows_.hasRoomFor(*step.row_kernel) || needsWaitingProduct(step)) {
+      launchProducts();
+    }
+    product->result = allocateResult(step.results[0]);
+    rows_.push(*product, *step.row_kernel);
+    awaited_.push_back(step.results[0].word);
+    return true;
+  }
+
   void queueProduct(const Variant::LibraryStep& step, SmallProduct product) {
     const Variant::LibraryTensor& result = step.results[0];
     if (result.word < 0) {
       return;
     }
-    const auto is_awaited = [&](const Variant::LibraryTensor& operand) {
-      return std::count(awaited_.begin(), awaited_.end(), operand.word) != 0;
-    };
-    if (!products_.hasRoomFor(*step.product_kernel) ||
-        std::any_of(step.operands.begin(), step.operands.end(), is_awaited)) {
+    if (!products_.hasRoomFor(*step.product_kernel) || needsWaitingProduct(step)) {
       launchProducts();
     }
     product.left.address = addressOf(step.operands[0]);
@@ -232,6 +262,7 @@ class LibraryCaller {
   Scratch& scratch_;
   const bool allows_tf32_ = !variant_.library_steps.empty() && allowsTf32();
   ProductQueue products_;
+  RowQueue rows_;
   c10::SmallVector<int, ProductQueue::kCapacity> awaited_;  // the words of the results of those products
 };
 

@@ -10,6 +10,7 @@
 #include "kernel_cache/library_function.h"
 #include "kernel_cache/options.h"
 #include "kernel_cache/program/builtin_steps.h"
+#include "kernel_cache/program/row_steps.h"
 #include "kernel_cache/program/table_check.h"
 
 namespace tsfuser {
@@ -216,13 +217,18 @@ void findScratchLifetimes(Variant& variant) {
   }
 }
 
-void compileSideBySide(Variant& variant) {
+void compileSideBySide(Variant& variant, const std::vector<LibraryStep>& library_steps) {
   std::vector<std::function<void()>> jobs;
   for (Variant::Kernel& kernel : variant.kernels) {
     jobs.emplace_back([&] { kernel.code = variant.device->kernel(kernel.name, kernel.source); });
   }
   if (!variant.library_steps.empty()) {
     jobs.emplace_back([&] { addBuiltinKernels(variant); });
+    jobs.emplace_back([&] {
+      for (size_t k = 0; k < library_steps.size(); ++k) {
+        variant.library_steps[k].row_kernel = rowKernelFor(library_steps[k], *variant.device);
+      }
+    });
   }
   // The first job runs on this thread, where PyTorch's warning handler is.
   std::atomic<size_t> next{1};
@@ -276,7 +282,7 @@ std::shared_ptr<const Variant> compileVariant(BuildRecord& record, size_t argume
   variant->dumps_launches = settings.dump_launch_param;
   variant->dumps_bandwidth = settings.dump_bandwidth;
   addDecidingIntegers(record, *variant, tape);
-  compileSideBySide(*variant);
+  compileSideBySide(*variant, compilation.library_steps);
   if (!record.tables.empty()) {
     variant->table_check = std::make_shared<TableCheck>(std::move(record.tables), *record.device);
   }

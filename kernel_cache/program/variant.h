@@ -9,6 +9,7 @@ namespace tsfuser {
 
 class AtenFunction;
 class CountingSort;
+class RowKernel;
 class TableCheck;
 
 // What one build leaves: compiled kernels, and all that is needed to launch them at any sizes that meet its guards. It
@@ -59,6 +60,7 @@ struct Variant {
     // What may do the step in the library's place. See builtin_steps.h.
     std::shared_ptr<const CompiledKernel> product_kernel = nullptr;
     std::shared_ptr<const CountingSort> counting_sort = nullptr;
+    std::shared_ptr<const RowKernel> row_kernel = nullptr;  // see row_steps.h
   };
   struct Step {
     bool is_kernel = true;
