@@ -89,7 +89,7 @@ class LibraryCaller {
       rows_.launch();
     }
     if (!products_.isEmpty()) {
-      products_.launch();
+      products_.launch(variant_.device->properties());
     }
     awaited_.clear();
   }
