@@ -32,6 +32,11 @@ int64_t loadsFor(int64_t rows) {
   return rows <= 2 ? 4 : 2;
 }
 
+// Unless it is told how many blocks must fit a multiprocessor, the compiler saves registers by doing the loads in turn.
+int64_t residentBlocksFor(int64_t rows) {
+  return rows <= 5 ? 8 : 4;
+}
+
 // A block takes the last product that does not start after it.
 std::string kernelSource(const char* type, int64_t rows) {
   std::vector<std::string> parameters;
@@ -55,13 +60,13 @@ std::string kernelSource(const char* type, int64_t rows) {
 
 using T = {};
 
-extern "C" __global__ void __launch_bounds__({}) {}(
+extern "C" __global__ void __launch_bounds__({}, {}) {}(
     {}) {{
 {}  multiplyRows<{}, {}, {}>(product);
 }}
 )",
-                     type, kWarps * kLanes, kName, fmt::join(parameters, ",\n    "), choice, rows, loadsFor(rows),
-                     kWarps);
+                     type, kWarps * kLanes, residentBlocksFor(rows), kName, fmt::join(parameters, ",\n    "), choice,
+                     rows, loadsFor(rows), kWarps);
 }
 
 int64_t spanOf(int64_t lines, int64_t stride, int64_t length) {
