@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/cost/cost_model.h"
+#include "fuser/cost/small_kernels.h"
 #include "fuser/index/lanes.h"
 #include "fuser/schedule/sizing.h"
 #include "fuser/schedule/tuning.h"
@@ -198,7 +199,8 @@ int64_t instructionCount(const KernelGraph& graph, AxisSet along, AxisSet not_al
 }
 
 bool isSmall(const KernelGraph& graph, const DeviceProperties& device, int64_t elements_per_point) {
-  return holds(graph.count(graph.all()) < device.multiprocessors * kSmallPointsPerMultiprocessor / elements_per_point);
+  const int64_t least_large = device.multiprocessors * kSmallPointsPerMultiprocessor / elements_per_point;
+  return cost::hasFewPoints(graph.count(graph.all()), least_large - 1);
 }
 
 int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/cost/cost_model.h"
+#include "fuser/cost/small_kernels.h"
 #include "fuser/kernel_graph/graph_copier.h"
 #include "fuser/schedule/accesses.h"
 #include "fuser/schedule/row_limits.h"
@@ -83,7 +84,7 @@ std::optional<OpenKernel::Embedding> OpenKernel::embedAlike(const LoopNest& nest
                      nest.stores_rows ? graph_.all() : graph_.kept()};
   }
   // In a small kernel, shorter rows take the start of the longer ones.
-  if (nest.stores_rows || !holds(graph_.count(graph_.all()) <= kSmallKernelPoints) ||
+  if (nest.stores_rows || !cost::hasFewPoints(graph_.count(graph_.all()), kSmallKernelPoints) ||
       !holds(product(reduced) <= length)) {
     return std::nullopt;
   }
@@ -104,7 +105,8 @@ std::optional<OpenKernel::Embedding> OpenKernel::embedInFirstThreads(const LoopN
       instructions + graph_.instructions() > kMostInstructionsInTurn) {
     return std::nullopt;
   }
-  holds(allOf({nest.points() <= points, points <= kSmallKernelPoints}));
+  holds(nest.points() <= points);
+  cost::hasFewPoints(points, kSmallKernelPoints);  // for its guard
   const Index position = graph_.position(graph_.all());
   return Embedding{unflattenPosition(position, nest.graph.extents(nest.graph.all())), graph_.all(),
                    position < nest.points()};

@@ -308,3 +308,16 @@ def test_a_captured_training_step_sees_its_own_mask():
     for _ in range(3):
         graph.replay()
         assert torch.equal(gradient, result) and 400 < result.count_nonzero() < 600
+
+
+def test_a_batch_and_a_length_that_both_change_cross_the_limit_of_small_kernels_without_a_variant():
+    def scaled(x: Tensor, weight: Tensor) -> Tensor:
+        return x * weight + 0.375
+
+    fused, weight = tsfuser.optimize(script(scaled)), torch.randn(512, device=DEVICE)
+    for batch, length in (2, 20), (3, 30), (4, 25):
+        fused(torch.randn(batch, length, 512, device=DEVICE), weight)
+    x = torch.randn(7, 160, 512, device=DEVICE)
+    with counting() as counts:
+        assert_same(fused(x, weight), scaled(x, weight))
+    assert (counts.compiled + counts.disk_hits, counts.launches) == (0, 1)
