@@ -52,8 +52,9 @@ bool isSameValue(const TensorView* a, const TensorView* b, int& budget) {
   }
   const Expr* first = a->definition();
   const Expr* second = b->definition();
-  return --budget >= 0 && first != nullptr && second != nullptr && a->dtype() == b->dtype() &&
-         a->sizes() == b->sizes() && isSameOp(*first, *second) &&
+  --budget;
+  return budget >= 0 && first != nullptr && second != nullptr && a->dtype() == b->dtype() && a->sizes() == b->sizes() &&
+         isSameOp(*first, *second) &&
          std::equal(first->operands.begin(), first->operands.end(), second->operands.begin(), second->operands.end(),
                     [&](const TensorView* x, const TensorView* y) { return isSameValue(x, y, budget); });
 }

@@ -196,7 +196,8 @@ void setComplexForm(OpRows& rows, Schemas schemas, const Build& build) {
 
 void addComplexRows(OpRows& rows) {
   const auto add = [&](const char* schema, OpKind kind, const Build& build) {
-    addRow(rows, {schema, kind, build}).with(&OpRow::build_complex, build);
+    addRow(rows, {schema, kind, build});
+    rows.back().build_complex = build;
   };
   add("aten::view_as_complex", OpKind::View, viewAsComplex);
   add("aten::view_as_real", OpKind::View, viewAsReal);

@@ -145,7 +145,8 @@ void buildShortTimeTransform(Call& call) {
 
 void addFourierRows(OpRows& rows) {
   const auto add = [&](const std::string& schema, const Build& build) {
-    addRow(rows, {schema, OpKind::Library, build}).with(&OpRow::build_complex, build);
+    addRow(rows, {schema, OpKind::Library, build});
+    rows.back().build_complex = build;
   };
   const auto addFamily = [&](const std::string& name, Kind kind, bool is_forward) {
     for (const char* axes : {"", "2", "n"}) {

@@ -2,6 +2,8 @@
 
 // Fourier transforms as library steps, with gradients of any order. Complex operands and results are pairs of reals.
 
+#include <c10/core/Device.h>
+
 #include "jit_pass/builder/operand.h"
 
 namespace tsfuser {
