@@ -22,6 +22,9 @@ struct ConvolutionSizes {
 // Whether a sum of shifted reads beats a library step, for a convolution whose weight needs no gradient.
 bool isWorthAStencil(const ConvolutionSizes& sizes);
 
+// Whether generated code beats PyTorch for an interpolation whose gradient is a scatter.
+bool isWorthScattering(const Index& channels, bool has_channels_innermost);
+
 // Whether gathers beat a library step, for sampling this many channels at each point of a grid.
 bool isWorthGathering(const Index& channels);
 

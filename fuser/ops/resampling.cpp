@@ -16,16 +16,8 @@ Term addProduct(TensorView* total, const Term& a, const Term& b) {
   return total == nullptr ? a * b : applyPromoted(Op::Fma, {a, b, total});
 }
 
-// How many times nearest-neighbour resizing takes each element, if it takes all equally often.
-std::optional<int64_t> repetitions(const Index& size, const Resizing& resizing) {
-  const int64_t count = resizing.length.hint() / size.hint();
-  const auto factor = static_cast<double>(count);
-  if (resizing.length.hint() % size.hint() != 0 || resizing.factor.value_or(factor) != factor) {
-    return std::nullopt;
-  }
-  // Positions are Floats. Where the step is rounded down, some fall just short of the element that they should reach.
-  const bool reaches = static_cast<float>(1 / factor) * factor >= 1;
-  return reaches && holds(equal(resizing.length, size * count)) ? std::optional(count) : std::nullopt;
+bool isNearest(Interpolation mode) {
+  return mode == Interpolation::Nearest || mode == Interpolation::NearestExact;
 }
 
 // An expand and a reshape, so that the gradient is a reduction.
@@ -98,13 +90,23 @@ TensorView* regroupImage(TensorView* x, const Indices& sizes, const std::vector<
 
 }  // namespace
 
+bool onlyRepeats(const Index& size, const Resizing& resizing) {
+  const int64_t count = resizing.length.hint() / size.hint();
+  const auto factor = static_cast<double>(count);
+  if (resizing.length.hint() % size.hint() != 0 || resizing.factor.value_or(factor) != factor ||
+      (count != 1 && !isNearest(resizing.mode))) {
+    return false;
+  }
+  // Positions are Floats. Where the step is rounded down, some fall just short of the element that they should reach.
+  return static_cast<float>(1 / factor) * factor >= 1 && holds(equal(resizing.length, size * count));
+}
+
 TensorView* resize(TensorView* x, int axis, const Resizing& resizing) {
   const Index size = x->sizes()[axis];
-  const bool is_nearest = resizing.mode == Interpolation::Nearest || resizing.mode == Interpolation::NearestExact;
-  const bool keeps_length = resizing.length.hint() == size.hint();
-  if (const std::optional<int64_t> count = is_nearest || keeps_length ? repetitions(size, resizing) : std::nullopt) {
-    return repeatEach(x, axis, *count);
+  if (onlyRepeats(size, resizing)) {
+    return repeatEach(x, axis, resizing.length.hint() / size.hint());
   }
+  const bool is_nearest = isNearest(resizing.mode);
   const Term last = indexValue(size - 1, DataType::Int32);
   const Term position = sourcePositions(size, resizing, is_nearest ? DataType::Float : x->dtype());
   if (is_nearest) {

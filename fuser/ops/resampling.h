@@ -22,6 +22,9 @@ struct Resizing {
   std::optional<double> factor;
 };
 
+// Whether resizing an axis of `size` takes every element equally often. It is then a view, whose gradient is a sum.
+// Otherwise it gathers, and its gradient is a scatter.
+bool onlyRepeats(const Index& size, const Resizing& resizing);
 // `x` with another length along one axis.
 TensorView* resize(TensorView* x, int axis, const Resizing& resizing);
 

@@ -26,6 +26,17 @@ double weightOf(const Access& access) {
   return access.bytes * (access.node->isAtomic() ? cost::kUncoalescedAtomics : 1);
 }
 
+// Whether `access` steps through memory by a looked-up index and by no coordinate, as in a gather along the last axis.
+// Its least stride then says nothing of where its neighbours in memory are.
+bool looksUpInnermost(const Access& access) {
+  const Index& address = access.node->access()->address;
+  const int64_t origin = hintAt(address, [](const Index&) { return 0; });
+  return std::any_of(access.node->lookups.begin(), access.node->lookups.end(), [&](const Index& lookup) {
+    return access.strides[access.innermost()] > 1 &&
+           std::abs(hintAt(address, [&](const Index& x) { return x == lookup ? 1 : 0; }) - origin) == 1;
+  });
+}
+
 // How much of the traffic would move as whole vectors at one width, and how much lane by lane.
 struct Trial {
   double vector_bytes = 0;
@@ -123,7 +134,8 @@ const Access& dominantAccess(const std::vector<Access>& accesses) {
   // Accesses vote with their bytes for their innermost axis.
   std::map<size_t, double> votes;
   for (const Access& access : accesses) {
-    votes[access.innermost()] += access.innermost() == access.strides.size() ? 0 : weightOf(access);
+    const bool abstains = access.innermost() == access.strides.size() || looksUpInnermost(access);
+    votes[access.innermost()] += abstains ? 0 : weightOf(access);
   }
   const auto rank = [&](const Access& access) {
     return std::tuple(votes.at(access.innermost()), __builtin_popcountll(access.node->axes), !access.isLoad(),

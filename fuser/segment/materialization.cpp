@@ -1,10 +1,12 @@
 #include "fuser/segment/materialization.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "fuser/cost/cost_model.h"
 #include "fuser/ir/extents.h"
+#include "fuser/ir/layout.h"
 #include "fuser/schedule/row_limits.h"
 #include "fuser/segment/library_operands.h"
 #include "fuser/segment/recomputation.h"
@@ -45,6 +47,31 @@ bool isCandidate(const TensorView& tensor) {
     default:
       return false;
   }
+}
+
+// Whether `reader` needs whole shifted copies of a tensor of `extents`, as a stencil does.
+bool readsShifted(const Reader& reader, const Indices& extents) {
+  const auto is_whole = [&](const Demand* demand) {
+    return std::equal(extents.begin(), extents.end(), demand->coordinates.begin(),
+                      [](const Index& extent, const Index& at) { return extent == 1 || !at.isConstant(); });
+  };
+  return !reader.is_by_components && std::count_if(reader.demands.begin(), reader.demands.end(), is_whole) > 1;
+}
+
+// The strides of a scratch buffer for `tensor`, or none for row-major ones. A stencil has too many loads to transpose
+// them all, so the innermost axis of the tensor's sources stays innermost, as the channels of an image may be.
+Indices scratchStrides(const TensorView& tensor, const WorkEstimate& work, const Readers& readers) {
+  const Indices extents = extentsOf(tensor);
+  const auto innermost = std::find(work.strides.rbegin(), work.strides.rend(), 1.0);
+  if (isAccumulate(&tensor) || innermost == work.strides.rend() ||
+      std::none_of(readers.begin(), readers.end(), [&](const Reader& x) { return readsShifted(x, extents); })) {
+    return {};
+  }
+  std::vector<int> order(extents.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto moved = order.end() - 1 - (innermost - work.strides.rbegin());
+  std::rotate(moved, moved + 1, order.end());
+  return stridesInOrder(extents, order);
 }
 
 class Materializer {
@@ -279,7 +306,7 @@ class Materializer {
       level = reason == nullptr ? 0 : is_in_passing ? level - 1 : level;
     }
     if (reason != nullptr) {
-      result_.reasons[buffers_.of(&tensor).buffer] = reason;
+      result_.reasons[buffers_.of(&tensor, scratchStrides(tensor, estimates_.at(&tensor), readers)).buffer] = reason;
       // The demands of the readers that run later stay loads.
       for (const auto& [nest, demands] : std::exchange(pending_[&tensor], {})) {
         if (levels_[nest] == level) {

@@ -161,12 +161,17 @@ bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const 
     levels[0] = {elements, elements};
   }
   double choices = 0;
+  double reloads = 0;
   Index most_points = 0;
   for (const Reader& reader : readers) {
     const Index points = reader.nest->count(reader.nest->all());
     const double evaluations = countEvaluations(reader, work.reduction == nullptr);
     Level& level = levels[reader.level];
     level = {std::max(level.evaluations, evaluations), std::max(level.points, static_cast<double>(points.hint()))};
+    // A wide stencil would load a stored copy as often as it loads the tensor's source.
+    if (!reader.is_by_components && reader.demands.size() > kShortAxis) {
+      reloads = std::max(reloads, (evaluations - elements) * std::min(work.instructions, cost::kLoadInstructions));
+    }
     most_points = points.hint() > most_points.hint() ? points : most_points;
     choices = std::max(choices, choosesAtEachPoint(tensor, reader) ? evaluations * work.choosing : 0);
   }
@@ -179,7 +184,7 @@ bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const 
   const auto kernels = static_cast<double>(levels.size());
   const double rereading = std::clamp(total.evaluations / elements - 1, 0.0, kernels - 1) * work.bytes;
   const double recomputing =
-      cost::exposedCost(total.evaluations * work.instructions + choices, total.points) + rereading;
+      cost::exposedCost(total.evaluations * work.instructions + choices - reloads, total.points) + rereading;
   const double storing =
       elements * work.instructions * cost::kInstruction + cost::byteCount(tensor) * (kernels + (is_returned ? 0 : 1));
   // The edges of a gather can multiply while its source stays as it is. Otherwise both costs grow with the sizes.

@@ -39,7 +39,9 @@ EagerResults::EagerResults(Call& call) : call_(&call) {
     if (isTensor(call.argument(k))) {
       const Operand tensor = call.tensor(k);
       TSFUSER_SUPPORT(!tensor.isEmpty(), "argument {} is empty", k);
-      values.emplace(name, zerosLike(tensor, call.deviceOf(tensor)));
+      // Some ops choose another kernel, with another layout, if they must be differentiated.
+      const bool needs_gradient = call.tracksGradientsOf({tensor.value()});
+      values.emplace(name, zerosLike(tensor, call.deviceOf(tensor)).set_requires_grad(needs_gradient));
     } else if (name == "output_size" && !call.isNone(k)) {
       values.emplace(name, hintsOf(call.indices(k)));
     } else {

@@ -62,10 +62,12 @@ void buildInterpolation(Call& call, Interpolation mode) {
     return giveStepOverBatch(call);
   }
   const EagerResults eager(call);
-  TensorView* value = call.tensor(0).as(eager.dtype());
+  const Operand x = call.tensor(0);
+  TensorView* value = x.as(eager.dtype());
+  const bool may_gather = cost::isWorthScattering(x.size(1), x.strides()[1] == 1) || !call.tracksGradientsOf({value});
   for (int axis = value->rank() - 1; axis >= kFirstSpatialAxis; --axis) {
     const std::optional<Resizing> resizing = resizingAlong(call, eager, mode, axis);
-    if (!resizing) {
+    if (!resizing || !(may_gather || onlyRepeats(x.size(axis), *resizing))) {
       return giveStepOverBatch(call);
     }
     value = resize(value, axis, *resizing);

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from library_checks import assert_same_gradients
-from snippets import Snippet, check_gradients, normal
+from snippets import Snippet, check_gradients, compile_snippet, normal
 from support import DEVICE, assert_same, single_ops
 
 import tsfuser
@@ -93,6 +93,22 @@ def test_an_image_that_stops_fitting_raises_eagers_error(text: str) -> None:
     snippet = Snippet(f"{text.replace('x[:1, :, :2, :2]', 'w')} * 2", x=normal(2, 2, 6, 8), w=normal(1, 2, 6, 1))
     snippet.check_fused(None, x=normal(2, 2, 10, 12))
     snippet.check_raises(x=normal(2, 2, 3, 12))
+
+
+def schedulers(text: str, **arguments: torch.Tensor) -> list[str]:
+    with single_ops():
+        told = tsfuser.explain(tsfuser.optimize(compile_snippet(text, arguments)[1]), *arguments.values())
+    return [kernel.scheduler for kernel in told.kernels]
+
+
+def test_an_image_that_is_stored_for_a_window_stays_channels_last() -> None:
+    text = "F.avg_pool2d(F.mish(F.gelu(x.sin() * 2 + 1).exp().log1p()), [4, 4], [1, 1])"
+    assert schedulers(text, x=normal(1, 64, 16, 16).contiguous(**CHANNELS_LAST)) == ["pointwise"] * 2
+
+
+def test_threads_follow_the_rows_of_a_sampled_image() -> None:
+    text = "F.grid_sample(x, grid, align_corners=True).relu()"
+    assert schedulers(text, x=normal(8, 3, 64, 64), grid=normal(8, 256, 256, 2)) == ["pointwise"]
 
 
 def test_max_pooling_chooses_as_eager_does_among_ties_and_nans() -> None:
