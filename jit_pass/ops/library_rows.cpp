@@ -1,8 +1,10 @@
 // Ops that PyTorch runs with kernels of its own, as library steps of a group. A row says how the sizes of the results
-// follow from those of the operands. The ops that may also become generated code have files of their own.
+// follow from those of the operands. Products and the ops on images have files of their own.
 
 #include <ATen/core/function_schema.h>
 
+#include "fuser/cost/cost_model.h"
+#include "fuser/ops/scans.h"
 #include "jit_pass/ops/formula.h"
 #include "jit_pass/ops/image_ops.h"
 #include "jit_pass/ops/library_gradients.h"
@@ -35,9 +37,19 @@ bool hasNoDropout(const ConstantArguments& arguments) {
   return arguments.at(kDropout) == nullptr || arguments[kDropout]->toDouble() == 0;
 }
 
-// Each result has the sizes of the first operand.
-void buildSameSizes(Call& call) {
-  giveAtenCall(call, [&](c10::IntArrayRef) { return call.tensor(0).sizes(); });
+// A scan is written out where a reduction along its axis would be.
+Build scanBy(Combine combine, Types types) {
+  return [=](Call& call) {
+    const Operand x = call.tensor(0);
+    const int axis = call.axis(1, x.rank());
+    if (x.rank() == 0 || x.isEmpty() || !x.size(axis).isConstant() ||
+        x.size(axis).constant() > cost::kLongestUnrolledReduction) {
+      return giveAtenCall(call, [&](c10::IntArrayRef) { return x.sizes(); });
+    }
+    const c10::ScalarType own = c10::isFloatingType(x.dtype()) ? x.dtype() : c10::kLong;
+    const c10::ScalarType dtype = admit(findArgument(call, "dtype") ? call.dtypeOr(2, own) : own, types);
+    call.giveContiguous(shortScan(x.as(dtype), axis, combine), dtype);
+  };
 }
 
 Build overBatch(const MakeDifferentiable& differentiable) {
@@ -70,7 +82,9 @@ void addLibraryRows(OpRows& rows) {
   add({"aten::reflection_pad2d"}, overBatch(linearWith("aten::reflection_pad2d_backward")));
   add({"aten::replication_pad2d"}, overBatch(linearWith("aten::replication_pad2d_backward")));
   add({"aten::im2col"}, overBatch(nullptr));
-  add({"aten::cumsum", "aten::cumprod", "aten::logcumsumexp"}, buildSameSizes);
+  add({"aten::cumsum"}, scanBy(tsfuser::add, Types::Numeric));
+  add({"aten::cumprod"}, scanBy(mul, Types::Numeric));
+  add({"aten::logcumsumexp"}, scanBy(logAddExp, Types::Floating));
 
   add({"aten::batch_norm_update_stats", "aten::batch_norm_gather_stats", "aten::batch_norm_gather_stats_with_counts"},
       nullptr)

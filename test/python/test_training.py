@@ -121,7 +121,7 @@ class Codebook(torch.nn.Module):
         self.register_buffer("usage", torch.ones(4))
 
     def forward(self, x: Tensor) -> Tensor:
-        h = ((x - self.codes[None]).tanh() + (x - self.usage.data).sin() + (x - self.norm.running_mean).cos()).cumsum(1)
+        h = ((x - self.codes[None]).tanh() + (x - self.usage.data).sin() + (x - self.norm.running_mean).cos()).msort()
         self.codes.data.copy_(h.detach().sum(0))
         self.usage.add_(h.detach().mean(0))
         return self.norm(h)
@@ -310,7 +310,7 @@ def edge_forces(x: Tensor) -> Tensor | None:
 def partial_edge_forces(x: Tensor) -> Tensor | None:
     edges = (x[1:] - x[:-1]) * 0.5
     bent = edges.sin() * 2
-    energy = torch.cumsum(bent, 0).sum() + torch.cumsum(edges, 0).sum()
+    energy = bent.msort().sum() + edges.msort().sum()
     return torch.autograd.grad([energy], [edges.contiguous()], create_graph=True)[0]
 
 

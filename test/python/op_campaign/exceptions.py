@@ -45,8 +45,8 @@ UNFUSED = [
     ),
     Exemption(
         ANY_OP,
-        r"^aten::\w*(conv|pool|upsample|grid_sampler|shuffle).*(argument \d|a result) is empty",
-        "an empty operand or result of a convolution, of pooling or of resampling",
+        r"^aten::\w*(conv|pool|upsample|grid_sampler|shuffle|cum).*(argument \d|a result) is empty",
+        "an empty operand or result of a convolution, of pooling, of resampling or of a scan",
     ),
     Exemption("linalg_norm", "no kernel|norm of a matrix", "matrix norms other than the Frobenius norm"),
     Exemption("batch_norm group_norm instance_norm", "is empty|no channels", "an empty input"),

@@ -13,10 +13,10 @@ INTRODUCTION = """\
 # Ops
 
 These ops join a fused group, and become part of its generated kernels. Matrix products, convolutions, attention and a
-few more join a group too. Apart from [small products](library-steps.md#small-products) and
-[small windows](windows.md), they keep PyTorch's own kernels, as [library steps](library-steps.md#which-ops). Any other
-op stays with PyTorch, and `tsfuser.explain` says so. This page is generated from the op table:
-`python -m op_campaign.page` in `test/python` writes it.
+few more join a group too. Apart from [small products](library-steps.md#small-products),
+[small windows](windows.md) and [short scans](library-steps.md#short-scans), they keep PyTorch's own kernels, as
+[library steps](library-steps.md#which-ops). Any other op stays with PyTorch, and `tsfuser.explain` says so. This page
+is generated from the op table: `python -m op_campaign.page` in `test/python` writes it.
 
 Tensors may be bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64. A fused op gives eager's
 dtype, shape, strides, aliasing and errors, and eager's gradients at kinks and ties. TorchScript renames aliases such as
