@@ -11,7 +11,7 @@ from third_party import APPLICATIONS, needs_applications
 COUNTS = {
     ("schnet", "forces", "optimize"): (51, 0),
     ("schnet", "train", "optimize"): (132, 0),
-    ("tensornet", "frozen", "optimize"): (40, 0),
+    ("tensornet", "frozen", "optimize"): (38, 0),
     ("lstm_loop", "", "tsfuser"): (20, 0),
     ("mfcc", "", "tsfuser"): (3, 0),
     ("llama_step", "", "tsfuser"): (9, 0),
