@@ -7,6 +7,7 @@
 
 namespace tsfuser {
 
+void addScatterRows(OpRows& rows);
 void addSearchingRows(OpRows& rows);
 
 // scatter_reduce by "amax", "amin" or "prod", for which kernels have no atomics. It is a library step, on operands in
