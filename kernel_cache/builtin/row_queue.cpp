@@ -9,8 +9,13 @@ namespace tsfuser {
 namespace {
 
 constexpr const char* kName = "row_products";
-constexpr int64_t kMostRows = 8;
+// Each warp reads all the rows again, so with four of them cuBLAS is already faster.
+constexpr int64_t kMostRows = 2;
 constexpr int64_t kWarps = 4;
+// The vectors of a column that a thread has in flight.
+constexpr int64_t kLoads = 4;
+// Unless it is told how many blocks must fit a multiprocessor, the compiler saves registers by doing the loads in turn.
+constexpr int64_t kResidentBlocks = 8;
 // These two are as in row_product.cuh.
 constexpr int64_t kLanes = 32;
 constexpr int64_t kVectorBytes = 16;
@@ -26,16 +31,6 @@ constexpr std::array kPointers{"left", "right", "addend", "result"};
 constexpr std::array kIntegers{"rows",         "columns",       "depth",     "left_stride",
                                "right_stride", "addend_stride", "team_bits", "first_block"};
 constexpr size_t kSlotsPerProduct = kPointers.size() + kIntegers.size();
-
-// What a thread loads at once must fit its registers.
-int64_t loadsFor(int64_t rows) {
-  return rows <= 2 ? 4 : 2;
-}
-
-// Unless it is told how many blocks must fit a multiprocessor, the compiler saves registers by doing the loads in turn.
-int64_t residentBlocksFor(int64_t rows) {
-  return rows <= 5 ? 8 : 4;
-}
 
 // A block takes the last product that does not start after it.
 std::string kernelSource(const char* type, int64_t rows) {
@@ -65,8 +60,8 @@ extern "C" __global__ void __launch_bounds__({}, {}) {}(
 {}  multiplyRows<{}, {}, {}>(product);
 }}
 )",
-                     type, kWarps * kLanes, residentBlocksFor(rows), kName, fmt::join(parameters, ",\n    "), choice,
-                     rows, loadsFor(rows), kWarps);
+                     type, kWarps * kLanes, kResidentBlocks, kName, fmt::join(parameters, ",\n    "), choice, rows,
+                     kLoads, kWarps);
 }
 
 int64_t spanOf(int64_t lines, int64_t stride, int64_t length) {
@@ -125,7 +120,7 @@ void RowQueue::launch() {
   int64_t blocks = 0;
   for (const RowProduct& product : products_) {
     // As few warps share a column as can load all of it at once.
-    const int64_t warp_bytes = kLanes * kVectorBytes * loadsFor(kernel_->rows_);
+    const int64_t warp_bytes = kLanes * kVectorBytes * kLoads;
     int team_bits = 0;
     while ((kWarps >> team_bits) > 1 && (warp_bytes << team_bits) < product.depth * kernel_->element_bytes_) {
       ++team_bits;
