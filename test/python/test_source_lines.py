@@ -93,9 +93,9 @@ def test_the_lines_are_comments_that_the_first_readers_pass_over():
 
 def test_an_op_that_a_fallback_leaves_out_has_its_own_line():
     def late(x: Tensor, w: Tensor) -> Tensor:
-        h = (x * 2).abs()
+        h = (x * 2).neg()
         return (h @ w).abs() + 1
 
-    integers = torch.ones(3, 3, dtype=torch.int64, device=DEVICE)
-    (product,) = tsfuser.explain(tsfuser.optimize(script(late)), integers, integers).unfused
+    numbers = torch.ones(3, 3, dtype=torch.complex64, device=DEVICE)
+    (product,) = tsfuser.explain(tsfuser.optimize(script(late)), numbers, numbers).unfused
     assert product.source == "return (h @ w).abs() + 1"
