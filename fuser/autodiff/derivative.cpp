@@ -54,12 +54,19 @@ Tensors Derivative::build(Fusion& backward, const Arguments& arguments) const {
   }
 
   const Gradients gradients = differentiate(outputs, seeds, wanted);
-  Tensors results(sources_.size());
+  Tensors drafted;
+  std::vector<size_t> places;
   for (size_t k = 0; k < sources_.size(); ++k) {
     const TensorView* source = to_draft(sources_[k]);
     if (const auto found = gradients.find(source); found != gradients.end()) {
-      results[k] = to_backward(found->second != nullptr ? found->second : zeroGradient(source));
+      drafted.push_back(found->second != nullptr ? found->second : zeroGradient(source));
+      places.push_back(k);
     }
+  }
+  const Tensors copies = to_backward(drafted);
+  Tensors results(sources_.size());
+  for (size_t k = 0; k < copies.size(); ++k) {
+    results[places[k]] = copies[k];
   }
   return results;
 }

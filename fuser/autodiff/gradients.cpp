@@ -214,6 +214,20 @@ void contribute(const Expr& expr, size_t k, TensorView* gradient, Contributions&
   }
 }
 
+// What `outputs` need, each after its operands, with the library steps in the order of the program. Their gradients
+// then come in the reverse of it, as in eager, so each is used soon after it is made.
+Tensors inOrderOfSteps(const Tensors& outputs) {
+  Tensors roots;
+  for (TensorView* tensor : dependencyOrder(outputs)) {
+    if (tensor->definition() != nullptr && tensor->definition()->kind == ExprKind::Library) {
+      roots.push_back(tensor);
+    }
+  }
+  std::sort(roots.begin(), roots.end(), [](const TensorView* a, const TensorView* b) { return a->id() < b->id(); });
+  roots.insert(roots.end(), outputs.begin(), outputs.end());
+  return dependencyOrder(roots);
+}
+
 // An operand counts as reached even if `gradient` is null.
 void passToOperands(const Expr& expr, TensorView* gradient, const TensorSet& needing,
                     std::unordered_map<const TensorView*, Contributions>& reached) {
@@ -294,7 +308,7 @@ Gradients differentiate(const Tensors& outputs, const Tensors& seeds, const Tens
       reached[outputs[k]].add(cast(seeds[k], computeType(outputs[k]->dtype())));
     }
   }
-  const Tensors order = dependencyOrder(outputs);
+  const Tensors order = inOrderOfSteps(outputs);
   for (auto tensor = order.rbegin(); tensor != order.rend(); ++tensor) {
     const auto found = reached.find(*tensor);
     if (found == reached.end()) {

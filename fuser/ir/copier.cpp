@@ -1,6 +1,7 @@
 #include "fuser/ir/copier.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "fuser/error.h"
 #include "fuser/ir/schedule_editor.h"
@@ -39,6 +40,23 @@ TensorView* Copier::operator()(const TensorView* from) {
 }
 
 Tensors Copier::operator()(const Tensors& from) {
+  // Library steps run in the order in which they were made, so their copies keep it.
+  std::map<int64_t, const TensorView*> steps;
+  std::unordered_set<const TensorView*> seen;
+  for (Tensors pending = from; !pending.empty();) {
+    const TensorView* tensor = pending.back();
+    pending.pop_back();
+    const Expr* expr = tensor->definition();
+    if (expr != nullptr && tensors_.count(tensor) == 0 && seen.insert(tensor).second) {
+      pending.insert(pending.end(), expr->operands.begin(), expr->operands.end());
+      if (expr->kind == ExprKind::Library) {
+        steps.emplace(tensor->id(), tensor);
+      }
+    }
+  }
+  for (const auto& [id, step] : steps) {
+    (*this)(step);
+  }
   Tensors copies;
   for (const TensorView* tensor : from) {
     copies.push_back((*this)(tensor));

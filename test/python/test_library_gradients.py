@@ -272,3 +272,17 @@ def test_a_large_model_has_a_node_for_each_bucket_of_parameters():
     assert counts.launches > 0 and counts.fallbacks == 0
     assert [node_names(got).count(name) for name in (*ONE_NODE, "MmBackward0")] == [3, 2]
     assert_same(gradients(got, weights), gradients(layers(x, weights), weights), **CLOSE)
+
+
+def test_the_steps_of_backward_come_in_the_reverse_order_of_the_program():
+    """Then a layer's large gradients are not held while the other layers have their turn."""
+
+    def layers(x: Tensor, basis: Tensor, mixing: Tensor, filters: Tensor) -> Tensor:
+        for k in range(3):
+            x = (x @ mixing[k]) * (basis @ filters[k])
+        return x.sin()
+
+    leaves = normal(30, 20, requires_grad=True), normal(30, 24, requires_grad=True)
+    told = tsfuser.explain(tsfuser.optimize(script(layers)), *leaves, normal(3, 20, 20), normal(3, 24, 20))
+    steps = [step for step in told.backward.groups[0].steps if isinstance(step, tsfuser.LibraryStep)]
+    assert [step.operand_sizes[1][1] for step in steps] == [24, 20] * 3
