@@ -20,7 +20,7 @@ class AtenFunction : public LibraryFunction {
   virtual uint64_t state() const { return 0; }
 };
 
-// `function` is an AtenFunction, an IndexSort or a MatrixProduct. A product keeps its operands' type under autocast.
+// `function` is an AtenFunction, an IndexSort, a Scan or a MatrixProduct. Autocast does not see the last two.
 std::vector<at::Tensor> runLibraryFunction(const LibraryFunction& function, c10::ArrayRef<at::Tensor> operands);
 
 }  // namespace tsfuser

@@ -9,6 +9,7 @@
 #include "fuser/ir/index_sort.h"
 #include "fuser/ir/sparse_matrix.h"
 #include "fuser/ops/library.h"
+#include "fuser/ops/scans.h"
 
 namespace tsfuser::archive {
 namespace {
@@ -89,6 +90,11 @@ class FusionDescriber {
     const auto first_use = std::find(functions_.begin(), functions_.end(), function) - functions_.begin();
     out_.write(entry->second, first_use, function->name(),
                dynamic_cast<const MatrixProduct*>(function.get()) != nullptr, result_orders, operands.size());
+    const auto* scanning = dynamic_cast<const Scan*>(function.get());
+    out_.write(scanning != nullptr);
+    if (scanning != nullptr) {
+      out_.write(scanning->kind, scanning->axis, scanning->is_reversed, scanning->is_generated);
+    }
     for (const auto& [accepts, order] : operands) {
       out_.write(accepts, order);
     }

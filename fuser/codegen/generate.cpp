@@ -6,6 +6,7 @@
 
 #include "fuser/codegen/index_writer.h"
 #include "fuser/ops/primitive_table.h"
+#include "fuser/ops/scans.h"
 
 namespace tsfuser::codegen {
 namespace {
@@ -262,6 +263,9 @@ class Generator {
 
   void write(const lower::Shuffle& shuffle) {
     const std::string own = text(shuffle.target);
+    if (shuffle.op == Op::Copy) {
+      return out_.line(fmt::format("{0} = shuffleXor({0}, {1});", own, shuffle.first_bit));
+    }
     const DataType dtype = shuffle.target.dtype();
     out_.line("#pragma unroll");
     out_.line(fmt::format("for (int mask = {}; mask < {}; mask *= 2) {{", shuffle.first_bit, shuffle.end_bit));
@@ -325,7 +329,9 @@ std::string kernelName(const Fusion& fusion) {
   for (const TensorView* tensor : fusion.liveTensors()) {
     const Expr* expr = tensor->definition();
     std::pair<std::string, int> op;
-    if (expr != nullptr && expr->kind == ExprKind::Reduce) {
+    if (const Scan* function = generatedScan(*tensor)) {
+      op = {function->name(), kWeightOfStructure};
+    } else if (expr != nullptr && expr->kind == ExprKind::Reduce) {
       op = {expr->op == Op::Add ? "sum" : fmt::format("reduce_{}", opName(expr->op)), kWeightOfStructure};
     } else if (expr != nullptr && expr->kind == ExprKind::Write && expr->op == Op::Add) {
       op = {"scatter", kWeightOfStructure};

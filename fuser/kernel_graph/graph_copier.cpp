@@ -82,6 +82,7 @@ const KernelNode* GraphCopier::make(const KernelNode& node) {
             const KernelNode* identity = into_.constant(reductionIdentity(reduce.op, node.dtype), node.dtype);
             return into_.reduce(reduce, into_.select(predicate_, operands[0], identity));
           },
+          [&](const node::Scan& scan) { return into_.scan(scan, operands); },
           [](const auto&) -> const KernelNode* {
             throw InternalError("tsfuser internal error: a store has no value");
           }},

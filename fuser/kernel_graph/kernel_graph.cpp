@@ -34,6 +34,7 @@ bool isSameOperation(const KernelNode::Operation& first, const KernelNode::Opera
           },
           [](const Check& a, const Check& b) { return a.bound == b.bound && a.predicate == b.predicate; },
           [](const Reduce& a, const Reduce& b) { return a.op == b.op && isSameNumber(a.initial, b.initial); },
+          [](const node::Scan& a, const node::Scan& b) { return a.kind == b.kind && a.is_reversed == b.is_reversed; },
           [](const auto&, const auto&) { return false; }},
       first, second);
 }
@@ -93,6 +94,8 @@ const KernelNode* KernelGraph::add(KernelNode::Operation operation, DataType dty
   }
   if (node.is<node::Reduce>()) {
     node.axes &= ~reduced();
+    ++node.stage;
+  } else if (node.is<node::Scan>()) {
     ++node.stage;
   }
   const KernelNode* added = &nodes_.emplace_back(std::move(node));
@@ -160,6 +163,11 @@ const KernelNode* KernelGraph::load(const node::Access& access) {
 
 const KernelNode* KernelGraph::reduce(const node::Reduce& reduce, const KernelNode* operand) {
   return add(reduce, operand->dtype, {operand});
+}
+
+const KernelNode* KernelGraph::scan(const node::Scan& scan, KernelNodes operands) {
+  const DataType dtype = operands[0]->dtype;
+  return add(scan, dtype, std::move(operands), all());
 }
 
 const KernelNode* KernelGraph::raggedCoordinate(const KernelNode* length, const Index& total_length) {
@@ -260,6 +268,13 @@ bool KernelGraph::loadsOwnResult() const {
   return std::any_of(roots_.begin(), roots_.end(), [&](const KernelNode* root) {
     return root->writesMemory() && !root->buffer()->isInput() && loaded.count(root->buffer()) != 0;
   });
+}
+
+KernelNodes KernelGraph::scans() const {
+  KernelNodes found = reduced() == 0 ? KernelNodes{} : live();
+  found.erase(std::remove_if(found.begin(), found.end(), [](const KernelNode* x) { return !x->is<node::Scan>(); }),
+              found.end());
+  return found;
 }
 
 KernelNodes KernelGraph::raggedCoordinates() const {

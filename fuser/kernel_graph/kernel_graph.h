@@ -34,6 +34,7 @@ class KernelGraph : public IterationSpace {
   // It is the Scalar node if the buffer is passed by value.
   const KernelNode* load(const node::Access& access);
   const KernelNode* reduce(const node::Reduce& reduce, const KernelNode* operand);
+  const KernelNode* scan(const node::Scan& scan, KernelNodes operands);
   const KernelNode* raggedCoordinate(const KernelNode* length, const Index& total_length);
   // The variable that stands in indices for `value`, which has been checked to be below `extent`.
   Index lookup(const KernelNode* value, const Index& extent);
@@ -59,6 +60,8 @@ class KernelGraph : public IterationSpace {
   // Its live RaggedCoordinate nodes. A kernel has at most one.
   KernelNodes raggedCoordinates() const;
   bool isRagged() const { return !raggedCoordinates().empty(); }
+  // Its live Scan nodes.
+  KernelNodes scans() const;
   // Whether `node` uses the result of a reduction along the row, or in another reduction. The kernel must then hold the
   // row, or read it again.
   bool revisitsRow(const KernelNode& node) const { return node.stage > ((node.axes & reduced()) != 0 ? 0 : 1); }

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "fuser/compilation.h"
+#include "fuser/ir/scan_kind.h"
 #include "fuser/ir/tensor_view.h"
 #include "fuser/kernel_graph/iteration_space.h"
 
@@ -78,6 +79,13 @@ struct Reduce {
   Number initial;
 };
 
+// Combines its operands over the row as far as the present point. A graph with scans has one reduced axis, along which
+// they all run the same way, and it has no reductions.
+struct Scan {
+  ScanKind kind;
+  bool is_reversed;
+};
+
 // Combines its operand over the rows of each part, and stores the results. See KernelGraph::ColumnParts.
 struct ColumnStore {
   const GlobalBuffer* buffer;
@@ -89,7 +97,7 @@ struct ColumnStore {
 struct KernelNode {
   using Operation =
       std::variant<node::Constant, node::Scalar, node::IndexValue, node::RaggedCoordinate, node::Elementwise,
-                   node::Load, node::Store, node::Check, node::Reduce, node::ColumnStore>;
+                   node::Load, node::Store, node::Check, node::Reduce, node::Scan, node::ColumnStore>;
 
   Operation operation;
   DataType dtype = DataType::Float;
@@ -99,7 +107,7 @@ struct KernelNode {
   Indices lookups;
 
   AxisSet axes = 0;  // that it varies along; a store is made once at each point along its own
-  int stage = 0;     // the most reductions on a path to it
+  int stage = 0;     // the most reductions or scans on a path to it
   size_t id = 0;     // greater than those of its operands
 
   template <typename Kind>

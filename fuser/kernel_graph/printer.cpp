@@ -49,6 +49,9 @@ std::string operationText(const KernelNode& node, const std::string& operands) {
             return fmt::format("reduce({}, {}, {})", opName(reduce.op), spellNumber(reduce.initial, node.dtype),
                                operands);
           },
+          [&](const node::Scan& scan) {
+            return fmt::format("{}{}({})", scan.is_reversed ? "reversed_" : "", scanName(scan.kind), operands);
+          },
           [&](const node::ColumnStore& store) {
             return fmt::format("{} = reduce_columns({}, {})", toString(*store.buffer), opName(store.op), operands);
           }},

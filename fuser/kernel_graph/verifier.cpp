@@ -48,6 +48,13 @@ const char* findFault(const KernelGraph& graph) {
   if (graph.loadsOwnResult()) {
     return "a buffer is loaded by the kernel that fills it";
   }
+  if (!graph.scans().empty()) {
+    const KernelNodes live = graph.live();
+    const auto reduces = [](const KernelNode* x) { return x->is<node::Reduce>() || x->is<node::ColumnStore>(); };
+    if (graph.extents(graph.reduced()).size() != 1 || std::any_of(live.begin(), live.end(), reduces)) {
+      return "a scan does not have one axis to itself";
+    }
+  }
   const KernelNodes ragged = graph.raggedCoordinates();
   if (ragged.size() > 1) {
     return "a row has two lengths";

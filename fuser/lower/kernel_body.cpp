@@ -5,6 +5,7 @@
 #include "fuser/error.h"
 #include "fuser/ir/reduction_identity.h"
 #include "fuser/lower/all_reduce.h"
+#include "fuser/lower/scan_steps.h"
 #include "fuser/lower/tensor_statement.h"
 
 namespace tsfuser::lower {
@@ -85,8 +86,14 @@ class Writer {
           startReduction(block, *member);
           unfinished.push_back(member);
         }
+        if (stepsAt(*member, depth())) {
+          scans_.try_emplace(member, *member, map_, buffers_, kernel_).first->second.start(block);
+        }
       }
-      if (!nest->children.empty()) {
+      if (stepsAt(*nest->members[0], depth() - 1)) {
+        TSFUSER_ASSERT(nest->members.size() == 1, "a scan shares a loop within its step");
+        append(block, scans_.at(nest->members[0]).step(loop_values_));
+      } else if (!nest->children.empty()) {
         writeLoop(block, nest->members, [&] { return write(nest->children); });
       } else if (const Position position(map_, *nest->members[0], loop_values_); isReduce(position.tensor())) {
         append(block, statements_.accumulate(position, accumulated(position)));
@@ -113,7 +120,7 @@ class Writer {
       const Index steps = is_ragged ? raggedSteps(block) : extent;
       const Index variable = context_.variable(extent);
       const std::pair outside(iteration_, iterations_);
-      loop_values_.push_back(variable);
+      loop_values_.push_back(walksBackwards(members, depth()) ? extent - 1 - variable : variable);
       iteration_ = iteration_ * extent + variable;
       iterations_ = iterations_ * extent;
       const size_t tickets = statements_.ticketsInScope();
@@ -229,6 +236,7 @@ class Writer {
   AllReducer reducer_;
   TensorStatements statements_;
   std::unordered_map<const TensorView*, Accumulator> accumulators_;
+  std::unordered_map<const TensorView*, ScanSteps> scans_;
   Indices loop_values_;
   Index iteration_ = 0;
   Index iterations_ = 1;

@@ -106,7 +106,7 @@ struct AtomicAdd {
 };
 
 // Combines `target` by `op` across the lanes of a warp whose numbers differ only in the bits from `first_bit` to below
-// `end_bit`. Both are powers of two.
+// `end_bit`. Both are powers of two. With Copy there is one such bit, and the two lanes trade their values.
 struct Shuffle {
   Element target;
   Op op = Op::Add;

@@ -47,7 +47,7 @@ std::string exprText(const Expr& expr) {
     case ExprKind::Iota:
       return fmt::format("iota({}) {}", operands, mapText(expr.map));
     case ExprKind::Elementwise:
-      return fmt::format("{}({})", opName(expr.op), operands);
+      return fmt::format("{}({})", expr.call != nullptr ? expr.call->function->name() : opName(expr.op), operands);
     case ExprKind::Broadcast:
       return fmt::format("broadcast({})", operands);
     case ExprKind::Reduce:

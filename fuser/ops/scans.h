@@ -1,13 +1,31 @@
 #pragma once
 
-#include "fuser/ops/term.h"
+#include "fuser/ir/fusion.h"
+#include "fuser/ir/library_call.h"
+#include "fuser/ir/scan_kind.h"
 
 namespace tsfuser {
 
-using Combine = Term (*)(const Term&, const Term&);
+// The function behind a long scan. No thread can work out one element of its result alone, so that is planned as the
+// result of a library step is, whether a library or a generated kernel fills it.
+class Scan final : public LibraryFunction {
+ public:
+  Scan(ScanKind how, int along, bool backwards, bool generated)
+      : LibraryFunction(scanName(how)), kind(how), axis(along), is_reversed(backwards), is_generated(generated) {}
 
-// Each element combined with all before it along `axis`, whose length is a constant. The prefixes are written out and
-// stacked, so the segmenter can give one thread all of a row.
-Term shortScan(TensorView* x, int axis, Combine combine);
+  bool passesGradient(size_t /*result*/, size_t /*operand*/) const override { return true; }
+  Tensors gradients(const Expr& expr, TensorView* gradient, const std::vector<bool>& wanted) const override;
+
+  const ScanKind kind;
+  const int axis;
+  const bool is_reversed;  // whether it starts from the end of the axis
+  const bool is_generated;
+};
+
+// The scan that defines `tensor`, if a generated kernel does it, and otherwise null.
+const Scan* generatedScan(const TensorView& tensor);
+
+// Each element of `x` combined with all before it along `axis`. `x` is not empty, and is no 16-bit float.
+TensorView* scan(ScanKind kind, TensorView* x, int axis);
 
 }  // namespace tsfuser

@@ -4,6 +4,7 @@
 
 #include "fuser/ops/inputs.h"
 #include "fuser/ops/primitives.h"
+#include "fuser/ops/scans.h"
 #include "fuser/overloaded.h"
 
 namespace tsfuser::schedule {
@@ -45,6 +46,11 @@ Expr definitionOf(const KernelNode& node, const Indices& parameters) {
                  },
                  [&](const node::Check& check) { mapTo(ExprKind::CheckIndex, check.bound, check.predicate); },
                  [&](const node::Reduce& reduce) { reduceBy(reduce.op, reduce.initial); },
+                 [&](const node::Scan& scan) {  // see fuser/lower/scan_steps.h
+                   auto function = std::make_shared<Scan>(scan.kind, -1, scan.is_reversed, /*generated=*/true);
+                   expr.op = Op::Add;  // anything but a copy, which would count as a view
+                   expr.call = std::make_shared<LibraryCall>(LibraryCall{std::move(function), {}, {}});
+                 },
                  [&](const node::ColumnStore& store) { reduceBy(store.op, reductionIdentity(store.op, node.dtype)); }},
       node.operation);
   return expr;
@@ -53,7 +59,8 @@ Expr definitionOf(const KernelNode& node, const Indices& parameters) {
 // Whether `tensor` is work in registers, which can be done in a consumer's innermost loop.
 bool takesInnermost(const TensorView& tensor) {
   const ExprKind kind = tensor.definition()->kind;
-  return kind != ExprKind::Read && kind != ExprKind::Write && tensor.memoryType() == MemoryType::Local;
+  return kind != ExprKind::Read && kind != ExprKind::Write && tensor.memoryType() == MemoryType::Local &&
+         generatedScan(tensor) == nullptr;
 }
 
 }  // namespace

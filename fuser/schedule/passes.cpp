@@ -17,7 +17,7 @@ std::vector<std::set<int>> choosePasses(const KernelGraph& graph, Persistence pe
     std::set<int>& ours = passes[node.id];
     const bool is_held =
         persistence == Persistence::Values || (persistence == Persistence::Loads && node.is<node::Load>());
-    if (node.is<node::Reduce>()) {
+    if (node.is<node::Reduce>() || node.is<node::Scan>()) {
       ours = {node.stage - 1};
     } else if (node.writesMemory()) {
       // A write in place waits for the last pass, since an earlier one may have to load its target again.

@@ -3,6 +3,7 @@
 #include "fuser/schedule/pointwise.h"
 #include "fuser/schedule/ragged.h"
 #include "fuser/schedule/reduction.h"
+#include "fuser/schedule/scan.h"
 #include "fuser/schedule/transpose.h"
 
 namespace tsfuser::schedule {
@@ -11,6 +12,9 @@ KernelFusion scheduleKernel(KernelGraph& graph, const std::shared_ptr<IndexConte
                             const DeviceProperties& device) {
   if (graph.isRagged()) {
     return applyRagged(graph, context, chooseRagged(graph, device));
+  }
+  if (!graph.scans().empty()) {
+    return applyScan(graph, context, chooseScan(graph, device));
   }
   if (graph.reduced() != 0) {
     return applyReduction(graph, context, chooseReduction(graph, device));

@@ -140,4 +140,32 @@ constexpr int64_t kLeastSteps = 8;
 
 }  // namespace ragged
 
+// These are estimates too.
+namespace scanning {
+
+// The usual blocks, and the most threads that share a row. Those of an outer row each read the totals of all the
+// others.
+constexpr int64_t kInnerBlock = 128;
+constexpr int64_t kOuterBlock = 256;
+constexpr int64_t kLargestBlock = 512;
+constexpr int64_t kMostThreadsPerOuterRow = 32;
+// More threads share a row until one in kBusyShare of the device's has work.
+constexpr int64_t kBusyShare = 4;
+// The elements of one thread at each step, and those that it takes in a run. Each run costs a round of shuffles, so it
+// has several elements even where no vector is aligned.
+constexpr int64_t kMostPoints = 16;
+constexpr int64_t kShortestRun = 4;
+constexpr int64_t kLongestRun = 8;
+// Outer rows go by vectors if there are this many for each multiprocessor.
+constexpr int64_t kRowsForVectors = 128;
+constexpr int64_t kMostOuterWidth = 4;
+// With the widest outer block, carries of this size take 32 KiB of shared memory.
+constexpr int64_t kMostCarryBytes = 32;
+// The size classes of a length that changes.
+constexpr int64_t kShortRow = 128;
+constexpr int64_t kLongRow = 2048;
+constexpr int64_t kClassGrowth = 4;
+
+}  // namespace scanning
+
 }  // namespace tsfuser::schedule

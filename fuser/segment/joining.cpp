@@ -7,6 +7,7 @@
 #include "fuser/kernel_graph/graph_copier.h"
 #include "fuser/schedule/accesses.h"
 #include "fuser/schedule/row_limits.h"
+#include "fuser/schedule/scan.h"
 #include "fuser/segment/column_sums.h"
 #include "fuser/segment/hazards.h"
 #include "fuser/segment/limits.h"
@@ -136,6 +137,8 @@ const char* OpenKernel::commit(const KernelNodes& earlier, const DevicePropertie
     refusal = "the kernel would have too much code";
   } else if (live_bytes > std::max(kMostLiveBytes, live_bytes_)) {
     refusal = "the kernel would keep more values than its registers hold";
+  } else if (!graph_.scans().empty()) {
+    refusal = schedule::refuseScans(graph_);
   } else if (graph_.reduced() != 0) {
     refusal = schedule::refuseReduction(graph_, device);
   }
@@ -176,7 +179,16 @@ const char* OpenKernel::joinAsItIs(const LoopNest& nest, const DeviceProperties&
   if (nest.graph.isRagged() != graph_.isRagged()) {
     return "sums over a sorted index share a kernel only with one another";
   }
+  const bool scans = !graph_.scans().empty();
+  if (nest.reduces() && graph_.reduced() != 0 && scans == nest.graph.scans().empty()) {
+    return "scans and reductions do not share a kernel";
+  }
   std::optional<Embedding> embedding = embedAlike(nest);
+  // A scan may have few threads, so other work joins it only to save a load.
+  if (scans && !nest.reduces() &&
+      (!embedding || embedding->store_axes != graph_.all() || nest.is_atomic || !sharesBuffer(nest))) {
+    return "it does not follow the elements of a scan";
+  }
   if (embedding && graph_.count(graph_.all()).hint() > kSmallKernelPoints) {
     if (!sharesBuffer(nest) && first_sizes_ != nest.sizes) {
       return "it has nothing in common with a large kernel";
@@ -206,7 +218,7 @@ std::optional<LoopNest> OpenKernel::joinColumnSums(const LoopNest& nest, Buffers
                                                    const DeviceProperties& device) {
   const std::optional<ColumnAxes> axes = graph_.reduced() == 0 ? std::nullopt : findColumnAxes(nest);
   const KernelGraph& own = nest.graph;
-  if (!axes || graph_.isRagged() || own.isRagged() || !sharesBuffer(nest) ||
+  if (!axes || !graph_.scans().empty() || graph_.isRagged() || own.isRagged() || !sharesBuffer(nest) ||
       !areEqual(own.count(axes->columns), graph_.count(graph_.reduced())) ||
       !areEqual(own.count(axes->batch | own.reduced()), graph_.count(graph_.kept()))) {
     return std::nullopt;

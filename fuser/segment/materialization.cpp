@@ -7,6 +7,7 @@
 #include "fuser/cost/cost_model.h"
 #include "fuser/ir/extents.h"
 #include "fuser/ir/layout.h"
+#include "fuser/ops/scans.h"
 #include "fuser/schedule/row_limits.h"
 #include "fuser/segment/library_operands.h"
 #include "fuser/segment/recomputation.h"
@@ -20,7 +21,7 @@ bool isAccumulate(const TensorView* tensor) {
 }
 
 bool isLibraryResult(const TensorView& tensor) {
-  return tensor.definition()->kind == ExprKind::Library;
+  return tensor.definition()->kind == ExprKind::Library && generatedScan(tensor) == nullptr;
 }
 
 // The least level at which a nest runs before all of `readers`.
@@ -211,6 +212,10 @@ class Materializer {
   const char* reasonToMaterialize(const TensorView& tensor, const Readers& readers, double overhead) {
     if (isAccumulate(&tensor)) {
       return "it is the result of a scatter";
+    }
+    // Readers that take its elements in place join its kernel later, and then the store goes.
+    if (generatedScan(tensor) != nullptr) {
+      return "it is the result of a scan";
     }
     if (!isCandidate(tensor)) {
       return nullptr;

@@ -6,6 +6,7 @@
 #include "fuser/error.h"
 #include "fuser/index/bounds.h"
 #include "fuser/ir/extents.h"
+#include "fuser/ops/scans.h"
 #include "fuser/segment/work_estimates.h"
 
 namespace tsfuser::segment {
@@ -111,9 +112,10 @@ void NestPlan::compute(Demand& demand) {
     case ExprKind::CheckIndex:
       demand.operands = {demandAligned(expr.operands[0], demand)};
       return;
+    case ExprKind::Library:
+      return computeScan(demand);
     case ExprKind::Accumulate:
     case ExprKind::Write:
-    case ExprKind::Library:
       break;
   }
   throw InternalError(fmt::format("tsfuser internal error: {} has no value to compute", demand.tensor->name()));
@@ -192,6 +194,18 @@ void NestPlan::computeReduction(Demand& demand) {
     demand.operand_predicate = position(reduced()) < length;
     addOperand(unflattenPosition(position(reduced()), sizes), allOf({demand.predicate, demand.operand_predicate}),
                true);
+  }
+}
+
+bool NestPlan::scans() const {
+  return targets_[0].value->is_computed && generatedScan(*targets_[0].value->tensor) != nullptr;
+}
+
+void NestPlan::computeScan(Demand& demand) {
+  TSFUSER_ASSERT(&demand == targets_[0].value && scans(), "{} must be loaded", demand.tensor->name());
+  reduceAlong(axesOf(demand.coordinates[generatedScan(*demand.tensor)->axis]));
+  for (const TensorView* operand : demand.tensor->definition()->operands) {
+    demand.operands.push_back(demandAligned(operand, demand));
   }
 }
 

@@ -60,6 +60,8 @@ class NestPlan : public IterationSpace {
   bool overwrites() const { return overwrites_; }
   // Whether the target has the reduced axes too, as that of a normalisation has.
   bool storesRows() const { return stores_rows_; }
+  // Whether its target is the result of a scan. It then has no long reductions.
+  bool scans() const;
   // The variable of each demand that is used as an index.
   const std::unordered_map<const Demand*, Index>& lookupVariables() const { return lookup_variables_; }
   bool isContracted(const TensorView* product) const { return contracted_.count(product) != 0; }
@@ -71,8 +73,8 @@ class NestPlan : public IterationSpace {
 
   // The demands that have arisen since the last call.
   Demands takeNewDemands();
-  // Has the nest compute `demand` by its tensor's definition. A long reduction must suit the nest's rows, and the row
-  // of a sparse product must be a constant.
+  // Has the nest compute `demand` by its tensor's definition. A long reduction must suit the nest's rows, the row of
+  // a sparse product must be a constant, and a scan must be the nest's target.
   void compute(Demand& demand);
 
   void split(const AxisSplit& split);
@@ -97,6 +99,7 @@ class NestPlan : public IterationSpace {
   void computeRead(Demand& demand);
   void computeSparseProduct(Demand& demand);
   void computeReduction(Demand& demand);
+  void computeScan(Demand& demand);
   // Gives the nest reduced axes of its own for the reduction `demand`, in place of any shorter ones.
   void lengthenRows(const Demand& demand);
   // Writes `values` for the `variables` of axes that are gone, in all that has been planned.

@@ -34,6 +34,9 @@ schedule::RowShape shapeOfRows(const TensorView& reduction, const Index& rows, c
 }  // namespace
 
 RowFit fitRows(NestPlan& nest, const Demands& demands, const WorkEstimates& estimates, const DeviceProperties& device) {
+  if (nest.scans()) {
+    return {"it is a reduction whose reader is a scan"};
+  }
   splitAxes(nest, demands);
   const TensorView& tensor = *demands[0]->tensor;
   const TensorView& reduction = *estimates.at(&tensor).reduction;

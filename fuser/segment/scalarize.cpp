@@ -4,6 +4,7 @@
 
 #include "fuser/cost/cost_model.h"
 #include "fuser/ops/primitives.h"
+#include "fuser/ops/scans.h"
 #include "fuser/segment/limits.h"
 
 namespace tsfuser::segment {
@@ -134,6 +135,10 @@ class Scalarizer {
         return computeElementwise(expr, std::move(operands));
       case ExprKind::Reduce:
         return computeReduction(demand, operands);
+      case ExprKind::Library: {
+        const Scan& function = *generatedScan(*demand.tensor);
+        return graph_.scan({function.kind, function.is_reversed}, std::move(operands));
+      }
       case ExprKind::Read:
         return demand.operand_predicate == 0 ? graph_.constant(false, dtype)
                                              : graph_.zeroUnless(translate(demand.operand_predicate), operands.back());

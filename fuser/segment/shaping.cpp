@@ -162,7 +162,12 @@ void unrollToMatch(LoopNests& nests, const DeviceProperties& device) {
 LoopNests shapeNests(LoopNests nests, const DeviceProperties& device) {
   LoopNests shaped;
   for (LoopNest& nest : nests) {
-    shapeInto(std::move(nest), device, shaped);
+    // A scan must keep its axis whole.
+    if (nest.graph.scans().empty()) {
+      shapeInto(std::move(nest), device, shaped);
+    } else {
+      shaped.push_back(std::move(nest));
+    }
   }
   unrollToMatch(shaped, device);
   return shaped;

@@ -6,6 +6,7 @@
 #include "fuser/autodiff/gradients.h"
 #include "fuser/einsum/einsum.h"
 #include "fuser/error.h"
+#include "fuser/ops/scans.h"
 #include "jit_pass/builder/gradient_sources.h"
 #include "jit_pass/builder/storage.h"
 #include "kernel_cache/definition/build_record.h"
@@ -64,7 +65,8 @@ std::vector<size_t> findBucketEnds(Definition& definition, const Tensors& librar
     bool calls_library = false;
     for (; next_tensor != live.end() && (*next_tensor)->id() <= library_results[k]->id(); ++next_tensor) {
       const Expr* expr = (*next_tensor)->definition();
-      calls_library = calls_library || (expr != nullptr && expr->kind == ExprKind::Library);
+      calls_library = calls_library ||
+                      (expr != nullptr && expr->kind == ExprKind::Library && generatedScan(**next_tensor) == nullptr);
     }
     if (held > kBucketBytes && calls_library) {
       ends.push_back(k);

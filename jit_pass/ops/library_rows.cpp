@@ -3,7 +3,6 @@
 
 #include <ATen/core/function_schema.h>
 
-#include "fuser/cost/cost_model.h"
 #include "fuser/ops/scans.h"
 #include "jit_pass/ops/attention_mask.h"
 #include "jit_pass/ops/formula.h"
@@ -40,18 +39,16 @@ bool hasNoDropout(const ConstantArguments& arguments) {
   return arguments.at(kDropout) == nullptr || arguments[kDropout]->toDouble() == 0;
 }
 
-// A scan is written out where a reduction along its axis would be.
-Build scanBy(Combine combine, Types types) {
+Build scanBy(ScanKind kind, Types types) {
   return [=](Call& call) {
     const Operand x = call.tensor(0);
     const int axis = call.axis(1, x.rank());
-    if (x.rank() == 0 || x.isEmpty() || !x.size(axis).isConstant() ||
-        x.size(axis).constant() > cost::kLongestUnrolledReduction) {
+    if (x.rank() == 0 || x.isEmpty()) {
       return giveAtenCall(call, [&](c10::IntArrayRef) { return x.sizes(); });
     }
     const c10::ScalarType own = c10::isFloatingType(x.dtype()) ? x.dtype() : c10::kLong;
     const c10::ScalarType dtype = admit(findArgument(call, "dtype") ? call.dtypeOr(2, own) : own, types);
-    call.giveContiguous(shortScan(x.as(dtype), axis, combine), dtype);
+    call.giveContiguous(scan(kind, x.as(dtype), axis), dtype);
   };
 }
 
@@ -85,9 +82,9 @@ void addLibraryRows(OpRows& rows) {
   add({"aten::reflection_pad2d"}, overBatch(linearWith("aten::reflection_pad2d_backward")));
   add({"aten::replication_pad2d"}, overBatch(linearWith("aten::replication_pad2d_backward")));
   add({"aten::im2col"}, overBatch(nullptr));
-  add({"aten::cumsum"}, scanBy(tsfuser::add, Types::Numeric));
-  add({"aten::cumprod"}, scanBy(mul, Types::Numeric));
-  add({"aten::logcumsumexp"}, scanBy(logAddExp, Types::Floating));
+  add({"aten::cumsum"}, scanBy(ScanKind::Sum, Types::Numeric));
+  add({"aten::cumprod"}, scanBy(ScanKind::Product, Types::Numeric));
+  add({"aten::logcumsumexp"}, scanBy(ScanKind::LogSumExp, Types::Floating));
 
   add({"aten::batch_norm_update_stats", "aten::batch_norm_gather_stats", "aten::batch_norm_gather_stats_with_counts"},
       nullptr)

@@ -93,7 +93,12 @@ def noisy(x: Tensor, y: Tensor) -> Tensor:
     return F.dropout(x, 0.3, True) * torch.randn_like(x) + y * torch.rand_like(y)
 
 
-@pytest.mark.parametrize("program", [smooth, kinked, whole_numbers, reduced, moved, noisy])
+def scanned(x: Tensor, y: Tensor) -> Tensor:
+    long = torch.cat([x, y, x * y], 1)
+    return long.cumsum(1) * long.cumprod(1) + long.logcumsumexp(1)
+
+
+@pytest.mark.parametrize("program", [smooth, kinked, whole_numbers, reduced, moved, noisy, scanned])
 def test_aten_ops_give_the_gradients_that_kernels_give(program):
     leaves = leaf(4, 6), leaf(4, 6)
     assert assert_unfused_is_fused(optimized(program)(*leaves), leaves) > 0

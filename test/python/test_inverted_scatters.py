@@ -51,6 +51,7 @@ def operands():
         "x[:, 0].index_add(0, i, v.repeat(1, 9).sum(1))",
         "x.repeat(1, 9).index_add(0, i, v.repeat(1, 9).softmax(1))",
         "x[:, 0].cumsum(0).index_add(0, i.cumsum(0) % 5, v[:, 0] * 2).cumsum(0)",
+        "f = torch.fft.fft(v).real; torch.fft.fft(torch.fft.fft(x).real.index_add(0, (f[:, 0] > 0) + i % 3, f)).real",
         "x.half().index_add(0, i[:4], v[:4].half()), x.double().index_add(0, i, v.double())",
     ],
 )

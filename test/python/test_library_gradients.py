@@ -73,12 +73,13 @@ def test_pooling_and_padding_have_derivatives_of_higher_orders(name):
 
 def test_only_the_ops_that_have_no_rule_are_left_to_autograd():
     def program(x: Tensor, weight: Tensor) -> Tensor:
-        h = F.conv2d(x * 2, weight).tanh().cumsum(2)
+        h = F.conv2d(x * 2, weight).tanh()
+        h = F.unfold(h, [1, 1]).view_as(h)
         h = F.conv2d(h * 2, weight, padding="same")  # its padding is uneven
         return F.conv2d(h.sin(), weight) * 2
 
     nodes = assert_same_gradients(program, *doubles((2, 3, 18, 4), (3, 3, 2, 2)), order=1)
-    assert [name for name in nodes if "Conv" in name or "Cumsum" in name] == ["ConvolutionBackward0", "CumsumBackward0"]
+    assert [name for name in nodes if "Conv" in name or "Im2Col" in name] == ["ConvolutionBackward0", "Im2ColBackward0"]
 
 
 class Residual(nn.Module):
@@ -115,11 +116,11 @@ def test_a_training_step_of_a_residual_network_is_two_plans():
 def test_a_residual_that_is_added_in_place_after_a_group_has_ended_fuses():
     def block(x: Tensor, weight: Tensor) -> Tensor:
         out = x.sin() * 2
-        out += F.conv2d(x.cos(), weight).cumsum(2)
+        out += F.unfold(F.conv2d(x.cos(), weight), [1, 1]).view_as(x)
         return F.conv2d(out.relu_(), weight)
 
     nodes = assert_same_gradients(block, *doubles((2, 3, 17, 2), (3, 3, 1, 1)), order=2)
-    assert set(nodes) == {*ONE_NODE, "CumsumBackward0"}
+    assert set(nodes) == {*ONE_NODE, "Im2ColBackward0"}
 
 
 def test_a_write_without_gradients_after_a_group_has_ended_keeps_the_history():

@@ -147,7 +147,7 @@ def test_other_ops_are_steps_while_their_sizes_stay():
         h = F.interpolate(x * 2, scale_factor=2.1, mode="bilinear")
         warped = F.grid_sample(h, grid.tanh(), mode="bicubic", align_corners=True)
         largest, places = F.max_pool2d_with_indices(warped, 8, padding=4)
-        return F.adaptive_avg_pool2d(h, [30, 2]).cumsum(2), largest + 1, places
+        return F.adaptive_avg_pool2d(h, [30, 2]), largest + 1, places
 
     assert_one_group(resample, normal(2, 4, 5, 6), normal(2, 4, 6, 2), trace=True)
     fused = tsfuser.optimize(script(resample))

@@ -125,5 +125,13 @@ def norm_backward_ops(make):
         yield "native_batch_norm_backward", gradient, x, *backward[3:-1]
 
 
+def long_scans(make):
+    """OpInfo's axes are short enough to be written out."""
+    for x, axis in ((make(3, 45, low=0.5, high=1.5), 1), (make(19, 2, 3, low=0.5, high=1.5), 0)):
+        yield "logcumsumexp", x, axis
+        for name in ("cumsum", "cumprod"):
+            yield name, x, axis, None
+
+
 OWN_SAMPLES = [scalar_overloads, older_reductions, conversions, plain_moves, draws, core_ops, older_image_ops]
-OWN_SAMPLES += [backward_ops, norm_backward_ops]
+OWN_SAMPLES += [backward_ops, norm_backward_ops, long_scans]

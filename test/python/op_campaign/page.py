@@ -14,7 +14,7 @@ INTRODUCTION = """\
 
 These ops join a fused group, and become part of its generated kernels. Matrix products, convolutions, attention and a
 few more join a group too. Apart from [small products](library-steps.md#small-products),
-[small windows](windows.md) and [short scans](library-steps.md#short-scans), they keep PyTorch's own kernels, as
+[small windows](windows.md) and [most scans](scans.md), they keep PyTorch's own kernels, as
 [library steps](library-steps.md#which-ops). Any other op stays with PyTorch, and `tsfuser.explain` says so. This page
 is generated from the op table: `python -m op_campaign.page` in `test/python` writes it.
 
