@@ -66,7 +66,7 @@ std::map<std::string, ElementwiseOp> makeOps() {
       {"isnan", unary(isNan)},
       {"isneginf", unary(isNegInf)},
       {"isposinf", unary(isPosInf)},
-      {"isreal", unary([](T x) { return logicalOr(x, true); })},  // kernels have no complex types
+      {"isreal", unary([](T x) { return logicalOr(x, true); })},  // complex numbers come here as their parts
       {"logical_not", unary(logicalNot)},
       {"neg", unary(neg)},
       {"real", unary(copy)},
@@ -91,6 +91,7 @@ std::map<std::string, ElementwiseOp> makeOps() {
       {"gcd", binary(gcd)},
       {"ge", binary(ge)},
       {"gt", binary(gt)},
+      {"hypot", binary(hypot)},
       {"le", binary(le)},
       {"logical_and", binary(logicalAnd)},
       {"logical_or", binary(logicalOr)},

@@ -278,7 +278,7 @@ def chain(fd, length):
         (lambda fd: chain(fd, 1024), "max_length of 1024"),
         (lambda fd: [fd.define_tensor(1) for _ in range(129)], "at most 128 tensor inputs"),
         (lambda fd: [fd.define_scalar() for _ in range(129)], "at most 128 scalar inputs"),
-        (lambda fd: fd.define_tensor(1, DataType.ComplexFloat), "DataType.ComplexFloat"),
+        (lambda fd: fd.define_tensor(1, torch.complex32), "torch.complex32"),
         (lambda fd: fd.define_tensor(1, is_cpu=True), "rank 0"),
         (lambda fd: fd.ops.neg(FusionDefinition().define_tensor(1)), "another definition"),
         (lambda fd: fd.ops.neg(torch.ones(1)), "from_pytorch"),

@@ -15,7 +15,7 @@ from tsfuser.definition.operators import Operators, rank_of
 from tsfuser.definition.program import Program
 from tsfuser.definition.scheduling import SchedOperators
 from tsfuser.definition.steps import Recorder
-from tsfuser.definition.values import AnyType, DataType, Number, kernel_type, require
+from tsfuser.definition.values import AnyType, DataType, Number, is_complex, kernel_type, require
 from tsfuser.explanation import Kernel
 
 MAX_TENSOR_INPUTS = 128
@@ -135,8 +135,12 @@ class FusionDefinition:
 
     @accepts_numpy_arguments
     def define_constant(self, val: Number, dtype: AnyType | None = None) -> Scalar:
-        require(isinstance(val, Number), f"a constant is a bool, an int or a float, not a {type(val).__name__}")
+        require(
+            isinstance(val, Number), f"a constant is a bool, an int, a float or a complex, not a {type(val).__name__}"
+        )
         if dtype is not None and dtype is not DataType.Null:
+            fits = is_complex(kernel_type(dtype)) or not isinstance(val, complex)
+            require(fits, f"the constant {val} does not have the type {dtype!r}")
             val = torch.tensor(val, dtype=kernel_type(dtype).value).item()
         (scalar,) = self._recorder.record("define_constant", [None], val).results
         assert isinstance(scalar, Scalar)

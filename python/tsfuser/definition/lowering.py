@@ -15,12 +15,12 @@ def _result(name: str, term: View, operands: Sequence[Any]) -> Any:
     return term if any(isinstance(x, View) for x in operands) else scalar_result(name, term, operands)
 
 
-def _apply(name: str, *operands: Any) -> Any:
+def apply(name: str, *operands: Any) -> Any:
     """The elementwise op `name` of tensors and scalars."""
     return _result(name, ir.elementwise(name, arguments_of(operands)), operands)
 
 
-def _promoted(*operands: Any) -> list[View]:
+def promoted(*operands: Any) -> list[View]:
     return ir.promoted(arguments_of(operands))
 
 
@@ -46,7 +46,7 @@ class Lowering:
             return getattr(self, name)  # type: ignore[no-any-return]
         if name in ("sum", "prod", "max", "min"):
             return lambda *operands, **options: self._reduce(getattr(ir, name), *operands, **options)
-        return partial(_apply, name)
+        return partial(apply, name)
 
     # Inputs and outputs
 
@@ -62,7 +62,7 @@ class Lowering:
         return value
 
     def add_output(self, output: Any, alias_input: View | None = None, stride_order: list[int] | None = None) -> None:
-        (tensor,) = _promoted(output)
+        (tensor,) = promoted(output)
         if alias_input is not None:
             self._store(alias_input, tensor)
             return
@@ -84,8 +84,8 @@ class Lowering:
         return _result("cast", ir.convert(term_of(arg), ir_type(dtype)), [arg])
 
     def clamp(self, arg: Any, low: Any, high: Any) -> Any:
-        raised = arg if low is None else _apply("clamp_min", arg, low)
-        return raised if high is None else _apply("clamp_max", raised, high)
+        raised = arg if low is None else apply("clamp_min", arg, low)
+        return raised if high is None else apply("clamp_max", raised, high)
 
     # Reductions
 
@@ -106,7 +106,7 @@ class Lowering:
 
     def batch_norm(self, arg: View, *operands: Any, training: bool, channels_last: bool) -> list[View]:
         weight, bias, mean, variance = operands[:4]
-        _, momentum, epsilon = _promoted(arg, *operands[4:])
+        _, momentum, epsilon = promoted(arg, *operands[4:])
         channels = len(arg.sizes) - 1 if channels_last else 1
         results = ir.batch_norm(arg, weight, bias, mean, variance, momentum, epsilon, training, channels)
         for target, values in zip((mean, variance), results[3:], strict=False):
@@ -165,28 +165,28 @@ class Lowering:
 
     def iota(self, length: Any, start: Any, step: Any, dtype: DataType) -> View:
         positions = _wide(ir.positions(size_of(length)), dtype)
-        scaled = positions if step is None else _apply("mul", positions, _wide(step, dtype))
-        return ir.convert(scaled if start is None else _apply("add", scaled, _wide(start, dtype)), ir_type(dtype))
+        scaled = positions if step is None else apply("mul", positions, _wide(step, dtype))
+        return ir.convert(scaled if start is None else apply("add", scaled, _wide(start, dtype)), ir_type(dtype))
 
     def uniform(self, low: Any, high: Any, shape: list[Any], dtype: DataType) -> View:
         return self._uniform(_wide(low, dtype), _wide(high, dtype), [size_of(n) for n in shape], ir_type(dtype))
 
     def _uniform(self, low: Any, high: Any, sizes: list[ir.Index], dtype: ir.DataType) -> View:
         unit = ir.uniform(*self._builder.draw_random(), sizes, dtype)
-        drawn = ir.convert(_apply("add_alpha", low, unit, _apply("sub", high, low)), dtype)
+        drawn = ir.convert(apply("add_alpha", low, unit, apply("sub", high, low)), dtype)
         # Rounding may give the upper bound, which is not in the range.
-        return ir.convert(_apply("where", _apply("eq", drawn, ir.convert(high, dtype)), low, drawn), dtype)
+        return ir.convert(apply("where", apply("eq", drawn, ir.convert(high, dtype)), low, drawn), dtype)
 
     def normal(self, mean: Any, std: Any, shape: list[Any], dtype: DataType) -> View:
         unit = ir.normal(*self._builder.draw_random(), [size_of(n) for n in shape], ir_type(dtype))
-        return ir.convert(_apply("add_alpha", _wide(mean, dtype), unit, _wide(std, dtype)), ir_type(dtype))
+        return ir.convert(apply("add_alpha", _wide(mean, dtype), unit, _wide(std, dtype)), ir_type(dtype))
 
     def rand_like(self, arg: Any) -> Any:
-        (like,) = _promoted(arg)
+        (like,) = promoted(arg)
         return _result("rand_like", self._uniform(0.0, 1.0, like.sizes, like.dtype), [arg])
 
     def randn_like(self, arg: Any) -> Any:
-        (like,) = _promoted(arg)
+        (like,) = promoted(arg)
         drawn = ir.normal(*self._builder.draw_random(), like.sizes, like.dtype)
         return _result("randn_like", ir.convert(drawn, like.dtype), [arg])
 

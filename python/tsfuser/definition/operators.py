@@ -106,6 +106,20 @@ class Operators:
     rand_like = _elementwise("rand_like", 1)
     randn_like = _elementwise("randn_like", 1)
 
+    angle = _elementwise("angle", 1)
+    complex = _elementwise("complex", 2)
+    conj = _elementwise("conj", 1)
+    imag = _elementwise("imag", 1)
+    polar = _elementwise("polar", 2)
+
+    def view_as_real(self, arg: Tensor) -> Tensor:
+        """The two parts of each element, along a further last axis."""
+        return self._tensor("view_as_real", rank_of(arg) + 1, arg)
+
+    def view_as_complex(self, arg: Tensor) -> Tensor:
+        require(rank_of(arg) > 0, "view_as_complex needs a last axis of size 2")
+        return self._tensor("view_as_complex", arg.ndim - 1, arg)
+
     sum = _reduction("sum")
     prod = _reduction("prod")
     max = _reduction("max")

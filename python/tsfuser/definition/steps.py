@@ -15,6 +15,8 @@ def spell(argument: Any) -> str:
         return f"[{', '.join(map(spell, argument))}]"
     if isinstance(argument, float) and not math.isfinite(argument):
         return f'float("{argument}")'
+    if isinstance(argument, complex):
+        return f"complex({spell(argument.real)}, {spell(argument.imag)})"
     return repr(argument)
 
 
@@ -96,6 +98,8 @@ class Recorder:
             return int(argument)
         if isinstance(argument, float):
             return float(argument)
+        if isinstance(argument, complex):
+            return complex(argument)
         if isinstance(argument, list | tuple | range):
             return [self._plain(call, element) for element in argument]
         if isinstance(argument, dict):

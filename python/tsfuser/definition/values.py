@@ -20,7 +20,7 @@ class Printable(Enum):
 
 
 class DataType(Printable):
-    """Kernels take all but the complex types. Null stands for "not given"."""
+    """Null stands for "not given"."""
 
     Bool = torch.bool
     UInt8 = torch.uint8
@@ -57,12 +57,21 @@ class MemoryType(Printable):
 
 
 AnyType = DataType | torch.dtype
-Number = bool | int | float
+Number = bool | int | float | complex
 
 
 def kernel_type(dtype: AnyType) -> DataType:
     """`dtype` as a DataType that kernels take."""
     wanted = dtype.value if isinstance(dtype, DataType) else dtype
-    found = [known for known in DataType if known.value is wanted and wanted is not None and not wanted.is_complex]
+    found = [known for known in DataType if known.value is wanted and wanted is not None]
     require(found, f"kernels do not take the type {dtype!r}")
     return found[0]
+
+
+def is_complex(dtype: DataType) -> bool:
+    return dtype in (DataType.ComplexFloat, DataType.ComplexDouble)
+
+
+def part_type(dtype: DataType) -> DataType:
+    """The type of the two parts of a complex number. A real type is its own."""
+    return {DataType.ComplexFloat: DataType.Float, DataType.ComplexDouble: DataType.Double}.get(dtype, dtype)
