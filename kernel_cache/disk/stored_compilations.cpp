@@ -58,18 +58,16 @@ std::string readOwnBuildId() {
 Compilation compileOrRecall(Fusion& fusion, const CompileOptions& options) {
   // Never destroyed, as a build may still run while the process exits.
   static const auto* const build_id = new std::string(readOwnBuildId());
-  if (getenv("K_LEAST"))
-    if (fusion.exprCount() < kLeastExpressions || options.dump_ir || options.dump_kernel_graph || build_id->empty()) {
-      return compileFusion(fusion, options);
-    }
+  if (fusion.exprCount() < kLeastExpressions || options.dump_ir || options.dump_kernel_graph || build_id->empty()) {
+    return compileFusion(fusion, options);
+  }
   const archive::CompilationArchive archive(fusion, options);
   const std::string key = fmt::format("compilation by {}\n{}", *build_id, archive.key());
-  if (getenv("K_INV"))
-    if (const std::optional<std::string> stored = diskCache().load(key)) {
-      if (std::optional<Compilation> recalled = archive.read(*stored)) {
-        return std::move(*recalled);
-      }
+  if (const std::optional<std::string> stored = diskCache().load(key)) {
+    if (std::optional<Compilation> recalled = archive.read(*stored)) {
+      return std::move(*recalled);
     }
+  }
   Compilation compilation = compileFusion(fusion, options);
   diskCache().store(key, archive.write(compilation));
   return compilation;
