@@ -105,9 +105,8 @@ const char* Work::objection() const {
   return gains ? nullptr : "it is alone, and PyTorch runs it as fast";
 }
 
-Candidates::Candidates(jit::Graph& graph, const Placement& placement, const EffectAnalysis& effects,
-                       const CarveOptions& options)
-    : placement_(placement), effects_(effects), options_(options), gradient_targets_(findGradientTargets(graph)) {}
+Candidates::Candidates(jit::Graph& graph, const Placement& placement, const CarveOptions& options)
+    : placement_(placement), options_(options), gradient_targets_(findGradientTargets(graph)) {}
 
 const char* Candidates::objection(jit::Node* node) {
   if (const auto known = objections_.find(node); known != objections_.end()) {

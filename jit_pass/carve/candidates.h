@@ -28,8 +28,7 @@ struct Work {
 // Judges each node by itself: may it be in a group?
 class Candidates {
  public:
-  Candidates(torch::jit::Graph& graph, const Placement& placement, const EffectAnalysis& effects,
-             const CarveOptions& options);
+  Candidates(torch::jit::Graph& graph, const Placement& placement, const CarveOptions& options);
 
   // Why `node`, with all that is nested in it, may not be in a group; null if it may.
   const char* objection(torch::jit::Node* node);
@@ -46,7 +45,6 @@ class Candidates {
   bool mapsMixedLayouts(const torch::jit::Node* node) const;
 
   const Placement& placement_;
-  const EffectAnalysis& effects_;
   const CarveOptions& options_;
   std::unordered_set<const torch::jit::Value*> gradient_targets_;
   std::unordered_map<const torch::jit::Node*, const char*> objections_;

@@ -30,7 +30,7 @@ struct BlockPlan {
 // The analyses are keyed by nodes and values, so every block is planned before any is changed.
 std::vector<BlockPlan> planGraph(jit::Graph& graph, const Placement& placement, const CarveOptions& options) {
   const EffectAnalysis effects(graph);
-  Candidates candidates(graph, placement, effects, options);
+  Candidates candidates(graph, placement, options);
   std::vector<BlockPlan> plans{{graph.block(), {}}};
   for (size_t k = 0; k < plans.size(); ++k) {
     std::vector<Step> steps = planBlock(plans[k].block, candidates, placement, effects);
