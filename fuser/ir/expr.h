@@ -24,8 +24,8 @@ enum class ExprKind : uint8_t {
   // Operand 0 at the coordinates that `map` gives, or 0 where it gives none. The other operands are aligned, and are
   // the map's looked-up values.
   Read,
-  // Operand 0 with each element of operand 1 added where `map` sends it. The other operands are aligned with operand 1,
-  // and are the map's looked-up values.
+  // Operand 0 with each element of operand 1 added where `map` sends it, or stored there if `op` is Copy. The other
+  // operands are aligned with operand 1, and are the map's looked-up values.
   Accumulate,
   // Stores (`op` is Copy) or atomically adds (Add) each element of operand 1 where `map` sends it in operand 0, which
   // is an input. The other operands are as for Accumulate. Its output has operand 1's axes and no value.
