@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/cost/cost_model.h"
+#include "fuser/cost/small_kernels.h"
 #include "fuser/index/lanes.h"
 #include "fuser/schedule/sizing.h"
 #include "fuser/schedule/tuning.h"
@@ -24,6 +25,17 @@ Index alongLanes(const KernelGraph& graph, const AxisOrder& axes, const Index& a
 // How much it matters that neighbouring threads take neighbouring elements of `access`.
 double weightOf(const Access& access) {
   return access.bytes * (access.node->isAtomic() ? cost::kUncoalescedAtomics : 1);
+}
+
+// Whether `access` steps through memory by a looked-up index and by no coordinate, as in a gather along the last axis.
+// Its least stride then says nothing of where its neighbours in memory are.
+bool looksUpInnermost(const Access& access) {
+  const Index& address = access.node->access()->address;
+  const int64_t origin = hintAt(address, [](const Index&) { return 0; });
+  return std::any_of(access.node->lookups.begin(), access.node->lookups.end(), [&](const Index& lookup) {
+    return access.strides[access.innermost()] > 1 &&
+           std::abs(hintAt(address, [&](const Index& x) { return x == lookup ? 1 : 0; }) - origin) == 1;
+  });
 }
 
 // How much of the traffic would move as whole vectors at one width, and how much lane by lane.
@@ -123,7 +135,8 @@ const Access& dominantAccess(const std::vector<Access>& accesses) {
   // Accesses vote with their bytes for their innermost axis.
   std::map<size_t, double> votes;
   for (const Access& access : accesses) {
-    votes[access.innermost()] += access.innermost() == access.strides.size() ? 0 : weightOf(access);
+    const bool abstains = access.innermost() == access.strides.size() || looksUpInnermost(access);
+    votes[access.innermost()] += abstains ? 0 : weightOf(access);
   }
   const auto rank = [&](const Access& access) {
     return std::tuple(votes.at(access.innermost()), __builtin_popcountll(access.node->axes), !access.isLoad(),
@@ -198,7 +211,8 @@ int64_t instructionCount(const KernelGraph& graph, AxisSet along, AxisSet not_al
 }
 
 bool isSmall(const KernelGraph& graph, const DeviceProperties& device, int64_t elements_per_point) {
-  return holds(graph.count(graph.all()) < device.multiprocessors * kSmallPointsPerMultiprocessor / elements_per_point);
+  const int64_t least_large = device.multiprocessors * kSmallPointsPerMultiprocessor / elements_per_point;
+  return cost::hasFewPoints(graph.count(graph.all()), least_large - 1);
 }
 
 int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small) {
