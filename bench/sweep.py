@@ -4,9 +4,9 @@
 
 Each point is a freshly scripted program in float16 or float32. Six programs run at many widths, over a [rows, width]
 tensor that starts on a 16-byte boundary or one element after it. The others have one shape each, and run only at 256 MB
-or more. A point is a cliff if it streams that much at under 80% of copy bandwidth, if it is both 3 us and 3% slower than
-eager, or if its result is wrong. Such a point is timed up to four times, as is eager, and the best times count. The exit
-status is 1 if there is a cliff.
+or more. A point is a cliff if it streams that much at under 80% of copy bandwidth, if it is both 3 us and 3% slower
+than eager, or if its result is wrong. Such a point is timed up to four times, as is eager, and the best times count.
+The exit status is 1 if there is a cliff.
 """
 
 import argparse
@@ -22,7 +22,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from compare import prepare
 from harness.reporting import write_json
 from harness.timing import Step, seconds
