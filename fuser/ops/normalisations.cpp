@@ -18,9 +18,20 @@ Term affine(Term x, TensorView* weight, TensorView* bias) {
 }
 
 Normalised standardise(const Term& x, const Axes& axes, const Term& epsilon, TensorView* weight, TensorView* bias) {
-  const auto [variance, centre] = varianceMean(x, axes, 0, true);
-  const Term scale = rsqrt(variance + epsilon);
-  return {affine((x - centre) * scale, weight, bias), centre, variance, scale};
+  const Moments moments = varianceMean(x, axes, 0, true);
+  const Term scale = rsqrt(moments.variance + epsilon);
+  return {affine((x - moments.mean) * scale, weight, bias), moments.mean, moments.variance, scale};
+}
+
+// The same, where many elements share a weight and a bias. Everything that passes a gradient is folded into one gain
+// and one offset, so that the backward pass takes two sums over the elements in place of four.
+Normalised standardiseChannels(const Term& x, const Axes& axes, const Term& epsilon, TensorView* weight,
+                               TensorView* bias) {
+  const Moments moments = varianceMean(x, axes, 0, true);
+  const Term scale = rsqrt(moments.variance + epsilon);
+  const Term gain = affine(scale, weight, nullptr);
+  const Term offset = affine(-(moments.drift * gain), nullptr, bias);
+  return {(x - moments.centre) * gain + offset, moments.mean, moments.variance, scale};
 }
 
 TensorView* optionalPerChannel(TensorView* values, const Term& x, int channel_axis = 1) {
@@ -54,8 +65,8 @@ Term rmsNorm(const Term& x, int rank, TensorView* weight, const Term& epsilon) {
 }
 
 Normalised batchNorm(const Term& x, TensorView* weight, TensorView* bias, const Term& epsilon, int channel_axis) {
-  return standardise(x, axesBesideChannels(x, channel_axis), epsilon, optionalPerChannel(weight, x, channel_axis),
-                     optionalPerChannel(bias, x, channel_axis));
+  return standardiseChannels(x, axesBesideChannels(x, channel_axis), epsilon,
+                             optionalPerChannel(weight, x, channel_axis), optionalPerChannel(bias, x, channel_axis));
 }
 
 Normalised batchNormInference(const Term& x, TensorView* weight, TensorView* bias, const Term& mean,
@@ -68,7 +79,7 @@ Normalised batchNormInference(const Term& x, TensorView* weight, TensorView* bia
 }
 
 Normalised instanceNorm(const Term& x, TensorView* weight, TensorView* bias, const Term& epsilon) {
-  return standardise(x, axesFrom(x, 2), epsilon, optionalPerChannel(weight, x), optionalPerChannel(bias, x));
+  return standardiseChannels(x, axesFrom(x, 2), epsilon, optionalPerChannel(weight, x), optionalPerChannel(bias, x));
 }
 
 Normalised groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorView* bias, const Term& epsilon) {

@@ -170,7 +170,8 @@ Moments varianceMean(const Term& x, const Axes& axes, const Term& correction, bo
   const Term drift = where(isInf(average), 0, average - detach(average));
   const Term squares = sum(square(value - restoreAxes(fixed, axes)), axes) - count * square(drift);
   const Term variance = squares / clampMin(count - convert(correction, dtype), 0);
-  return {keepIf(keep, variance, axes), keepIf(keep, fixed + drift, axes)};
+  return {keepIf(keep, variance, axes), keepIf(keep, fixed + drift, axes), keepIf(keep, fixed, axes),
+          keepIf(keep, drift, axes)};
 }
 
 Term deviation(const Term& variance) {

@@ -34,6 +34,9 @@ Term sumToSize(const Term& x, const Indices& sizes);
 struct Moments {
   Term variance;
   Term mean;
+  // The mean is their sum. The centre has its value and passes no gradient, and the drift is 0 and passes all of it.
+  Term centre;
+  Term drift;
 };
 // In two passes. The squares are divided by the count less `correction`, or by 0 if that is negative.
 Moments varianceMean(const Term& x, const Axes& axes, const Term& correction = 1, bool keep = false);
