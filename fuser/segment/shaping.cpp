@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/cost/cost_model.h"
+#include "fuser/schedule/accesses.h"
 #include "fuser/segment/axis_rewriting.h"
 #include "fuser/segment/limits.h"
 #include "fuser/segment/part_splitting.h"
@@ -64,6 +65,9 @@ bool sharesWork(const KernelGraph& graph, const KernelNodes& live, size_t axis) 
   if (extent > kShortAxis) {
     return false;
   }
+  const schedule::AxisOrder rest =
+      schedule::orderAxes(graph.all() & ~axisBit(axis), schedule::dominantAccess(schedule::accessesOf(graph)));
+  const AxisSet innermost = rest.empty() ? 0 : axisBit(rest.back());
   std::unordered_map<const GlobalBuffer*, int64_t> loads;
   int64_t instructions = 0;
   for (const KernelNode* node : live) {
@@ -74,7 +78,10 @@ bool sharesWork(const KernelGraph& graph, const KernelNodes& live, size_t axis) 
     if (node->is<node::Reduce>() || (node->is<node::Load>() && ++loads[node->buffer()] == extent)) {
       return true;
     }
-    instructions += node->axes == 0 ? 0 : node->instructions();
+    // A tile shares among its rows what is the same along many of them, and leaves each thread whole vectors.
+    const AxisSet others = graph.all() & ~node->axes & ~axisBit(axis);
+    const bool is_tiled = (node->axes & innermost) != 0 && graph.count(others).hint() > kShortAxis;
+    instructions += node->axes == 0 || is_tiled ? 0 : node->instructions();
   }
   // Fewer threads are slower in a small kernel, so the saving must be as much as a launch.
   const Index points = graph.count(graph.all());
