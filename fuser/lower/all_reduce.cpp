@@ -11,7 +11,9 @@ namespace tsfuser::lower {
 namespace {
 
 constexpr int64_t kMostUnrolledPlaces = 32;
-constexpr int64_t kLoadsInFlight = 16;
+constexpr int64_t kMostLoadsInBatch = 16;
+constexpr int64_t kBytesInFlight = 192;
+constexpr int64_t kRegisterBytes = 4;
 constexpr int64_t kLeastSentBytes = 4;
 
 Buffer* addParameter(Kernel& kernel, std::string name, DataType dtype, Parameter parameter) {
@@ -62,45 +64,52 @@ void AllReducer::forEachElement(Block& block, const Partials& partials,
   appendLoop(block, element, partials.buffer->size, ParallelType::Unroll, make(element));
 }
 
-void AllReducer::gather(Block& block, const Partials& partials, const Index& count,
-                        const std::function<Element(const Index&, const Index&)>& source,
+void AllReducer::gather(Block& block, const std::vector<Partials>& partials, const Index& count, const Source& source,
                         const std::function<Index(const Index&)>& is_there) {
-  Buffer* buffer = partials.buffer;
-  const Element identity = literal(reductionIdentity(partials.op, buffer->dtype), buffer->dtype);
-  forEachElement(block, partials, [&](const Index& k) { return Block{Assign{{buffer, k}, {identity}}}; });
+  const auto identityOf = [](const Partials& each) {
+    return literal(reductionIdentity(each.op, each.buffer->dtype), each.buffer->dtype);
+  };
+  int64_t bytes = 0;
+  for (const Partials& each : partials) {
+    forEachElement(block, each, [&](const Index& k) { return Block{Assign{{each.buffer, k}, {identityOf(each)}}}; });
+    bytes += each.buffer->size.constant() * std::max(sizeOf(each.buffer->dtype), kRegisterBytes);
+  }
   // Many values are read in batches, so that the loads of a batch are in flight together.
   const bool is_short = count.highest() <= kMostUnrolledPlaces && count.isConstant();
-  const Index batch = is_short ? count : std::max<int64_t>(kLoadsInFlight / buffer->size.constant(), 1);
+  const Index batch = is_short ? count : std::clamp<int64_t>(kBytesInFlight / bytes, 1, kMostLoadsInBatch);
   const Index round = context_.variable(ceilDiv(count, batch));
   const Index step = context_.variable(batch);
   const Index place = round * batch + step;
-  Block each;
-  forEachElement(each, partials, [&](const Index& k) {
-    // The value goes into a register first. An op's CUDA text may name an operand twice, and the CUDA compiler would
-    // not merge two coherent loads.
-    const Element loaded{kernel_.addLocal(freshName(*buffer, "next"), buffer->dtype, 1)};
-    const Index exists = is_there ? is_there(place) : place < count;
-    Block body{Allocate{loaded.buffer}};
-    if (exists != 1) {
-      body.emplace_back(Assign{loaded, {identity}});
-    }
-    appendIf(body, exists, {Assign{loaded, {source(place, k)}}});
-    body.emplace_back(Assign{{buffer, k}, {Element{buffer, k}, loaded}, partials.op});
-    return body;
-  });
+  const Index exists = is_there ? is_there(place) : place < count;
+  Block all;
+  for (size_t n = 0; n < partials.size(); ++n) {
+    Buffer* buffer = partials[n].buffer;
+    forEachElement(all, partials[n], [&](const Index& k) {
+      // The value goes into a register first. An op's CUDA text may name an operand twice, and the CUDA compiler would
+      // not merge two coherent loads.
+      const Element loaded{kernel_.addLocal(freshName(*buffer, "next"), buffer->dtype, 1)};
+      Block body{Allocate{loaded.buffer}};
+      if (exists != 1) {
+        body.emplace_back(Assign{loaded, {identityOf(partials[n])}});
+      }
+      appendIf(body, exists, {Assign{loaded, {source(n, place, k)}}});
+      body.emplace_back(Assign{{buffer, k}, {Element{buffer, k}, loaded}, partials[n].op});
+      return body;
+    });
+  }
   Block steps;
-  appendLoop(steps, step, batch, ParallelType::Unroll, std::move(each));
+  appendLoop(steps, step, batch, ParallelType::Unroll, std::move(all));
   appendLoop(block, round, ceilDiv(count, batch), ParallelType::Serial, std::move(steps));
 }
 
-void AllReducer::combineInBlock(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across) {
+AllReducer::Warps AllReducer::combineInWarps(Block& block, const std::vector<Partials>& partials,
+                                             const ParallelTypes& across) {
   // Threads in one warp combine by shuffles first. Along each dimension of the block, `digit` is how many consecutive
   // threads are sure to share a warp, and `lanes` is how far apart their lanes are. What is left to combine after that
   // goes through shared memory.
   const Index threads = kernel_.threadsPerBlock();
   int64_t lanes = threads.isConstant() && threads.constant() % kWarpSize == 0 ? 1 : kWarpSize;
-  Threads rest;
-  Indices is_leader;
+  Warps rest;
   for (const ParallelType type : kThreadTypes) {
     const auto [extent, variable] = kernel_.launch.at(type);
     const int64_t digit = lanes < kWarpSize ? std::gcd(extent.constant(), kWarpSize / lanes) : 1;
@@ -113,41 +122,48 @@ void AllReducer::combineInBlock(Block& block, const std::vector<Partials>& parti
         });
       }
       rest.peer.extend(variable / digit, extent / digit);
-      is_leader.push_back(variable % digit < 1);
+      rest.is_leader = allOf({rest.is_leader, variable % digit < 1});
     }
     lanes = extent == digit ? lanes * digit : kWarpSize;
   }
-  if (rest.peer.count == 1) {
-    return;
-  }
+  return rest;
+}
 
-  std::vector<Buffer*> exchanges;
-  const auto slot = [&](const Index& peer, const Index& k) {
-    return (k * rest.peer.count + peer) * rest.group.count + rest.group.index;
+void AllReducer::exchange(Block& block, const std::vector<Partials>& from, const Warps& writers,
+                          const std::vector<Partials>& to, const FlatIndex& readers, const Index& is_reader) {
+  const auto slot = [](const Buffer& buffer, const Index& peer, const Index& k, const FlatIndex& group) {
+    return (peer * buffer.size + k) * group.count + group.index;
   };
+  std::vector<Buffer*> exchanges;
   Block publish;
-  for (const Partials& each : partials) {
+  for (const Partials& each : from) {
     const Buffer& buffer = *each.buffer;
-    exchanges.push_back(
-        kernel_.addShared(freshName(buffer, "warps"), buffer.dtype, buffer.size * rest.peer.count * rest.group.count));
+    exchanges.push_back(kernel_.addShared(freshName(buffer, "warps"), buffer.dtype,
+                                          buffer.size * writers.peer.count * writers.group.count));
     forEachElement(publish, each, [&](const Index& k) {
-      return Block{Assign{{exchanges.back(), slot(rest.peer.index, k)}, {Element{each.buffer, k}}}};
+      return Block{
+          Assign{{exchanges.back(), slot(buffer, writers.peer.index, k, writers.group)}, {Element{each.buffer, k}}}};
     });
   }
-  appendIf(block, allOf(is_leader), std::move(publish));
+  appendIf(block, writers.is_leader, std::move(publish));
   // The barrier is placed here so that the pass does not put it inside the loop that follows.
   block.emplace_back(Barrier{});
-  for (size_t n = 0; n < partials.size(); ++n) {
-    gather(block, partials[n], rest.peer.count, [&](const Index& peer, const Index& k) {
-      return Element{exchanges[n], slot(peer, k)};
-    });
+  Block read;
+  gather(read, to, writers.peer.count, [&](size_t n, const Index& peer, const Index& k) {
+    return Element{exchanges[n], slot(*to[n].buffer, peer, k, readers)};
+  });
+  appendIf(block, is_reader, std::move(read));
+}
+
+void AllReducer::combineInBlock(Block& block, const std::vector<Partials>& partials, const Warps& warps) {
+  if (warps.peer.count != 1) {
+    exchange(block, partials, warps, partials, warps.group);
   }
 }
 
 // Each block sends its results to all its peers, itself included.
 void AllReducer::combineInCluster(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
-                                  const Index& iteration) {
-  const Threads threads = threadsAcross(across);
+                                  const Threads& threads, const Index& iteration) {
   Indices extents;
   Indices peers;
   FlatIndex own;
@@ -191,16 +207,13 @@ void AllReducer::combineInCluster(Block& block, const std::vector<Partials>& par
   appendIf(tested, receiver < own.count, std::move(sends));
   appendLoop(block, round, rounds, ParallelType::Serial, std::move(tested));
   block.emplace_back(receive);
-  for (size_t n = 0; n < partials.size(); ++n) {
-    gather(block, partials[n], own.count, [&](const Index& peer, const Index& k) {
-      return Element{exchanges[n], slot(*exchanges[n], peer, k)};
-    });
-  }
+  gather(block, partials, own.count, [&](size_t n, const Index& peer, const Index& k) {
+    return Element{exchanges[n], slot(*exchanges[n], peer, k)};
+  });
 }
 
 Index AllReducer::combineInGrid(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
-                                FlatIndex segment) {
-  const Threads threads = threadsAcross(across);
+                                const Threads& threads, FlatIndex segment, const std::function<void(Block&)>& then) {
   FlatIndex part;
   for (const ParallelType type : kBlockTypes) {
     const LaunchDimension& dimension = kernel_.launch.at(type);
@@ -235,33 +248,38 @@ Index AllReducer::combineInGrid(Block& block, const std::vector<Partials>& parti
 
   Block last;
   const auto partAt = [&](const Index& round) { return round * threads.peer.count + threads.peer.index; };
-  for (size_t n = 0; n < partials.size(); ++n) {
-    gather(
-        last, partials[n], ceilDiv(part.count, threads.peer.count),
-        [&](const Index& round, const Index& k) {
-          return Element{exchanges[n], slot(partials[n], partAt(round), k), Element::Access::Coherent};
-        },
-        [&](const Index& round) { return partAt(round) < part.count; });
-  }
-  combineInBlock(last, partials, across);
+  gather(
+      last, partials, ceilDiv(part.count, threads.peer.count),
+      [&](size_t n, const Index& round, const Index& k) {
+        return Element{exchanges[n], slot(partials[n], partAt(round), k), Element::Access::Coherent};
+      },
+      [&](const Index& round) { return partAt(round) < part.count; });
+  then(last);
   appendIf(block, is_last, std::move(last));
   return is_last;
 }
 
 Index AllReducer::combine(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
                           const Index& iteration, const Index& iterations) {
-  combineInBlock(block, partials, across);
-  if (std::none_of(across.begin(), across.end(), isBlockParallel)) {
-    return 1;
+  const Warps warps = combineInWarps(block, partials, across);
+  const bool crosses_blocks = std::any_of(across.begin(), across.end(), isBlockParallel);
+  Index is_last = 1;
+  if (isWorthSpreading(partials, across, warps)) {
+    is_last = combineSpread(block, partials, across, warps, {iteration, iterations});
+  } else {
+    combineInBlock(block, partials, warps);
+    if (crosses_blocks && has_cluster_) {
+      combineInCluster(block, partials, across, threadsAcross(across), iteration);
+    } else if (crosses_blocks) {
+      is_last =
+          combineInGrid(block, partials, across, threadsAcross(across), {iteration, iterations},
+                        [&](Block& last) { combineInBlock(last, partials, combineInWarps(last, partials, across)); });
+    }
   }
-  if (!has_cluster_) {
-    return combineInGrid(block, partials, across, {iteration, iterations});
-  }
-  combineInCluster(block, partials, across, iteration);
-  if (iterations != 1) {  // the next results must not overtake the reads of these
+  if (crosses_blocks && has_cluster_ && iterations != 1) {  // the next results must not overtake the reads of these
     block.emplace_back(ClusterBarrier{});
   }
-  return 1;
+  return is_last;
 }
 
 void AllReducer::finish(Block& block) const {

@@ -43,18 +43,35 @@ class AllReducer {
     FlatIndex group;
   };
 
-  Threads threadsAcross(const ParallelTypes& across) const;
-  void combineInBlock(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across);
-  void combineInCluster(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
-                        const Index& iteration);
-  Index combineInGrid(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
-                      FlatIndex segment);
+  // The threads that still differ once each warp has combined its own. Only leaders need pass their values on.
+  struct Warps : Threads {
+    Index is_leader = 1;
+  };
+  using Source = std::function<Element(size_t partial, const Index& place, const Index& element)>;
 
+  Threads threadsAcross(const ParallelTypes& across) const;
+  Warps combineInWarps(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across);
+  void combineInBlock(Block& block, const std::vector<Partials>& partials, const Warps& warps);
+  void combineInCluster(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
+                        const Threads& threads, const Index& iteration);
+  // `then` gives what the last block does after each of its threads has combined the results of some blocks.
+  Index combineInGrid(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
+                      const Threads& threads, FlatIndex segment, const std::function<void(Block&)>& then);
+
+  // A thread with many totals would read each of them from every warp and every block. In the spread form, which is in
+  // spread_totals.cpp, it combines just one element of each buffer, and gets the others at the end.
+  bool isWorthSpreading(const std::vector<Partials>& partials, const ParallelTypes& across, const Warps& warps) const;
+  Index combineSpread(Block& block, const std::vector<Partials>& partials, const ParallelTypes& across,
+                      const Warps& warps, const FlatIndex& iteration);
+
+  // Passes `from` through shared memory, and has each reader combine the values of all the writers' peers in `to`. The
+  // two may divide the block's totals differently between the elements of a buffer and the groups.
+  void exchange(Block& block, const std::vector<Partials>& from, const Warps& writers, const std::vector<Partials>& to,
+                const FlatIndex& readers, const Index& is_reader = 1);
   void forEachElement(Block& block, const Partials& partials, const std::function<Block(const Index&)>& make);
-  // Replaces each element of `partials` with the combination of `source(place, element)` for every place below `count`.
+  // Replaces each element of `partials` with the combination of what `source` gives for every place below `count`.
   // Given `is_there`, only the places where that holds count, and it must not hold past `count`.
-  void gather(Block& block, const Partials& partials, const Index& count,
-              const std::function<Element(const Index& place, const Index& element)>& source,
+  void gather(Block& block, const std::vector<Partials>& partials, const Index& count, const Source& source,
               const std::function<Index(const Index& place)>& is_there = nullptr);
   std::string freshName(const Buffer& buffer, const char* role);
 
