@@ -168,6 +168,15 @@ void walkOuterRows(const ReductionProblem& problem, bool is_small, int64_t most_
   if (most_across > kWarpSize) {
     widenUnaligned(problem, is_small, std::min<int64_t>(problem.rowLimit(), 2), params);
   }
+  if (!is_small && !problem.revisits && problem.accumulator_bytes * width >= kManyLaneTotalBytes) {
+    const int64_t largest = problem.blockLimit(kLargestBlock);
+    params.threads_across_rows = threadsInLine(problem, width, most_across);
+    params.threads_per_row = largest / params.threads_across_rows;
+    params.least_blocks = 1;
+    walkRowInSteps(problem, params.threads_across_rows * params.vector_width, mostPointsPerThread(problem.graph, false),
+                   problem.device.multiprocessors * largest, params);
+    return;
+  }
   // The last block of each tile adds up the others' results. In a kernel that otherwise only loads, that is a large
   // share of the time, so such a kernel has narrower tiles and fewer blocks.
   const bool only_loads = !is_small && !problem.stores_rows;

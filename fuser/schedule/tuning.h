@@ -106,6 +106,10 @@ constexpr int64_t kManyTotalBytes = 32;
 // each lane of a warp.
 constexpr int64_t kSharedCopiesOfTotal = kLargestBlock + 256;
 
+// An outer reduction whose threads each have this many bytes of totals takes one of the largest blocks for each
+// multiprocessor. More would not fit the registers, and would leave the last block more results to add up.
+constexpr int64_t kManyLaneTotalBytes = 64;
+
 // Row lengths that change fall into classes by powers of two, each a variant. These are the shortest classes.
 constexpr int64_t kVeryShortRow = 8;
 constexpr int64_t kShortRow = 32;
