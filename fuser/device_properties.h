@@ -15,6 +15,7 @@ struct DeviceProperties {
   int64_t max_shared_bytes_per_block = 232448;
   int64_t max_cluster_size = 8;  // 1 on GPUs without clusters
   int64_t max_parameter_bytes = 32764;
+  bool has_fast_doubles = true;  // at no less than a quarter of the rate of floats
 };
 
 }  // namespace tsfuser

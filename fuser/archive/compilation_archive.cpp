@@ -22,8 +22,9 @@ class FusionDescriber {
 
   void describe(const CompileOptions& options) {
     const auto& [device, contract, deterministic, dump_ir, dump_kernel_graph] = options;
-    const auto& [multiprocessors, block, threads, registers, shared_bytes, cluster, parameter_bytes] = device;
-    out_.write(multiprocessors, block, threads, registers, shared_bytes, cluster, parameter_bytes);
+    const auto& [multiprocessors, block, threads, registers, shared_bytes, cluster, parameter_bytes, fast_doubles] =
+        device;
+    out_.write(multiprocessors, block, threads, registers, shared_bytes, cluster, parameter_bytes, fast_doubles);
     out_.write(contract, deterministic, dump_ir, dump_kernel_graph);
   }
 

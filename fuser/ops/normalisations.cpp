@@ -82,7 +82,8 @@ Normalised instanceNorm(const Term& x, TensorView* weight, TensorView* bias, con
   return standardiseChannels(x, axesFrom(x, 2), epsilon, optionalPerChannel(weight, x), optionalPerChannel(bias, x));
 }
 
-Normalised groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorView* bias, const Term& epsilon) {
+Normalised groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorView* bias, const Term& epsilon,
+                     bool is_channels_last) {
   const Indices sizes = x->sizes();
   TSFUSER_CHECK(sizes.size() >= 2 && groups > 0 && holds(equal(sizes[1] % groups, 0)),
                 "the channels of {} do not fall into {} groups", x->name(), groups);
@@ -96,7 +97,9 @@ Normalised groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorVi
   per_member[0] = groups;
   per_member[1] = members;
   const auto byGroup = [&](TensorView* values) { return values != nullptr ? reshape(values, per_member) : nullptr; };
-  const Normalised norm = standardise(grouped, axesFrom(grouped, 2), epsilon, byGroup(weight), byGroup(bias));
+  // Where a group is one run of memory, one kernel holds it and takes the sums over all its channels at once.
+  const Normalised norm = (is_channels_last ? standardiseChannels : standardise)(grouped, axesFrom(grouped, 2), epsilon,
+                                                                                 byGroup(weight), byGroup(bias));
   return {reshape(norm.output, sizes), norm.mean, norm.variance, norm.inverse_deviation};
 }
 

@@ -27,7 +27,9 @@ Normalised batchNormInference(const Term& x, TensorView* weight, TensorView* bia
                               const Term& variance, const Term& epsilon, int channel_axis = 1);
 Normalised instanceNorm(const Term& x, TensorView* weight, TensorView* bias, const Term& epsilon);
 // The statistics have an axis for the batch, one for the groups, and others of size 1.
-Normalised groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorView* bias, const Term& epsilon);
+// `is_channels_last` tells how `x` lies in memory, and decides only which sums the gradient is written in.
+Normalised groupNorm(const Term& x, int64_t groups, TensorView* weight, TensorView* bias, const Term& epsilon,
+                     bool is_channels_last = false);
 
 // Every axis of `x` but `channel_axis`.
 Axes axesBesideChannels(const Term& x, int channel_axis = 1);

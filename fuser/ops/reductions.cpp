@@ -157,6 +157,7 @@ Term sumToSize(const Term& x, const Indices& sizes) {
   return total->rank() == static_cast<int>(sizes.size()) ? total : Term(broadcast(total, new_axes));
 }
 
+// segment/one_pass_variance.cpp recognises this form.
 Moments varianceMean(const Term& x, const Axes& axes, const Term& correction, bool keep) {
   const Term value = widened(x);
   const DataType dtype = value.dtype();

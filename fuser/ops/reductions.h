@@ -38,7 +38,8 @@ struct Moments {
   Term centre;
   Term drift;
 };
-// In two passes. The squares are divided by the count less `correction`, or by 0 if that is negative.
+// In two passes, which the segmenter may make one. The squares are divided by the count less `correction`, or by 0 if
+// that is negative.
 Moments varianceMean(const Term& x, const Axes& axes, const Term& correction = 1, bool keep = false);
 // The root of a variance, with no gradient where that is zero.
 Term deviation(const Term& variance);

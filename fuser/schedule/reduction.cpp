@@ -53,6 +53,14 @@ bool isSumOfFloats(const TensorView& tensor) {
   return expr.kind == ExprKind::Reduce && expr.op == Op::Add && isFloating(tensor.dtype());
 }
 
+// Whether `total` is wider than all that is loaded along the row.
+bool hasSpareDigits(const KernelGraph& graph, const KernelNode& total) {
+  const std::vector<Access> accesses = accessesOf(graph);
+  return total.dtype == DataType::Double && std::none_of(accesses.begin(), accesses.end(), [&](const Access& access) {
+           return access.node->dtype == DataType::Double && (access.node->axes & graph.reduced()) != 0;
+         });
+}
+
 // Has each block store its own sums, for a later kernel to add up.
 void storeColumns(KernelFusion& kernel, const KernelGraph& graph, const Member& member,
                   const std::vector<AxisOrder>& groups) {
@@ -122,7 +130,7 @@ KernelFusion applyReduction(const KernelGraph& graph, const std::shared_ptr<Inde
     revisits = revisits || (member.pass > 0 && (member.axes & graph.reduced()) != 0);
     if (member.node->is<node::ColumnStore>()) {
       storeColumns(kernel, graph, member, groups);
-    } else if (params.has_subtotals && isSumOfFloats(*member.tensor)) {
+    } else if (params.has_subtotals && isSumOfFloats(*member.tensor) && !hasSpareDigits(graph, *member.node)) {
       member.tensor->rFactor(params.is_inner ? std::vector{-2, -1} : std::vector{-3, -2})->inlineAt(step);
     }
   }

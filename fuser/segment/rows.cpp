@@ -3,7 +3,9 @@
 #include "fuser/cost/cost_model.h"
 #include "fuser/ir/extents.h"
 #include "fuser/schedule/row_limits.h"
+#include "fuser/schedule/tuning.h"
 #include "fuser/segment/limits.h"
+#include "fuser/segment/reduction_layout.h"
 
 namespace tsfuser::segment {
 namespace {
@@ -14,21 +16,6 @@ void splitAxes(NestPlan& nest, const Demands& demands) {
       nest.split(*split);
     }
   }
-}
-
-schedule::RowShape shapeOfRows(const TensorView& reduction, const Index& rows, const Index& length,
-                               const WorkEstimates& estimates) {
-  const WorkEstimate& operand = estimates.at(reduction.definition()->operands[0]);
-  bool is_inner = true;
-  double least_stride = std::numeric_limits<double>::infinity();
-  for (size_t k = 0; k < operand.strides.size(); ++k) {
-    if (operand.strides[k] != 0 && operand.strides[k] <= least_stride && reduction.root()[k]->size() != 1) {
-      least_stride = operand.strides[k];
-      is_inner = reduction.root()[k]->isReduction();
-    }
-  }
-  return {rows, length, is_inner, operand.element_bytes,
-          schedule::mostElementsForCode(static_cast<int64_t>(operand.instructions))};
 }
 
 }  // namespace
@@ -44,6 +31,13 @@ RowFit fitRows(NestPlan& nest, const Demands& demands, const WorkEstimates& esti
   const auto bytes = nest.accumulatorBytes() + static_cast<int64_t>(demands.size()) * sizeOf(reduction.dtype());
   if (bytes > schedule::mostAccumulatorBytes(device)) {
     return {"its reader has as many reductions as shared memory has room for"};
+  }
+
+  // Its threads should take one vector of neighbouring rows each, and not the rows that a reader combines.
+  const ReductionLayout layout(reduction, estimates);
+  if (demands.size() > 1 && !layout.is_inner && layout.run_bytes >= schedule::kLineBytes &&
+      holds(product(reduction.sizes()) * length >= kLeastStagedPoints)) {
+    return {"it is a large reduction across memory, of which its reader needs several results"};
   }
 
   AxisSet rows = nest.reduced();
@@ -73,7 +67,7 @@ RowFit fitRows(NestPlan& nest, const Demands& demands, const WorkEstimates& esti
   }
   if (revisits) {
     const Index longest = stores_rows ? nest.count(rows) : maxOf(length, nest.count(rows));
-    if (!schedule::canRevisitRows(shapeOfRows(reduction, nest.count(nest.all() & ~rows), longest, estimates), device)) {
+    if (!schedule::canRevisitRows(layout.shapeOfRows(nest.count(nest.all() & ~rows), longest), device)) {
       return {"it is a reduction over rows that are too long to hold, and too few to fill the device"};
     }
   }

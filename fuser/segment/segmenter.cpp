@@ -2,7 +2,9 @@
 
 #include "fuser/segment/contraction.h"
 #include "fuser/segment/materialization.h"
+#include "fuser/segment/one_pass_variance.h"
 #include "fuser/segment/placement.h"
+#include "fuser/segment/reduction_stages.h"
 #include "fuser/segment/scalarize.h"
 #include "fuser/segment/scatter_inversion.h"
 #include "fuser/segment/scatter_replicas.h"
@@ -13,7 +15,10 @@
 
 namespace tsfuser::segment {
 
-Segmentation segmentFusion(const Fusion& fusion, const CompileOptions& options) {
+Segmentation segmentFusion(Fusion& fusion, const CompileOptions& options) {
+  takeVariancesInOnePass(fusion, options.device);
+  reduceInStages(fusion);
+
   auto buffers = std::make_unique<Buffers>(fusion);
   const TensorSet contracted = options.contract ? findContractedProducts(fusion) : TensorSet{};
   Materialization materialization = chooseMaterialization(fusion, contracted, *buffers, options);

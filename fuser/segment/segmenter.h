@@ -12,8 +12,8 @@ struct Segmentation {
   Steps steps;
 };
 
-// Divides the work of `fusion` among its library steps and few kernels, each of which a scheduler takes. The Fusion is
-// left as it is, but for the guards that its IndexContext records.
-Segmentation segmentFusion(const Fusion& fusion, const CompileOptions& options);
+// Divides the work of `fusion` among its library steps and few kernels, each of which a scheduler takes. Some of the
+// Fusion's reductions may be rewritten in forms that give the same values.
+Segmentation segmentFusion(Fusion& fusion, const CompileOptions& options);
 
 }  // namespace tsfuser::segment

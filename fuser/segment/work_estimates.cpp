@@ -143,6 +143,9 @@ class Estimator {
       if (cost::isLongReduction(tensor) && !isEmpty(reducedSizes(tensor))) {
         estimate.reduction = &tensor;
         estimate.expressions = kTrivialExpressions + 1;
+      } else if (const TensorView* earlier = estimates_.at(expr.operands[0]).reduction;
+                 earlier != nullptr && pointCount(*earlier) >= kLeastStagedPoints) {
+        estimate.reduction = earlier;
       }
     }
     return estimate;

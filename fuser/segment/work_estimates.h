@@ -14,7 +14,8 @@ struct WorkEstimate {
   // The expressions on all paths to it. The count stops just above kTrivialExpressions.
   int64_t expressions = 0;
 
-  // The longest reduction that it is, or that it is elementwise work on: log(sum) is as small as the sum.
+  // The longest reduction that it is, or that it is elementwise work on: log(sum) is as small as the sum. A short
+  // second stage of a large reduction counts as such work.
   const TensorView* reduction = nullptr;
 
   // The strides and the element size of the largest input behind it, as they are seen through the views on the way.

@@ -170,9 +170,9 @@ void buildGroupNorm(Call& call) {
   const std::optional<Operand> bias = call.optionalTensor(3);
   checkChannels(x, {weight, bias});
   parameterType(x, {weight, bias}, !isCuda(call, x));
-  const Term result =
-      groupNorm(x.value(), call.integer(1), valueOf(weight), valueOf(bias), call.operand(4).as(x.dtype())).output;
-  call.giveLike(result, x.dtype(), x, groupNormFormat(call, x));
+  const Normalised norm = groupNorm(x.value(), call.integer(1), valueOf(weight), valueOf(bias),
+                                    call.operand(4).as(x.dtype()), suggestedFormat(x) != c10::MemoryFormat::Contiguous);
+  call.giveLike(norm.output, x.dtype(), x, groupNormFormat(call, x));
 }
 
 // Arguments: the input, weight and bias; its batch, channels and the product of its other sizes; groups and epsilon.

@@ -38,6 +38,7 @@ DeviceProperties readProperties(const Gpu& gpu, const NvrtcTarget& target) {
   properties.max_cluster_size = target.architecture >= 90 && read(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0 ? 8 : 1;
   const bool large_parameters = target.architecture >= 70 && std::min(nvrtcInfo().version, gpu.api.version()) >= 12010;
   properties.max_parameter_bytes = large_parameters ? 32764 : 4096;
+  properties.has_fast_doubles = read(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO) <= 4;
   return properties;
 }
 

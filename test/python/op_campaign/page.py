@@ -34,9 +34,10 @@ sees them, so they fuse too.
 - Where eager would round a result to 16 bits, `exp`, `log`, `sqrt`, `tanh`, `sigmoid`, `erf`, GELU and division use the
   GPU's approximate instructions or a short polynomial. float32 and float64 never do.
 - A constant whole power up to 16 is a chain of products.
-- Variance is taken in two passes, in the compute type. Equal elements have a variance of exactly 0, at any size. For
-  others it is infinite where their sum or a squared deviation overflows. Eager's result there depends on the device and
-  on whether an axis is named.
+- Variance is taken in two passes in the compute type, or over [long rows](segmenting.md#rewriting-reductions) in one
+  pass in float64. Equal elements have a variance of exactly 0, at any size. For others it is infinite where the sum of
+  the squared deviations overflows, and in two passes also where the sum of the elements does. Eager's result there
+  depends on the device and on whether an axis is named.
 - The gradient of `prod` over a row with no zero is the product divided by the element. So is eager's, unless another
   row has a zero; the two then differ where the product is infinite, NaN or too small for its type. Whether a zero
   beside an overflow gives NaN depends on the order of the products, which in eager differs between devices.
