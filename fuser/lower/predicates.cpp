@@ -57,24 +57,33 @@ int directionOf(const Index& index, const Index& lane) {
   return direction;
 }
 
-// `predicate` as "the loop is in its first n steps, or `predicate`", where n steps are known to meet it. Once the loop
-// is unrolled, the CUDA compiler folds that to true in those steps.
-Index skippedInFirstSteps(const Index& predicate, const Loop& loop) {
-  int64_t sure = 0;
-  while (sure < loop.extent.constant() && withValue(predicate, loop.variable, sure) == 1) {
-    ++sure;
+// `predicate` as "the loop is in these steps, or `predicate`", for a run of steps that are known to meet it. Once the
+// loop is unrolled, the CUDA compiler folds that to true in those steps.
+Index skippedInSureSteps(const Index& predicate, const Loop& loop) {
+  const auto isSure = [&](int64_t step) {
+    return step < loop.extent.constant() && withValue(predicate, loop.variable, step) == 1;
+  };
+  const int64_t first = isSure(0) ? 0 : 1;
+  int64_t end = first;
+  while (isSure(end)) {
+    ++end;
   }
-  return sure == 0 ? predicate : anyOf({loop.variable < sure, predicate});
+  return end == first ? predicate : anyOf({allOf({loop.variable >= first, loop.variable < end}), predicate});
 }
 
 void skipWithin(Block& block, const Loop& loop) {
+  const auto skip = [&](Index& condition) {
+    Indices parts = conjuncts(condition);
+    for (Index& part : parts) {
+      part = dependsOn(part, loop.variable) ? skippedInSureSteps(part, loop) : part;
+    }
+    condition = allOf(parts);
+  };
   for (Statement& each : block) {
     if (If* test = each.as<If>()) {
-      Indices parts = conjuncts(test->predicate);
-      for (Index& part : parts) {
-        part = dependsOn(part, loop.variable) ? skippedInFirstSteps(part, loop) : part;
-      }
-      test->predicate = allOf(parts);
+      skip(test->predicate);
+    } else if (auto* flag = each.as<AssignIndex>(); flag != nullptr && flag->target.dtype() == DataType::Bool) {
+      skip(flag->value);
     }
     if (Block* body = bodyOf(each)) {
       skipWithin(*body, loop);

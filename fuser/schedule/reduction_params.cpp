@@ -4,6 +4,7 @@
 
 #include "fuser/schedule/reduction.h"
 #include "fuser/schedule/reduction_problem.h"
+#include "fuser/schedule/row_alignment.h"
 #include "fuser/schedule/sizing.h"
 #include "fuser/schedule/tuning.h"
 
@@ -221,13 +222,15 @@ void sizeOuter(const ReductionProblem& problem, bool is_small, ReductionParams& 
 
 ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& device) {
   ReductionParams params;
+  const bool is_aligned = alignRows(graph, device);
   const ReductionProblem first(graph, device);
   // Rows whose length changes take a variant for each size class already. Asking whether the kernel is small would
   // record one more guard, and double those.
   const bool varies = first.is_inner && !first.length.isConstant();
   const bool is_small = !varies && isSmall(graph, device);
   if (!varies || !holds(first.length <= kLongestUnvectorizedRow)) {
-    const int64_t most = first.is_inner
+    const int64_t most = is_aligned ? 2
+                         : first.is_inner
                              ? kMostVectorWidth
                              : std::min({kMostVectorWidth, mostPointsPerThread(graph, is_small), first.rowLimit()});
     params.vector_width = chooseVectorWidth(graph, first.accesses, first.is_inner ? first.reduced : first.kept,

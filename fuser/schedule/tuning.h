@@ -106,6 +106,9 @@ constexpr int64_t kManyTotalBytes = 32;
 // each lane of a warp.
 constexpr int64_t kSharedCopiesOfTotal = kLargestBlock + 256;
 
+// From this length, a row of 16-bit floats that starts anywhere is worth masking so that its stores are aligned.
+constexpr int64_t kLeastAlignedRow = 8192;
+
 // An outer reduction whose threads each have this many bytes of totals takes one of the largest blocks for each
 // multiprocessor. More would not fit the registers, and would leave the last block more results to add up.
 constexpr int64_t kManyLaneTotalBytes = 64;

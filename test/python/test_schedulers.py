@@ -292,3 +292,13 @@ def test_a_long_body_is_not_unrolled_along_its_row(finish):
     kernels = tsfuser.explain(fused, x).kernels
     assert kernels and all(int(size) <= 4 for k in kernels for size in re.findall(r"float t\d+\[(\d+)\]", k.source))
     assert_same(fused(x), program(x))
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_long_rows_of_odd_length_are_stored_in_aligned_words(offset):
+    def program(x, weight):
+        return F.layer_norm(x, [x.size(-1)], weight, weight), torch.softmax(x - 9, -1), x.amin(-1)
+
+    x = (normal(5 * 9001 + offset, dtype=torch.float16) + 5)[offset:].view(5, 9001)
+    (kernel,) = kernels_of(program, x, normal(9001, dtype=torch.float16))
+    assert "storeVector<2>" in kernel.source
