@@ -28,6 +28,10 @@ void mergePredicates(Block& block);
 // memory, this passes them through shared memory, so that neighbouring threads store neighbouring elements.
 void stageShortRows(Kernel& kernel, IndexContext& context);
 
+// A warp that stores single elements from an unaligned address shares sectors with its neighbours. Where the values
+// come from shared memory, this turns the threads of each step round, so that all warps but one store whole sectors.
+void rotateStores(Kernel& kernel);
+
 // Combines consecutive loads of single elements that are neighbours in memory into vector copies, and stores likewise.
 void joinNeighbours(Block& block, Kernel& kernel);
 
