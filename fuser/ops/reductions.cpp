@@ -157,6 +157,7 @@ Term sumToSize(const Term& x, const Indices& sizes) {
   return total->rank() == static_cast<int>(sizes.size()) ? total : Term(broadcast(total, new_axes));
 }
 
+// segment/one_pass_variance.cpp recognises this form.
 Moments varianceMean(const Term& x, const Axes& axes, const Term& correction, bool keep) {
   const Term value = widened(x);
   const DataType dtype = value.dtype();
@@ -170,7 +171,8 @@ Moments varianceMean(const Term& x, const Axes& axes, const Term& correction, bo
   const Term drift = where(isInf(average), 0, average - detach(average));
   const Term squares = sum(square(value - restoreAxes(fixed, axes)), axes) - count * square(drift);
   const Term variance = squares / clampMin(count - convert(correction, dtype), 0);
-  return {keepIf(keep, variance, axes), keepIf(keep, fixed + drift, axes)};
+  return {keepIf(keep, variance, axes), keepIf(keep, fixed + drift, axes), keepIf(keep, fixed, axes),
+          keepIf(keep, drift, axes)};
 }
 
 Term deviation(const Term& variance) {

@@ -4,6 +4,7 @@
 
 #include "fuser/schedule/reduction.h"
 #include "fuser/schedule/reduction_problem.h"
+#include "fuser/schedule/row_alignment.h"
 #include "fuser/schedule/sizing.h"
 #include "fuser/schedule/tuning.h"
 
@@ -168,6 +169,15 @@ void walkOuterRows(const ReductionProblem& problem, bool is_small, int64_t most_
   if (most_across > kWarpSize) {
     widenUnaligned(problem, is_small, std::min<int64_t>(problem.rowLimit(), 2), params);
   }
+  if (!is_small && !problem.revisits && problem.accumulator_bytes * width >= kManyLaneTotalBytes) {
+    const int64_t largest = problem.blockLimit(kLargestBlock);
+    params.threads_across_rows = threadsInLine(problem, width, most_across);
+    params.threads_per_row = largest / params.threads_across_rows;
+    params.least_blocks = 1;
+    walkRowInSteps(problem, params.threads_across_rows * params.vector_width, mostPointsPerThread(problem.graph, false),
+                   problem.device.multiprocessors * largest, params);
+    return;
+  }
   // The last block of each tile adds up the others' results. In a kernel that otherwise only loads, that is a large
   // share of the time, so such a kernel has narrower tiles and fewer blocks.
   const bool only_loads = !is_small && !problem.stores_rows;
@@ -212,13 +222,15 @@ void sizeOuter(const ReductionProblem& problem, bool is_small, ReductionParams& 
 
 ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& device) {
   ReductionParams params;
+  const bool is_aligned = alignRows(graph, device);
   const ReductionProblem first(graph, device);
   // Rows whose length changes take a variant for each size class already. Asking whether the kernel is small would
   // record one more guard, and double those.
   const bool varies = first.is_inner && !first.length.isConstant();
   const bool is_small = !varies && isSmall(graph, device);
   if (!varies || !holds(first.length <= kLongestUnvectorizedRow)) {
-    const int64_t most = first.is_inner
+    const int64_t most = is_aligned ? 2
+                         : first.is_inner
                              ? kMostVectorWidth
                              : std::min({kMostVectorWidth, mostPointsPerThread(graph, is_small), first.rowLimit()});
     params.vector_width = chooseVectorWidth(graph, first.accesses, first.is_inner ? first.reduced : first.kept,
