@@ -1,6 +1,7 @@
 """torch.compile with tsfuser's back end."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from support import assert_same, copy_of, counting, environment, run_python
 from torch import nn
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
@@ -426,3 +428,18 @@ def test_the_import_is_enough_without_the_entry_point_and_does_not_load_dynamo(d
     (tmp_path / "tsfuser").symlink_to(Path(tsfuser.__file__).parent)
     code = "import sys, torch, tsfuser\nassert 'torch._dynamo' not in sys.modules" + COMPILE.format(device=device)
     run_python("-c", code, PYTHONPATH=tmp_path)
+
+
+def test_a_compiled_function_runs_on_one_thread_while_another_thread_compiles(device, monkeypatch):
+    x, results = torch.randn(5, device=device), []
+    ready = compiled(lambda x: x.sin() + 1)
+    ready(x)
+
+    def in_the_middle_of_a_trace():
+        with ThreadPoolExecutor(1) as pool:
+            results.append(pool.submit(ready, x).result())
+        return get_proxy_mode()
+
+    monkeypatch.setattr("tsfuser.fx.lowering.get_proxy_mode", in_the_middle_of_a_trace)
+    assert_like_eager(lambda y: (y * 2).cos(), x)
+    assert_same(results, [x.sin() + 1])

@@ -7,7 +7,9 @@ derivatives and casts are left to the groups.
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
+from unittest import mock
 
+import torch
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
@@ -43,4 +45,7 @@ def lower(stretch: list[Node], interpreter: Interpreter) -> Lowered:
         return leaves_of([interpreter.env[node] for node in outputs])
 
     examples = leaves_of([interpreter.env[node] for node in inputs])
-    return Lowered(make_fx(run, pre_dispatch=True)(*examples), inputs, outputs, examples, origins)
+    # FX marks the whole process as tracing. Compiled functions on other threads then raise, unless it is compiling too.
+    with mock.patch.object(torch.compiler, "_is_compiling_flag", True):
+        module = make_fx(run, pre_dispatch=True)(*examples)
+    return Lowered(module, inputs, outputs, examples, origins)
