@@ -58,11 +58,9 @@ Tensors followedOperands(const TensorView& tensor) {
   return followed;
 }
 
-bool divides(const Index& index) {
+bool hasDivision(const Index& index) {
   bool found = false;
-  forEachPart(index, [&](const Index& part) {
-    found = found || isKind(part, IndexKind::Divide) || isKind(part, IndexKind::Remainder);
-  });
+  forEachPart(index, [&](const Index& part) { found = found || isDivision(part); });
   return found;
 }
 
@@ -92,7 +90,7 @@ std::vector<int> ComponentIndices::componentAxes(const TensorView& tensor) {
   std::vector<int> axes;
   for (size_t axis = 0; axis < variables.size(); ++axis) {
     const auto chooses = [&](const ComponentIndex& x) {
-      return dependsOn(x.index, variables[axis]) && !divides(x.index);
+      return dependsOn(x.index, variables[axis]) && !hasDivision(x.index);
     };
     if (!variables[axis].isConstant() && tensor.sizes()[axis].isConstant() &&
         std::any_of(indices.begin(), indices.end(), chooses)) {

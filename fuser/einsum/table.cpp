@@ -46,12 +46,6 @@ ViewOrigin traceScaledViews(const TensorView& tensor, double& scale) {
   return origin;
 }
 
-std::vector<int64_t> hints(const Indices& indices) {
-  std::vector<int64_t> values;
-  std::transform(indices.begin(), indices.end(), std::back_inserter(values), std::mem_fn(&Index::hint));
-  return values;
-}
-
 }  // namespace
 
 std::optional<Table> Table::find(const NamedAxes& factor, TableSource& source) {
@@ -65,7 +59,7 @@ std::optional<Table> Table::find(const NamedAxes& factor, TableSource& source) {
   const std::optional<StridedAddress> address = stridedAddress(origin, input.layout().strides);
   const Indices sizes = factor.tensor->sizes();
   auto entries =
-      address ? source.read(input, hints(sizes), hints(address->strides), address->offset.hint()) : std::nullopt;
+      address ? source.read(input, hintsOf(sizes), hintsOf(address->strides), address->offset.hint()) : std::nullopt;
   if (!address || !entries) {
     return std::nullopt;
   }
@@ -87,7 +81,7 @@ int64_t Table::count(const AxisNames& names) const {
 }
 
 int64_t Table::positionAlong(const AxisNames& names, const TableEntry& entry) const {
-  const std::vector<int64_t> sizes = hints(factor_.tensor->sizes());
+  const std::vector<int64_t> sizes = hintsOf(factor_.tensor->sizes());
   int64_t position = 0;
   for (const int name : names) {
     const size_t axis = positionOfName(factor_.names, name);

@@ -2,7 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
+#include <functional>
 #include <unordered_map>
 
 #include "fuser/error.h"
@@ -129,6 +131,12 @@ Index product(const Indices& factors) {
     result = result * factor;
   }
   return result;
+}
+
+std::vector<int64_t> hintsOf(const Indices& values) {
+  std::vector<int64_t> hints;
+  std::transform(values.begin(), values.end(), std::back_inserter(hints), std::mem_fn(&Index::hint));
+  return hints;
 }
 
 bool holds(const Index& condition) {

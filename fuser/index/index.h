@@ -64,6 +64,8 @@ Index allOf(const Indices& conditions);
 Index anyOf(const Indices& conditions);
 Index negation(const Index& condition);
 
+// The values of host expressions for the inputs at hand. No guard is recorded.
+std::vector<int64_t> hintsOf(const Indices& values);
 // Whether a host condition is true for the inputs at hand. The answer is recorded as a guard, so whatever was built on
 // it is used only for inputs that give the same answer.
 bool holds(const Index& condition);

@@ -110,4 +110,9 @@ inline bool isKind(const Index& index, IndexKind kind) {
   return !index.isConstant() && index.node()->kind == kind;
 }
 
+// Whether `index` is a quotient or a remainder.
+inline bool isDivision(const Index& index) {
+  return isKind(index, IndexKind::Divide) || isKind(index, IndexKind::Remainder);
+}
+
 }  // namespace tsfuser

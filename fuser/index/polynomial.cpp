@@ -89,10 +89,6 @@ void add(std::vector<Summand>& terms, const std::vector<Summand>& more, int64_t 
   }
 }
 
-bool isDivision(const Index& index) {
-  return isKind(index, IndexKind::Divide) || isKind(index, IndexKind::Remainder);
-}
-
 bool hasDivision(const Summand& term) {
   return std::any_of(term.factors.begin(), term.factors.end(), isDivision);
 }

@@ -115,7 +115,7 @@ class Decomposer {
     bool is_possible = true;
     bool divides = false;
     forEachPart(index, [&](const Index& part) {
-      divides = divides || isDivision(part);
+      divides = divides || takesDigit(part);
       if (isKind(part, IndexKind::Variable) || isKind(part, IndexKind::Symbol)) {
         const auto axis = std::find_if(space.axes().begin(), space.axes().end(),
                                        [&](const IterationSpace::Axis& x) { return x.variable == part; });

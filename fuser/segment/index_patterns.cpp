@@ -64,16 +64,16 @@ std::optional<Interval> asInterval(const IterationSpace& space, const Index& com
 
 }  // namespace
 
-bool isDivision(const Index& part) {
-  return (isKind(part, IndexKind::Divide) || isKind(part, IndexKind::Remainder)) && !part.isHost() &&
-         part.node()->operands[1].isHost() && part.node()->operands[1].lowest() > 0;
+bool takesDigit(const Index& part) {
+  return isDivision(part) && !part.isHost() && part.node()->operands[1].isHost() &&
+         part.node()->operands[1].lowest() > 0;
 }
 
 std::optional<AxisSplit> findSplit(const IterationSpace& space, const Indices& indices) {
   std::optional<AxisSplit> split;
   for (size_t k = 0; k < indices.size() && !split && space.axes().size() < kMostSplitAxes; ++k) {
     forEachPart(indices[k], [&](const Index& part) {
-      if (!split && isDivision(part)) {
+      if (!split && takesDigit(part)) {
         split = splitRemoving(space, part);
       }
     });

@@ -10,7 +10,7 @@
 namespace tsfuser::segment {
 
 // Whether `part` divides a coordinate by a size, for the quotient or the remainder.
-bool isDivision(const Index& part);
+bool takesDigit(const Index& part);
 
 struct AxisSplit {
   size_t axis;

@@ -78,8 +78,7 @@ int nestedDivisions(const Index& index) {
     for (const Index& operand : isKind(part, IndexKind::Variable) ? Indices{} : part.node()->operands) {
       depth = std::max(depth, depths[operand]);
     }
-    const bool divides = isKind(part, IndexKind::Divide) || isKind(part, IndexKind::Remainder);
-    depths[part] = part.isHost() ? 0 : depth + (divides ? 1 : 0);
+    depths[part] = part.isHost() ? 0 : depth + (isDivision(part) ? 1 : 0);
   });
   return depths[index];
 }

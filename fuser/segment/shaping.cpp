@@ -54,7 +54,7 @@ bool isRotated(const KernelGraph& graph, const KernelNodes& live, size_t axis) {
   bool found = false;
   for (const KernelNode* node : graph.axes()[axis].extent.highest() <= kMostUnrolledParts ? live : KernelNodes{}) {
     forEachPart(node->is<node::Load>() ? node->access()->address : 0,
-                [&](const Index& part) { found = found || (isDivision(part) && graph.axesOf(part) == axisBit(axis)); });
+                [&](const Index& part) { found = found || (takesDigit(part) && graph.axesOf(part) == axisBit(axis)); });
   }
   return found;
 }

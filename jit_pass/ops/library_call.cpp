@@ -45,12 +45,6 @@ bool isOperand(const Call& call, size_t k) {
 
 }  // namespace
 
-std::vector<int64_t> hintsOf(const Indices& values) {
-  std::vector<int64_t> hints;
-  std::transform(values.begin(), values.end(), std::back_inserter(hints), std::mem_fn(&Index::hint));
-  return hints;
-}
-
 std::vector<int> orderOf(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
   std::vector<int> order(sizes.size());
   std::iota(order.begin(), order.end(), 0);

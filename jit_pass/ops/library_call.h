@@ -9,8 +9,6 @@
 
 namespace tsfuser {
 
-// The values of host expressions at the call at hand.
-std::vector<int64_t> hintsOf(const Indices& values);
 // The axes from the outermost in memory to the innermost. A broadcast is outermost, and an axis of size 1 is inside a
 // longer one with the same stride.
 std::vector<int> orderOf(c10::IntArrayRef sizes, c10::IntArrayRef strides);
