@@ -57,7 +57,8 @@ def assert_rows(names, x, y, arguments):
     for name in names:
         text = f"torch.ops.aten.{name}({arguments.replace('y', 'z') if name in DIVISIONS else arguments})"
         try:
-            with warnings.catch_warnings():
+            # On some CPUs, oneDNN's GELU rounds in bfloat16 and gives NaN for infinity.
+            with warnings.catch_warnings(), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
                 warnings.simplefilter("ignore")
                 result = eval(text, scope)
         except (RuntimeError, TypeError, ValueError):
@@ -74,8 +75,6 @@ def assert_rows(names, x, y, arguments):
         # Eager's CUDA kernels for hardsigmoid and hardswish hold 1/6 as a float32.
         slack = max(TOLERANCE.get(want.dtype, 0), 1e-7 if "aten.hards" in text else 0)
         wrong = ~torch.isclose(got, want, slack, slack, equal_nan=True) if slack else got != want
-        if "gelu" in text and DEVICE == "cpu":
-            wrong &= x != inf  # oneDNN gives NaN, and CUDA infinity
         if wrong.any():
             faults.append((text, *(t.expand_as(wrong)[wrong][:4].tolist() for t in (x, y, got, want))))
     assert not faults, "\n".join(map(str, faults))
