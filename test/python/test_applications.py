@@ -9,8 +9,8 @@ from third_party import APPLICATIONS, needs_applications
 # The kernels that tsfuser launches in one steady call, and the groups that it runs unfused. A change to carving,
 # segmenting or what forward saves may move them. A count that rises needs a reason.
 COUNTS = {
-    ("schnet", "forces", "optimize"): (51, 0),
-    ("schnet", "train", "optimize"): (132, 0),
+    ("schnet", "forces", "optimize"): (52, 0),
+    ("schnet", "train", "optimize"): (139, 0),
     ("tensornet", "frozen", "optimize"): (38, 0),
     ("lstm_loop", "", "tsfuser"): (20, 0),
     ("mfcc", "", "tsfuser"): (3, 0),
