@@ -3,8 +3,6 @@
 #include <limits>
 #include <numeric>
 
-#include "fuser/cost/cost_model.h"
-#include "fuser/cost/scans.h"
 #include "fuser/ops/arithmetic.h"
 #include "fuser/ops/library.h"
 #include "fuser/ops/views.h"
@@ -12,24 +10,9 @@
 namespace tsfuser {
 namespace {
 
-// The prefixes are written out and stacked, so the segmenter can give one thread all of a row.
-TensorView* shortScan(ScanKind kind, TensorView* x, int axis) {
-  const auto combine = kind == ScanKind::Sum ? add : kind == ScanKind::Product ? mul : logAddExp;
-  Tensors prefixes;
-  for (int64_t k = 0; k < x->sizes()[axis].constant(); ++k) {
-    TensorView* element = slice(x, axis, k, k + 1);
-    prefixes.push_back(k == 0 ? element : combine(prefixes.back(), element).tensor());
-  }
-  return cat(prefixes, axis);
-}
-
 // The operands have the same sizes and type.
-TensorView* longScan(ScanKind kind, const Tensors& operands, int axis, bool is_reversed) {
+TensorView* callScan(ScanKind kind, const Tensors& operands, int axis, bool is_reversed, bool is_generated) {
   const Indices sizes = operands[0]->sizes();
-  Indices kept = sizes;
-  kept[axis] = 1;
-  // PyTorch has no kernel for a recurrence.
-  const bool is_generated = kind == ScanKind::Recurrence || cost::isWorthGeneratingScan(product(kept), sizes[axis]);
   std::vector<int> order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
   LibraryCall call{std::make_shared<Scan>(kind, axis, is_reversed, is_generated), {}, {order}};
@@ -56,11 +39,12 @@ Tensors Scan::gradients(const Expr& expr, TensorView* gradient, const std::vecto
   const auto previous = [&](TensorView* of, double first) { return shifted(of, axis, ahead, first); };
   const auto next = [&](TensorView* of, double last) { return shifted(of, axis, -ahead, last); };
   const auto passedBackBy = [&](TensorView* factors) {
-    return longScan(ScanKind::Recurrence, {factors, gradient}, axis, !is_reversed);
+    // PyTorch has no kernel for a recurrence.
+    return callScan(ScanKind::Recurrence, {factors, gradient}, axis, !is_reversed, /*is_generated=*/true);
   };
   switch (kind) {
     case ScanKind::Sum:
-      return {longScan(kind, {gradient}, axis, !is_reversed)};
+      return {callScan(kind, {gradient}, axis, !is_reversed, is_generated)};
     case ScanKind::Product:
       return {mul(previous(y, 1), passedBackBy(next(x, 0))).tensor()};
     case ScanKind::LogSumExp: {
@@ -83,11 +67,19 @@ const Scan* generatedScan(const TensorView& tensor) {
   return found != nullptr && found->is_generated ? found : nullptr;
 }
 
-// A scan is written out where a reduction along its axis would be.
-TensorView* scan(ScanKind kind, TensorView* x, int axis) {
-  const Index length = x->sizes()[axis];
-  const bool is_short = length.isConstant() && length.constant() <= cost::kLongestUnrolledReduction;
-  return is_short ? shortScan(kind, x, axis) : longScan(kind, {x}, axis, /*is_reversed=*/false);
+// The prefixes are written out and stacked, so the segmenter can give one thread all of a row.
+TensorView* shortScan(ScanKind kind, TensorView* x, int axis) {
+  const auto combine = kind == ScanKind::Sum ? add : kind == ScanKind::Product ? mul : logAddExp;
+  Tensors prefixes;
+  for (int64_t k = 0; k < x->sizes()[axis].constant(); ++k) {
+    TensorView* element = slice(x, axis, k, k + 1);
+    prefixes.push_back(k == 0 ? element : combine(prefixes.back(), element).tensor());
+  }
+  return cat(prefixes, axis);
+}
+
+TensorView* longScan(ScanKind kind, TensorView* x, int axis, bool is_generated) {
+  return callScan(kind, {x}, axis, /*is_reversed=*/false, is_generated);
 }
 
 }  // namespace tsfuser

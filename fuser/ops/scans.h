@@ -26,6 +26,8 @@ class Scan final : public LibraryFunction {
 const Scan* generatedScan(const TensorView& tensor);
 
 // Each element of `x` combined with all before it along `axis`. `x` is not empty, and is no 16-bit float.
-TensorView* scan(ScanKind kind, TensorView* x, int axis);
+// The first takes an axis of constant length, and writes the scan out as arithmetic.
+TensorView* shortScan(ScanKind kind, TensorView* x, int axis);
+TensorView* longScan(ScanKind kind, TensorView* x, int axis, bool is_generated);
 
 }  // namespace tsfuser

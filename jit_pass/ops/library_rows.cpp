@@ -3,6 +3,10 @@
 
 #include <ATen/core/function_schema.h>
 
+#include <utility>
+
+#include "fuser/cost/cost_model.h"
+#include "fuser/cost/scans.h"
 #include "fuser/ops/scans.h"
 #include "jit_pass/ops/attention_mask.h"
 #include "jit_pass/ops/formula.h"
@@ -37,6 +41,16 @@ void buildAttention(Call& call) {
 bool hasNoDropout(const ConstantArguments& arguments) {
   constexpr size_t kDropout = 4;
   return arguments.at(kDropout) == nullptr || arguments[kDropout]->toDouble() == 0;
+}
+
+// A scan is written out where a reduction along its axis would be.
+TensorView* scan(ScanKind kind, TensorView* x, int axis) {
+  Indices rows = x->sizes();
+  const Index length = std::exchange(rows[axis], 1);
+  if (length.isConstant() && length.constant() <= cost::kLongestUnrolledReduction) {
+    return shortScan(kind, x, axis);
+  }
+  return longScan(kind, x, axis, cost::isWorthGeneratingScan(product(rows), length));
 }
 
 Build scanBy(ScanKind kind, Types types) {
