@@ -123,7 +123,9 @@ double savingOf(const Family& family, const LoopNests& nests) {
 Scatters worthInverting(const Scatters& scatters, const LoopNests& nests, const DeviceProperties& device) {
   Scatters chosen;
   const Index updates = scatters[0]->updateCount();
-  double total = -cost::kSortedUpdate * hintOf(updates);
+  // Each update is counted by an atomic on its key's counter, and those on a few counters wait for one another.
+  const double counting = cost::kUncontendedBytes / std::max(hintOf(scatters[0]->keyCount()), 1.0);
+  double total = -std::max(cost::kSortedUpdate, counting) * hintOf(updates);
   for (const Family& family : familiesOf(scatters)) {
     if (const double saving = savingOf(family, nests); saving > 0) {
       chosen.insert(chosen.end(), family.scatters.begin(), family.scatters.end());

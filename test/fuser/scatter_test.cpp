@@ -64,7 +64,7 @@ class Scatter : public testing::Test, protected Building {
 };
 
 TEST_F(Scatter, TheAtomicsOfWideRowsCoalesce) {
-  output(indexAdd(dense({kAtoms, 2048}), 0, edgeIndex(), dense({kEdges, 2048})));
+  output(indexAdd(dense({kEdges, 2048}), 0, edgeIndex(), dense({kEdges, 2048})));
   expectCoalescedAtomics();
 }
 
@@ -104,21 +104,27 @@ TEST_F(Scatter, AStridedGatherIsNotSpreadFurtherByVectors) {
 }
 
 TEST_F(Scatter, ASmallSystemIsNotWorthASort) {
-  output(messages(dense({kEdges / 10}, DataType::Int64), 40));
+  output(messages(dense({kEdges / 10}, DataType::Int64), 4));
   EXPECT_THAT(inversions(), Pair(0, 0));
 }
 
 TEST_F(Scatter, LayersThatAreEachTooSmallShareASort) {
-  TensorView* to = edgeIndex();
-  output(messages(to, 20));
+  TensorView* to = dense({kEdges / 10}, DataType::Int64);
+  output(messages(to, 8));
   EXPECT_THAT(inversions(), Pair(0, 0));
-  output(messages(to, 20));
-  output(messages(to, 20));
+  for (int layer = 1; layer < 6; ++layer) {
+    output(messages(to, 8));
+  }
   EXPECT_EQ(inversions().first, 1);
 }
 
-TEST_F(Scatter, ValuesThatAreOnlyLoadedAreNotWorthASort) {
+TEST_F(Scatter, WideRowsAreWorthASortEvenIfTheyAreOnlyLoaded) {
   output(indexAdd(dense({kAtoms, 8192}), 0, edgeIndex(), dense({kEdges, 8192})));
+  EXPECT_THAT(inversions(), Pair(1, 1));
+}
+
+TEST_F(Scatter, AFewKeysAreNotWorthCounting) {
+  output(indexAdd(dense({4, 8192}), 0, edgeIndex(), dense({kEdges, 8192})));
   EXPECT_THAT(inversions(), Pair(0, 0));
 }
 
