@@ -46,6 +46,7 @@ def lower(stretch: list[Node], interpreter: Interpreter) -> Lowered:
 
     examples = leaves_of([interpreter.env[node] for node in inputs])
     # FX marks the whole process as tracing. Compiled functions on other threads then raise, unless it is compiling too.
-    with mock.patch.object(torch.compiler, "_is_compiling_flag", True):
+    # The newest torch marks only this thread, and has no such flag.
+    with mock.patch.object(torch.compiler, "_is_compiling_flag", True, create=True):
         module = make_fx(run, pre_dispatch=True)(*examples)
     return Lowered(module, inputs, outputs, examples, origins)
