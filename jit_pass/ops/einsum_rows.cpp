@@ -51,7 +51,11 @@ at::Tensor miniatureResult(const std::string& equation, const Operands& factors,
     Indices sizes;
     std::transform(factor.sizes().begin(), factor.sizes().end(), std::back_inserter(sizes),
                    [](const Index& size) { return size == 1 ? 1 : 2; });
-    const Indices strides = stridesInOrder(sizes, orderOf(hintsOf(factor.sizes()), hintsOf(factor.strides())));
+    Indices strides = stridesInOrder(sizes, orderOf(hintsOf(factor.sizes()), hintsOf(factor.strides())));
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      // An expanded axis has no say in the order of the result's axes.
+      strides[axis] = factor.strides()[axis] == 0 ? 0 : strides[axis];
+    }
     zeros.push_back(at::zeros({product(sizes).constant()}).as_strided(hintsOf(sizes), hintsOf(strides)));
   }
   return path.empty() ? at::einsum(equation, zeros) : at::einsum(equation, zeros, path);

@@ -183,6 +183,13 @@ def test_einsum(case):
         assert_same_gradients(contract, *(normal(*shape, dtype=torch.float64) for shape in shapes), trace=True)
 
 
+@pytest.mark.parametrize("equation", ["...i,...j->...ji", "abi,abj->baij", "abi,abi->abi", "abi,acj->abcij"])
+@pytest.mark.parametrize("strides", [(7, 0, 2), (0, 1, 2), (1, 2, 0)])
+def test_an_einsum_of_expanded_operands_has_eagers_strides(equation, strides):
+    x = normal(14).as_strided((2, 2, 3), strides)
+    assert_one_group(lambda x: -torch.einsum(equation, x, x), x, trace=True)
+
+
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.data())
 def test_random_einsums_of_permuted_operands(data):
