@@ -24,7 +24,8 @@ class Loss(nn.Module):
         with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False):
             result = self.model(inputs)
             logits = result if isinstance(result, Tensor) else result.logits
-            return nn.functional.cross_entropy(logits.flatten(0, -2), labels)
+            # A trace misses the conversion that autocast makes inside cross_entropy, and would give a bfloat16 loss.
+            return nn.functional.cross_entropy(logits.flatten(0, -2).float(), labels)
 
 
 def resnet50(batch: int) -> Workload:
