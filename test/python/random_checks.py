@@ -77,7 +77,11 @@ def reference(program, eager, round_, device):
     variables, arguments = program.arguments(round_, "cpu"), program.arguments(round_, device)
     try:
         largest = evaluate(program.lines, variables)
-        outputs, values, facts = observe(eager, arguments)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Use of .* on expanded tensors")
+            outputs, values, facts = observe(eager, arguments)
+    except UserWarning:  # the elements that share an address race on a GPU
+        return None
     except NotImplementedError:  # eager lacks a kernel for this dtype
         return None
     except RuntimeError as error:
