@@ -15,6 +15,9 @@ constexpr double kTermInstructions = 2 * kLoadInstructions + 1;
 constexpr int64_t kLongestSmallSum = 384;
 constexpr double kMostSmallTermsPerMultiprocessor = 1e6;
 
+// However small a product is, cuBLAS keeps the device for about 4 us.
+constexpr double kLeastProduct = 1.5 * kLaunch;
+
 bool isShort(const Index& size) {
   return size.isConstant() && size.constant() <= kLongestUnrolledReduction;
 }
@@ -46,6 +49,20 @@ bool isSmallProduct(double results, int64_t inner, const DeviceProperties& devic
   return inner <= kLongestSmallSum &&
          results * static_cast<double>(inner) <=
              kMostSmallTermsPerMultiprocessor * static_cast<double>(device.multiprocessors);
+}
+
+bool isWorthJoining(const std::vector<ProductSizes>& products, DataType dtype, const DeviceProperties& device) {
+  Index copied = 0;
+  for (const auto& [batch, rows, inner, columns] : products) {
+    const double results = static_cast<double>(rows.hint()) * static_cast<double>(columns.hint());
+    // These share a launch as they are.
+    if (rows.hint() <= kFewRows || (!is16BitFloat(dtype) && isSmallProduct(results, inner.hint(), device))) {
+      return false;
+    }
+    copied = copied + columns * inner * sizeOf(dtype);
+  }
+  const double saving = kLeastProduct * static_cast<double>(products.size() - 1) - kLaunch;
+  return holds(2 * copied < static_cast<int64_t>(saving));
 }
 
 }  // namespace tsfuser::cost

@@ -2,6 +2,8 @@
 
 // Whether a matrix product becomes generated code or a library step.
 
+#include <vector>
+
 #include "fuser/device_properties.h"
 #include "fuser/index/index.h"
 #include "fuser/ir/data_type.h"
@@ -27,5 +29,11 @@ bool isWorthInlining(const ProductSizes& sizes, DataType dtype);
 // Whether a library step with so many `results`, each a sum of `inner` terms, is so small that the host's time for a
 // call of cuBLAS matters more than the quality of its kernel. Such products share the launches of a simpler kernel.
 bool isSmallProduct(double results, int64_t inner, const DeviceProperties& device);
+
+// A linear layer over at most this many rows only has to read its weight, and shares the launches of a kernel for that.
+constexpr int64_t kFewRows = 2;
+
+// Whether library steps with one left factor are faster as one product, for which their right factors are copied.
+bool isWorthJoining(const std::vector<ProductSizes>& products, DataType dtype, const DeviceProperties& device);
 
 }  // namespace tsfuser::cost

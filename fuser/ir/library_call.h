@@ -38,6 +38,7 @@ class LibraryFunction {
 // The layouts in which a function takes an operand as it is. In any other, the operand is copied first.
 enum class OperandLayouts : uint8_t {
   Dense,    // without gaps, with its axes in the given order
+  Pitched,  // the same, or with gaps after rows that are aligned for vectors
   Matrix,   // with a stride of 1 along one of its last two axes
   Strided,  // any strides that are not negative
 };

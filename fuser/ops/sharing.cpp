@@ -61,12 +61,17 @@ bool isSameValue(const TensorView* a, const TensorView* b, int& budget) {
 
 }  // namespace
 
+bool isSameValue(const TensorView* a, const TensorView* b) {
+  int budget = kMostComparedPairs;
+  return isSameValue(a, b, budget);
+}
+
 TensorView* sharedOperand(TensorView* value) {
   Fusion& fusion = *value->fusion();
   for (size_t k = 0; k < fusion.exprCount(); ++k) {
     if (const Expr& expr = *fusion.expr(k); expr.kind == ExprKind::Library) {
       for (TensorView* operand : expr.operands) {
-        if (int budget = kMostComparedPairs; isSameValue(operand, value, budget)) {
+        if (isSameValue(operand, value)) {
           return operand;
         }
       }

@@ -24,7 +24,22 @@ void completeStrides(BufferView& view, const std::vector<int>& order) {
   }
 }
 
-// A library gives the right result for any strides, if only by copying, so hints are enough here.
+// Whether the axes lie in `order`, and each row is contiguous and starts a vector. A kernel may depend on that
+// alignment, so it must hold at every size.
+bool isPitched(const BufferView& view, const std::vector<int>& order, DataType dtype) {
+  const int64_t width = kMaxVectorBytes / sizeOf(dtype);
+  int64_t least = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    const Index& stride = view.strides[*axis];
+    if (axis == order.rbegin() ? stride != 1 : stride.hint() < least || !holds(equal(stride % width, 0))) {
+      return false;
+    }
+    least = stride.hint() * view.sizes[*axis].hint();
+  }
+  return holds(equal(view.offset % width, 0));
+}
+
+// Otherwise a library gives the right result for any strides, if only by copying, so hints are enough here.
 bool isAccepted(const BufferView& view, const LibraryCall::Operand& wanted) {
   if (wanted.accepts == OperandLayouts::Matrix) {
     const auto runsAlong = [&](size_t inner, size_t outer) {
@@ -41,14 +56,17 @@ bool isAccepted(const BufferView& view, const LibraryCall::Operand& wanted) {
 }
 
 std::optional<BufferView> acceptedView(const TensorView& operand, const ViewOrigin& origin, const Indices& strides,
-                                       const LibraryCall::Operand& wanted) {
+                                       bool is_aligned, const LibraryCall::Operand& wanted) {
   const std::optional<StridedAddress> address = stridedAddress(origin, strides);
   if (!address) {
     return std::nullopt;
   }
   BufferView view{nullptr, operand.sizes(), address->strides, address->offset};
   completeStrides(view, wanted.order);
-  return isAccepted(view, wanted) ? std::optional(view) : std::nullopt;
+  const bool may_have_gaps = wanted.accepts == OperandLayouts::Pitched && is_aligned;
+  return isAccepted(view, wanted) || (may_have_gaps && isPitched(view, wanted.order, operand.dtype()))
+             ? std::optional(view)
+             : std::nullopt;
 }
 
 // The order of the source's axes that follows the wanted order of the operand's. A matrix may lie either way, so its
@@ -78,7 +96,8 @@ OperandInMemory findOperandMemory(const TensorView& operand, const LibraryCall::
   if (is_stored || cost::elementCount(source) <= cost::elementCount(operand)) {
     const Indices strides =
         is_stored ? buffers.of(&source).strides : stridesInOrder(extentsOf(source), sourceOrder(origin, wanted));
-    std::optional<BufferView> view = acceptedView(operand, origin, strides, wanted);
+    const bool is_aligned = !is_stored || buffers.of(&source).buffer->alignment >= kMaxVectorBytes;
+    std::optional<BufferView> view = acceptedView(operand, origin, strides, is_aligned, wanted);
     if (view && (!is_stored || !buffers.of(&source).buffer->is_scalar)) {
       view->buffer = buffers.of(&source, strides).buffer;
       return {*view, &source};

@@ -9,7 +9,9 @@
 #include "fuser/ir/layout.h"
 #include "fuser/ops/scans.h"
 #include "fuser/schedule/row_limits.h"
+#include "fuser/segment/joined_products.h"
 #include "fuser/segment/library_operands.h"
+#include "fuser/segment/limits.h"
 #include "fuser/segment/recomputation.h"
 #include "fuser/segment/rows.h"
 
@@ -59,18 +61,31 @@ bool readsShifted(const Reader& reader, const Indices& extents) {
   return !reader.is_by_components && std::count_if(reader.demands.begin(), reader.demands.end(), is_whole) > 1;
 }
 
-// The strides of a scratch buffer for `tensor`, or none for row-major ones. A stencil has too many loads to transpose
-// them all, so the innermost axis of the tensor's sources stays innermost, as the channels of an image may be.
+// Whether `reader` takes one element of a tensor of `extents` at each of its points, and each of them once.
+bool readsEachOnce(const Reader& reader, const Indices& extents) {
+  const NestPlan& nest = *reader.nest;
+  return reader.demands.size() == 1 && nest.count(nest.all()) == product(extents) &&
+         nest.axesOf(reader.demands[0]->coordinates) == nest.all();
+}
+
+// The strides of a scratch buffer for `tensor`, or none for row-major ones. The innermost axis of the tensor's sources
+// stays innermost, as the channels of an image may be, if all its readers stream it. It does so for a stencil too,
+// which has too many loads to transpose them all.
 Indices scratchStrides(const TensorView& tensor, const WorkEstimate& work, const Readers& readers) {
   const Indices extents = extentsOf(tensor);
   const auto innermost = std::find(work.strides.rbegin(), work.strides.rend(), 1.0);
-  if (isAccumulate(&tensor) || innermost == work.strides.rend() ||
-      std::none_of(readers.begin(), readers.end(), [&](const Reader& x) { return readsShifted(x, extents); })) {
+  if (isAccumulate(&tensor) || innermost == work.strides.rend()) {
     return {};
   }
   std::vector<int> order(extents.size());
   std::iota(order.begin(), order.end(), 0);
   const auto moved = order.end() - 1 - (innermost - work.strides.rbegin());
+  const auto streams = [&](const Reader& x) { return !x.is_by_components && readsEachOnce(x, extents); };
+  const bool is_streamed = extents[*moved].hint() > kShortAxis && std::all_of(readers.begin(), readers.end(), streams);
+  if (!is_streamed &&
+      std::none_of(readers.begin(), readers.end(), [&](const Reader& x) { return readsShifted(x, extents); })) {
+    return {};
+  }
   std::rotate(moved, moved + 1, order.end());
   return stridesInOrder(extents, order);
 }
@@ -245,11 +260,7 @@ class Materializer {
     Readers first;
     std::copy_if(readers.begin(), readers.end(), std::back_inserter(first),
                  [&](const Reader& x) { return x.level == level; });
-    const Index elements = product(extentsOf(tensor));
-    const auto isAligned = [&](const Reader& reader) {
-      return reader.demands.size() == 1 && reader.nest->count(reader.nest->all()) == elements &&
-             reader.nest->axesOf(reader.demands[0]->coordinates) == reader.nest->all();
-    };
+    const auto isAligned = [&](const Reader& reader) { return readsEachOnce(reader, extentsOf(tensor)); };
     const auto followsStep = [&](const Reader& reader) {
       const auto step = step_levels_.upper_bound(reader.level);
       return step != step_levels_.end() && *step < level;
@@ -286,7 +297,7 @@ class Materializer {
       return;
     }
     step_levels_.insert(call.level);
-    LibraryUse& use = library_uses_[tensor.id()] = {expr.call->function, {}, call.results};
+    LibraryUse& use = library_uses_[positionOfStep(tensor)] = {expr.call->function, {}, call.results};
     for (size_t k = 0; k < expr.operands.size(); ++k) {
       const auto [view, source, copied_sizes] = findOperandMemory(*expr.operands[k], expr.call->operands[k], buffers_);
       if (source == nullptr) {
@@ -347,7 +358,7 @@ class Materializer {
   std::unordered_map<const TensorView*, std::map<size_t, Demands>> pending_;
   std::map<std::pair<const LibraryCall*, Tensors>, PendingCall> calls_;
   std::set<int> step_levels_;                   // the levels at which library steps run
-  std::map<int64_t, LibraryUse> library_uses_;  // by the id of a result, which follows the order of the program
+  std::map<int64_t, LibraryUse> library_uses_;  // by their positions in the program
   // The tensors that library steps read from memory, with the least level at which each must be stored.
   std::unordered_map<const TensorView*, int> library_operands_;
 };

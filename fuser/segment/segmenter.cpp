@@ -1,6 +1,7 @@
 #include "fuser/segment/segmenter.h"
 
 #include "fuser/segment/contraction.h"
+#include "fuser/segment/joined_products.h"
 #include "fuser/segment/materialization.h"
 #include "fuser/segment/one_pass_variance.h"
 #include "fuser/segment/placement.h"
@@ -18,6 +19,7 @@ namespace tsfuser::segment {
 Segmentation segmentFusion(Fusion& fusion, const CompileOptions& options) {
   takeVariancesInOnePass(fusion, options.device);
   reduceInStages(fusion);
+  joinProducts(fusion, options.device);
 
   auto buffers = std::make_unique<Buffers>(fusion);
   const TensorSet contracted = options.contract ? findContractedProducts(fusion) : TensorSet{};

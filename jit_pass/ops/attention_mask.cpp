@@ -108,7 +108,7 @@ bool giveAttentionWithPreparedMask(Call& call, const Indices& sizes) {
     const Operand tensor = libraryOperand(call, k);
     operands.push_back(storedValue(tensor));
     given[k] = zerosLike(tensor, call.deviceOf(tensor));
-    step->operands.push_back(layoutAsInEager(tensor, given[k]));
+    step->operands.push_back(layoutAsInEager(tensor, given[k], OperandLayouts::Pitched));
   }
   const Operand mask = withoutRepeats(call.tensor(kMask));
   given[kMask] = zerosLike(call.tensor(kMask), call.deviceOf(mask));

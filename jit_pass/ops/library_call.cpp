@@ -76,9 +76,9 @@ at::Tensor zerosLike(const Operand& tensor, c10::Device device) {
   return at::zeros({span}, at::TensorOptions(device).dtype(tensor.dtype())).as_strided(sizes, strides);
 }
 
-LibraryCall::Operand layoutAsInEager(const Operand& tensor, const at::Tensor& zeros) {
+LibraryCall::Operand layoutAsInEager(const Operand& tensor, const at::Tensor& zeros, OperandLayouts like_dense) {
   const bool is_dense = tensor.offset() == 0 && zeros.is_non_overlapping_and_dense();
-  return {is_dense ? OperandLayouts::Dense : OperandLayouts::Strided, orderOf(zeros.sizes(), zeros.strides())};
+  return {is_dense ? like_dense : OperandLayouts::Strided, orderOf(zeros.sizes(), zeros.strides())};
 }
 
 NamedValues pinnedArguments(const Call& call) {
@@ -103,7 +103,8 @@ void leaveGradientToPyTorchUnless(bool able, const char* reason) {
   }
 }
 
-void giveAtenCall(Call& call, const ResultSizes& sizes, const MakeDifferentiable& differentiable) {
+void giveAtenCall(Call& call, const ResultSizes& sizes, const MakeDifferentiable& differentiable,
+                  OperandLayouts like_dense) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const c10::FunctionSchema& schema = *call.op().schema;
   auto step = std::make_shared<LibraryCall>();
@@ -116,7 +117,7 @@ void giveAtenCall(Call& call, const ResultSizes& sizes, const MakeDifferentiable
       names.push_back(schema.arguments()[k].name());
       operands.push_back(storedValue(tensor));
       zeros.push_back(zerosLike(tensor, call.deviceOf(tensor)));
-      step->operands.push_back(layoutAsInEager(tensor, zeros.back()));
+      step->operands.push_back(layoutAsInEager(tensor, zeros.back(), like_dense));
     }
   }
   const bool needs_gradient = call.tracksGradientsOf(operands);

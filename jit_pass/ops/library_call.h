@@ -21,8 +21,9 @@ TensorView* storedValue(const Operand& tensor);
 // Zeros with the sizes and the strides of `tensor` at the call at hand.
 at::Tensor zerosLike(const Operand& tensor, c10::Device device);
 // The layouts in which a library gets what it would in eager, given what zerosLike gave. Its choice of a kernel and of
-// the result's layout depends on that.
-LibraryCall::Operand layoutAsInEager(const Operand& tensor, const at::Tensor& zeros);
+// the result's layout depends on that. It takes those that are `like_dense` just as it takes a dense operand.
+LibraryCall::Operand layoutAsInEager(const Operand& tensor, const at::Tensor& zeros,
+                                     OperandLayouts like_dense = OperandLayouts::Dense);
 // The arguments that are not tensors. They are pinned.
 NamedValues pinnedArguments(const Call& call);
 
@@ -56,7 +57,8 @@ using MakeDifferentiable = std::function<Differentiable(const Call&)>;
 // Builds a library step that calls the op's own ATen function with the same arguments. Those that are not tensors are
 // pinned. The op is run once on zeros, which shows whether eager raises, and the dtypes and layouts of its results.
 // If its gradient is needed and there is no `differentiable`, the op ends the group.
-void giveAtenCall(Call& call, const ResultSizes& sizes, const MakeDifferentiable& differentiable = nullptr);
+void giveAtenCall(Call& call, const ResultSizes& sizes, const MakeDifferentiable& differentiable = nullptr,
+                  OperandLayouts like_dense = OperandLayouts::Dense);
 
 // The matmul family, which addLibraryRows adds with the other library ops.
 void addProductRows(OpRows& rows);

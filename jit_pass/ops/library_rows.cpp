@@ -34,7 +34,8 @@ void buildAttention(Call& call) {
   }
   sizes.back() = values.size(-1);
   if (!giveAttentionWithPreparedMask(call, sizes)) {
-    giveAtenCall(call, [&](c10::IntArrayRef) { return sizes; });
+    giveAtenCall(
+        call, [&](c10::IntArrayRef) { return sizes; }, nullptr, OperandLayouts::Pitched);
   }
 }
 

@@ -123,7 +123,8 @@ void buildLinear(Call& call) {
   TensorView* weight = factor(call, 1);
   TensorView* bias = call.isNone(2) ? nullptr : factor(call, 2);
   TSFUSER_CHECK(input->rank() > 0, "a matrix product takes no 0-dim tensor");
-  TSFUSER_SUPPORT(weight->rank() == 2 && (bias == nullptr || bias->sizes() == leadingSizes(*weight, 1)),
+  TSFUSER_SUPPORT(weight->rank() == 2 &&
+                      (bias == nullptr || (bias->rank() == 1 && holds(equal(bias->sizes()[0], weight->sizes()[0])))),
                   "the weight is not a matrix with one bias for each row");
   give(call, multiplyRows(input, permute(weight, {1, 0}), bias));
 }

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <limits>
 
+#include "fuser/cost/products.h"
+
 namespace tsfuser {
 namespace {
 
 constexpr const char* kName = "row_products";
 // Each warp reads all the rows again, so with four of them cuBLAS is already faster.
-constexpr int64_t kMostRows = 2;
+constexpr int64_t kMostRows = cost::kFewRows;
 constexpr int64_t kWarps = 4;
 // The vectors of a column that a thread has in flight.
 constexpr int64_t kLoads = 4;

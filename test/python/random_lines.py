@@ -56,6 +56,7 @@ EXACT_LIBRARY = ["F.max_pool2d({v}, 2, 1)", "{v}.relu() @ {matrix}.t()"]
 # These have enough steps to be replayed, and are too wide to become generated code.
 SMOOTH_LAYERS = ["(F.linear({v}, {wide}).tanh() @ {square}).sigmoid() @ {square}.t()"]
 EXACT_LAYERS = ["(F.linear({v}, {wide}).clamp(-1, 1) @ {square}).clamp(0, 1) @ {square}.t()"]
+LIBRARY += ["F.linear({v}, {wide}[:16]) - F.linear({v}, {wide}[4:])"]  # in 16 bits these become one product
 MASKS = ["{v}[{mask}]", "{v}[{mask}] * {twin}[{mask}]", "{v}[{before}{along}]", "{v}[{mask}].sum()"]
 MASKS += ["{v}.index_select({d}, {along}.nonzero().squeeze(1))", "{v}[{before}torch.where({along})[0]]"]
 MASKS += ["{v}[{mask}.nonzero()[:, 0]]", "{v}.masked_select(~{mask})", "{v}.index_put([{mask}], {twin}[{mask}] * 2)"]

@@ -287,3 +287,21 @@ def test_the_steps_of_backward_come_in_the_reverse_order_of_the_program():
     told = tsfuser.explain(tsfuser.optimize(script(layers)), *leaves, normal(3, 20, 20), normal(3, 24, 20))
     steps = [step for step in told.backward.groups[0].steps if isinstance(step, tsfuser.LibraryStep)]
     assert [step.operand_sizes[1][1] for step in steps] == [24, 20] * 3
+
+
+def test_the_gradient_of_residual_blocks_is_stored_in_16_bits_with_channels_last():
+    def blocks(x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
+        for _ in range(4):
+            x = torch.relu(F.conv2d(x, weight) * scale + x)
+        return F.conv2d(x, weight)
+
+    shapes = (8, 32, 64, 64), (32, 32, 1, 1), (32, 1, 1)
+    x, weight, scale = (normal(*shape, dtype=torch.bfloat16) / 8 for shape in shapes)
+    leaves = [t.requires_grad_() for t in (x.contiguous(memory_format=torch.channels_last), weight, scale)]
+    fused = tsfuser.optimize(torch.jit.trace(blocks, leaves))
+    seed = torch.randn_like(leaves[0])
+    for got, want in zip(*(torch.autograd.grad(f(*leaves), leaves, seed) for f in (fused, blocks))):
+        assert (got - want).float().norm() < 0.02 * want.float().norm()
+    kernels = tsfuser.explain(fused, *leaves).backward.kernels
+    assert kernels and all(kernel.scheduler != "transpose" for kernel in kernels)
+    assert all(kernel.vector_width == 8 for kernel in kernels if kernel.bytes_moved >= x.nbytes)
