@@ -78,8 +78,12 @@ void addSegmentedKernel(Compilation& compilation, segment::SegmentedKernel& segm
   dumpIf(options.dump_kernel_graph, graph);
   const schedule::KernelFusion scheduled = schedule::scheduleKernel(graph, fusion.sharedIndices(), options.device);
   dumpIf(options.dump_ir, scheduled.fusion());
-  const lower::Kernel lowered = lower::lowerFusion(
-      scheduled.fusion(), {options.device, {}, true, scheduled.stages_short_rows, scheduled.ragged_coordinate});
+  const lower::Kernel lowered = lower::lowerFusion(scheduled.fusion(), {options.device,
+                                                                        {},
+                                                                        true,
+                                                                        scheduled.stages_short_rows,
+                                                                        scheduled.ragged_coordinate,
+                                                                        scheduled.may_rotate_stores});
   KernelSource kernel = codegen::generate(lowered, codegen::kernelName(scheduled.fusion()), scheduled.least_blocks);
   kernel.scheduler = scheduled.scheduler;
   kernel.reason = segmented.reason;

@@ -109,7 +109,9 @@ Kernel lowerFusion(const Fusion& fusion, const LowerOptions& options) {
   if (options.stages_short_rows) {
     stageShortRows(kernel, context);
   }
-  rotateStores(kernel);
+  if (options.may_rotate_stores) {
+    rotateStores(kernel);
+  }
   joinNeighbours(kernel.body, kernel);
   elidePredicates(kernel.body);
   kernel.index_type = chooseIndexType(kernel);

@@ -50,6 +50,7 @@ class KernelFusion {
   int64_t least_blocks = 0;  // that should fit a multiprocessor, which bounds the registers of a thread
   bool stages_short_rows = false;
   const TensorView* ragged_coordinate = nullptr;  // see LowerOptions
+  bool may_rotate_stores = true;
 
  private:
   void mergeGroups(TensorView* tensor) const;

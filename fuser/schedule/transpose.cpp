@@ -45,6 +45,8 @@ void sizeTile(const Index& across, const Index& along, int64_t side, bool is_rag
   }
   // Narrow tiles share sectors with their neighbours across, which must come before those have left the cache.
   params.tiles_run_across = is_ragged && holds(along > kLongestCachedRowBytes / bytes);
+  // Rotating costs instructions for each element. Narrow elements leave no time for them, and nor do idle threads.
+  params.may_rotate_stores = bytes >= kWordBytes && along.hint() >= params.tile_along;
 }
 
 // [outer, across, along] becomes [tiles, threads, unroll, vector]. Threads run across if `is_crossing`, and else along.
@@ -146,6 +148,7 @@ KernelFusion applyTranspose(const KernelGraph& graph, const std::shared_ptr<Inde
   kernel.inlineMembers(
       [](const KernelFusion::Member& member) { return member.tensor->memoryType() == MemoryType::Shared ? 1 : 2; });
   kernel.scheduler = "transpose";
+  kernel.may_rotate_stores = params.may_rotate_stores;
   kernel.vector_width = params.vector_width;
   return kernel;
 }

@@ -17,6 +17,7 @@ struct TransposeParams {
   int64_t crossing_vector_width = 1;
   int64_t threads = 1;
   bool tiles_run_across = false;  // from one block to the next
+  bool may_rotate_stores = true;
 };
 
 // nullopt unless the kernel has large accesses whose innermost axes differ.

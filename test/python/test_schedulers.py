@@ -252,11 +252,12 @@ def test_long_sums_are_within_two_roundings(assert_fused, program, shape):
 
 @pytest.mark.usefixtures("any_gpu")
 @pytest.mark.parametrize("shape", [(70_001, 20), (333, 2 * MANY // 333), (2 * MANY // 64, 64)])
-def test_a_large_transpose_is_exact(assert_fused, shape):
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])  # only the wider has its stores rotated
+def test_a_large_transpose_is_exact(assert_fused, shape, dtype):
     def turn(x):
         return x.t().contiguous()
 
-    assert_fused(turn, normal(*shape, dtype=torch.float16), kernels=1, exact=True)
+    assert_fused(turn, normal(*shape, dtype=dtype), kernels=1, exact=True)
 
 
 @pytest.mark.usefixtures("any_gpu")
