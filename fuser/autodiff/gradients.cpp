@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/autodiff/channel_sums.h"
+#include "fuser/autodiff/gradient_rounding.h"
 #include "fuser/autodiff/rebuilder.h"
 #include "fuser/einsum/component_indices.h"
 #include "fuser/ir/library_call.h"
@@ -129,40 +130,6 @@ std::optional<Softmax> asSoftmax(const TensorView& y) {
   const bool restores_axes = spread->rank() == y.rank() && total->definition()->number == Number(0.0) &&
                              std::all_of(softmax.axes.begin(), softmax.axes.end(), [&](int k) { return new_axes[k]; });
   return restores_axes ? std::optional(std::move(softmax)) : std::nullopt;
-}
-
-// `value` rounded to `dtype`. If a kernel must store it, it can then store it in that type.
-TensorView* rounded(TensorView* value, DataType dtype) {
-  return cast(cast(value, dtype), value->dtype());
-}
-
-bool isCast(const Expr* expr) {
-  return expr != nullptr && expr->kind == ExprKind::Elementwise && expr->op == Op::Cast;
-}
-
-// Whether `tensor` is stored in 16 bits and also goes on to further work, as the output of a residual block does. Eager
-// then holds the sum of its gradients in 16 bits too.
-bool branchesIn16Bits(const TensorView& tensor) {
-  const auto& uses = tensor.uses();
-  return is16BitFloat(tensor.dtype()) && isCast(tensor.definition()) && std::any_of(uses.begin(), uses.end(), isCast) &&
-         !std::all_of(uses.begin(), uses.end(), isCast);
-}
-
-// `local` is the gradient of an operand. If it only masks a `gradient` that was rounded, it fits the same type.
-TensorView* keepingRounded(TensorView* local, const TensorView* gradient) {
-  const Expr* choice = local->definition();
-  const Expr* widening = gradient->definition();
-  if (!isCast(widening) || !is16BitFloat(widening->operands[0]->dtype()) ||
-      !isCast(widening->operands[0]->definition()) || choice == nullptr || choice->kind != ExprKind::Elementwise ||
-      choice->op != Op::Where) {
-    return local;
-  }
-  const auto fits = [&](const TensorView* x) {
-    const Expr* expr = x->definition();
-    return x == gradient || (expr != nullptr && expr->kind == ExprKind::Constant && expr->number == Number(0.0));
-  };
-  return fits(choice->operands[1]) && fits(choice->operands[2]) ? rounded(local, widening->operands[0]->dtype())
-                                                                : local;
 }
 
 // What has reached one tensor from its consumers.
@@ -358,7 +325,7 @@ Gradients differentiate(const Tensors& outputs, const Tensors& seeds, const Tens
       entry = zeroGradient(*tensor);
     }
     TensorView* gradient = own.total(**tensor);
-    gradient = gradient != nullptr && branchesIn16Bits(**tensor) ? rounded(gradient, (*tensor)->dtype()) : gradient;
+    gradient = gradient != nullptr ? roundedAtBranch(gradient, **tensor) : nullptr;
     entry = gradient != nullptr ? gradient : entry;
     // The rules of its primitives would read the exponentials. This one reads the result, which the next op often
     // saves.
