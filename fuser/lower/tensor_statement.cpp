@@ -138,6 +138,11 @@ Mapped TensorStatements::applyMap(Block& block, const Position& position, size_t
       arguments.emplace_back(0);
       continue;
     }
+    // An index that was gathered along an axis of one element, say, is known and takes no register.
+    if (const Expr* index = expr.operands[k]->definition(); index != nullptr && index->kind == ExprKind::Constant) {
+      arguments.emplace_back(std::get<int64_t>(index->number));
+      continue;
+    }
     const Element source = buffers_.read(*expr.operands[k], position);
     TSFUSER_CHECK(source.isIn(MemoryType::Local) && staysInBuffers({std::nullopt, {source}}) == 1,
                   "{} looks up {}, which must be in registers and have the same loops from axis {} on",

@@ -172,3 +172,13 @@ snippet.scripted(snippets.normal(4, 3), torch.tensor([0, 1, 4, 2], device="cuda"
 torch.cuda.synchronize()
 """
     assert "device-side assert" in run_python("-c", code, check=False).stderr
+
+
+def test_an_index_that_turns_out_to_be_a_constant_is_looked_up(assert_fused, device):
+    def twice(x, i):
+        once = x[(i % x.size(0)).unsqueeze(1), i % x.size(1)]
+        again = once[(i % once.size(0)).unsqueeze(1), i % once.size(1)]
+        both = torch.stack((once.permute(1, 0, 2), again), 2)
+        return torch.cat([both, both])
+
+    assert_fused(twice, torch.randn(1, 1, 16, device=device), torch.tensor([3, 0, 5, 2], device=device), exact=True)
