@@ -111,7 +111,7 @@ def test_many_wide_updates_are_summed_before_they_are_added():
     text = f"x.index_add(0, i, torch.cat([{parts}], 2))"
     with emulating("tiny"):
         snippet = Snippet(
-            text, x=whole_numbers(16, 96, 4), i=index, w=whole_numbers(8192, 96), h=whole_numbers(8192, 4)
+            text, x=whole_numbers(512, 96, 4), i=index, w=whole_numbers(8192, 96), h=whole_numbers(8192, 4)
         )
         snippet.check_fused(None)
         assert schedulers(snippet).count(RAGGED) == 1

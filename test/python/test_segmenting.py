@@ -95,7 +95,8 @@ def test_column_sums_keep_their_schedule_when_an_unread_store_goes():
         y = costly(x.softmax(1))
         return y.sum(0) * weights, y.amax(0)
 
-    x, weights = normal(200, 900, dtype=torch.float64).t(), normal(30, 200, dtype=torch.float64)
+    # With gaps in `x`, the store of `y` is row-major, and so lies across the loads.
+    x, weights = normal(200, 1800, dtype=torch.float64)[:, ::2].t(), normal(30, 200, dtype=torch.float64)
     assert kernels_of(columns, x, weights)[0].scheduler == "inner_outer"
 
 
