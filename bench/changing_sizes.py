@@ -10,7 +10,6 @@ counts mean anything. The exit status is 1 if a limit is passed.
 import argparse
 import os
 import random
-import resource
 import statistics
 import sys
 import time
@@ -21,6 +20,7 @@ import programs
 import torch
 from compare import prepare
 from harness.reporting import write_json
+from harness.timing import peak_host_megabytes
 from suite import Arguments, Inputs, molecule
 from torch import Tensor
 
@@ -39,10 +39,6 @@ def kernels_made() -> int:
     return stats.compiled + stats.disk_hits
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def measure(program: Callable[..., Any], function: Callable[..., Any], calls: Iterable[Arguments]) -> dict[str, float]:
     def timed(arguments: Arguments) -> tuple[float, Tensor]:
         if arguments[0].is_cuda:
@@ -54,12 +50,12 @@ def measure(program: Callable[..., Any], function: Callable[..., Any], calls: It
     stats = sys.modules["tsfuser"].stats
     new, steady, growth, first = [], [], 0.0, kernels_made()
     for k, arguments in enumerate(calls):
-        made, memory = kernels_made(), peak_megabytes()
+        made, memory = kernels_made(), peak_host_megabytes()
         times = [timed(arguments)[0] for _ in range(2)]
         if kernels_made() == made:
             new.append(times[0])
             steady.append(times[1])
-            growth += peak_megabytes() - memory
+            growth += peak_host_megabytes() - memory
         if k % 100 == 0:
             torch.testing.assert_close(function(*arguments), program(*arguments), rtol=1e-3, atol=1e-3)
     before = stats().launches

@@ -10,7 +10,6 @@ should stay about level.
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from harness.timing import peak_host_megabytes
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,6 @@ def scripted(lines: list[str]) -> torch.jit.ScriptFunction:
     return torch.jit.CompilationUnit("\n    ".join(["def program(x):", *lines, "return x\n"])).program
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def run(function: torch.jit.ScriptFunction, x: torch.Tensor) -> list[torch.Tensor]:
     """The result for a copy of `x`, which some programs write to, and its gradient if `x` needs one."""
     result = function(x.clone())
@@ -70,12 +66,12 @@ def measure(program: Program, steps: int, device: str) -> dict[str, float]:
     x = torch.randn(program.sizes(steps), device=device, requires_grad=program.is_trained)
     run(tsfuser.optimize(scripted(["x = x.sin() + x"])), x)  # loading the compiler is no program's cost
     plain = scripted([program.step(k) for k in range(steps)])
-    before, memory, start = tsfuser.stats(), peak_megabytes(), time.perf_counter()
+    before, memory, start = tsfuser.stats(), peak_host_megabytes(), time.perf_counter()
     fused = tsfuser.optimize(plain)
     carved = time.perf_counter()
     results = run(fused, x)
     times = {"carve": carved - start, "compile": time.perf_counter() - carved}
-    growth = {"megabytes": peak_megabytes() - memory, "kernels": (tsfuser.stats() - before).launches}
+    growth = {"megabytes": peak_host_megabytes() - memory, "kernels": (tsfuser.stats() - before).launches}
     with torch.jit.optimized_execution(False):
         torch.testing.assert_close(results, run(plain, x), rtol=1e-2, atol=1e-2)
     return times | growth

@@ -78,12 +78,9 @@ void addSegmentedKernel(Compilation& compilation, segment::SegmentedKernel& segm
   dumpIf(options.dump_kernel_graph, graph);
   const schedule::KernelFusion scheduled = schedule::scheduleKernel(graph, fusion.sharedIndices(), options.device);
   dumpIf(options.dump_ir, scheduled.fusion());
-  const lower::Kernel lowered = lower::lowerFusion(scheduled.fusion(), {options.device,
-                                                                        {},
-                                                                        true,
-                                                                        scheduled.stages_short_rows,
-                                                                        scheduled.ragged_coordinate,
-                                                                        scheduled.may_rotate_stores});
+  lower::LowerOptions lowering{options.device};
+  lowering.choices = scheduled.lowering;
+  const lower::Kernel lowered = lower::lowerFusion(scheduled.fusion(), lowering);
   KernelSource kernel = codegen::generate(lowered, codegen::kernelName(scheduled.fusion()), scheduled.least_blocks);
   kernel.scheduler = scheduled.scheduler;
   kernel.reason = segmented.reason;
@@ -135,7 +132,9 @@ std::string printKernel(const Fusion& fusion) {
   for (TensorView* output : cloneInto(fusion, copy, cloneInputs(fusion, copy))) {
     copy.addOutput(output);
   }
-  return codegen::generate(lower::lowerFusion(copy, {{}, {}, false}), codegen::kernelName(copy)).source;
+  lower::LowerOptions lowering;
+  lowering.sizes_are_known = false;
+  return codegen::generate(lower::lowerFusion(copy, lowering), codegen::kernelName(copy)).source;
 }
 
 }  // namespace tsfuser

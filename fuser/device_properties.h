@@ -16,6 +16,7 @@ struct DeviceProperties {
   int64_t max_cluster_size = 8;  // 1 on GPUs without clusters
   int64_t max_parameter_bytes = 32764;
   bool has_fast_doubles = true;  // at no less than a quarter of the rate of floats
+  bool has_tf32 = true;          // and so tensor cores for bfloat16 too, beside those for float16
 };
 
 }  // namespace tsfuser

@@ -9,15 +9,12 @@
 #include "jit_pass/host_torch.h"
 #include "jit_pass/script/graph_walk.h"
 #include "kernel_cache/arguments/signature.h"
+#include "kernel_cache/host_tensor.h"
 
 namespace tsfuser {
 namespace {
 
 namespace jit = torch::jit;
-
-bool isCpuScalar(const at::Tensor& tensor) {
-  return tensor.is_cpu() && tensor.dim() == 0;
-}
 
 // The device of the first argument that kernels can take.
 std::optional<c10::Device> kernelDeviceOf(c10::ArrayRef<c10::IValue> arguments) {

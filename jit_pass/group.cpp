@@ -1,24 +1,19 @@
 #include "jit_pass/group.h"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
 #include <numeric>
-#include <set>
 
 #include "jit_pass/autograd/differentiable_program.h"
-#include "jit_pass/autograd/library_steps.h"
-#include "jit_pass/autograd/partial_gradients.h"
 #include "jit_pass/call_log.h"
 #include "jit_pass/carve/effects.h"
 #include "jit_pass/carve/options.h"
 #include "jit_pass/complex_tensors.h"
 #include "jit_pass/fallback.h"
 #include "jit_pass/foreign_tensors.h"
+#include "jit_pass/group_source.h"
 #include "jit_pass/needs_gradients.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/registry.h"
-#include "jit_pass/script/build_graph.h"
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
 #include "jit_pass/script/random_nodes.h"
@@ -35,7 +30,6 @@ using Method = Fallback::Method;
 
 constexpr const char* kOverlap = "it writes to an argument that may overlap another argument, or itself";
 constexpr const char* kCompiling = "it is being compiled in the background";
-constexpr const char* kFullBucket = "it ends an autograd node, so that the gradients of many parameters arrive in turn";
 
 std::vector<int> firstNodes(size_t count) {
   std::vector<int> positions(count);
@@ -70,88 +64,9 @@ std::vector<int> findArgumentWrites(jit::Graph& graph, const std::vector<jit::No
   return positionsWhere(nodes, [&](const jit::Node* node) { return found.count(node) > 0; });
 }
 
-// What the build function shares with its groups, to which it names nodes by their positions. An autograd node may keep
-// it after the groups have gone.
-class Source {
- public:
-  explicit Source(const GroupProgram& program)
-      : graph_(program.graph),
-        lifetimes_(program.lifetimes),
-        stored_inputs_(program.stored_inputs),
-        nodes_(allNodes(*graph_)) {}
-
-  void build(Definition& definition) {
-    definition.allowTables(stored_inputs_);
-    try {
-      const BuiltGraph built = buildGraph(*graph_, definition);
-      noteSteps(built);
-      if (recordsGradients(definition.arguments())) {
-        endAtBuckets(definition, built);
-        checkLibraryStepsMayBeHidden(definition, built.results, built.library_results, lifetimes_);
-        warnOfPartialGradients(definition, built.results, lifetimes_);
-      }
-    } catch (const UnsupportedNode& refusal) {
-      const int position = positionOf(refusal.node());
-      const std::lock_guard<std::mutex> lock(mutex_);
-      refusals_.emplace(refusal.what(), Fallback{{position}, Method::Carve, /*is_counted=*/!refusal.endsGroup()});
-      throw;
-    }
-  }
-
-  // The fallback without the node that a build has refused for this reason, if one has.
-  std::optional<Fallback> withoutRefusedNode(const std::string& reason) const {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    const auto found = refusals_.find(reason);
-    return found != refusals_.end() ? std::optional(found->second) : std::nullopt;
-  }
-
-  // The node that a library step comes from, if a build has made that step.
-  std::optional<int> positionOf(const std::shared_ptr<const LibraryFunction>& function) const {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    const auto found = steps_.find(function);
-    return found != steps_.end() ? std::optional(found->second) : std::nullopt;
-  }
-
- private:
-  int positionOf(const jit::Node& node) const {
-    return static_cast<int>(std::find(nodes_.begin(), nodes_.end(), &node) - nodes_.begin());
-  }
-
-  void endAtBuckets(Definition& definition, const BuiltGraph& built) {
-    std::set<int> ends;
-    for (const size_t k : findBucketEnds(definition, built.library_results)) {
-      ends.insert(positionOf(*built.library_nodes[k]));
-    }
-    if (!ends.empty()) {
-      const std::lock_guard<std::mutex> lock(mutex_);
-      refusals_.emplace(kFullBucket, Fallback{{ends.begin(), ends.end()}, Method::Separate, /*is_counted=*/false});
-      throw Unsupported(kFullBucket);
-    }
-  }
-
-  void noteSteps(const BuiltGraph& built) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    // The steps of a variant that was refused or dropped are gone.
-    for (auto step = steps_.begin(); step != steps_.end();) {
-      step = step->first.expired() ? steps_.erase(step) : std::next(step);
-    }
-    for (const auto& [function, node] : built.steps) {
-      steps_.emplace(function, positionOf(*node));
-    }
-  }
-
-  std::shared_ptr<jit::Graph> graph_;
-  Lifetimes lifetimes_;
-  std::vector<int> stored_inputs_;
-  std::vector<jit::Node*> nodes_;
-  mutable std::mutex mutex_;
-  std::unordered_map<std::string, Fallback> refusals_;
-  std::map<std::weak_ptr<const LibraryFunction>, int, std::owner_less<>> steps_;
-};
-
 // What groups with equal keys share.
 struct Compiled {
-  explicit Compiled(const GroupProgram& given) : source(std::make_shared<Source>(given)) {
+  explicit Compiled(const GroupProgram& given) : source(std::make_shared<GroupSource>(given)) {
     BuildFunction build = [source = source](Definition& definition) { source->build(definition); };
     if (given.differentiable) {
       program = std::make_unique<DifferentiableProgram>(std::move(build), given.lifetimes);
@@ -160,7 +75,7 @@ struct Compiled {
     }
   }
 
-  std::shared_ptr<Source> source;
+  std::shared_ptr<GroupSource> source;
   std::unique_ptr<Program> program;
 };
 

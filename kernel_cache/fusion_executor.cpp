@@ -179,7 +179,7 @@ void define(const Fusion& fusion, const ExecutorOptions& options, Definition& de
     const std::string label = fmt::format("output {} ({})", number, declared.name());
     const bool is_supplied = k < definition.arguments().size() && definition.arguments()[k].toTensor().defined();
     TensorView* output = outputs[number];
-    if (declared.definition() != nullptr && declared.definition()->kind == ExprKind::Write) {
+    if (declared.isMadeBy(ExprKind::Write)) {
       TSFUSER_CHECK(!is_supplied, "{} is written to an input, so no tensor can be supplied for it", label);
       returnWritten(definition, output);
       continue;

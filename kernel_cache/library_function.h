@@ -6,7 +6,8 @@
 
 namespace tsfuser {
 
-// The function of a library step that is an ATen op. It queues its work on the current stream and does not wait.
+// The function of a library step that is an ATen op. It queues its work on the current stream. It never waits while
+// that is being captured.
 class AtenFunction : public LibraryFunction {
  public:
   using LibraryFunction::LibraryFunction;

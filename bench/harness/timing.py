@@ -1,6 +1,7 @@
 """The time and the memory that a step takes. A step is a function without arguments that does the work once."""
 
 import math
+import resource
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -63,6 +64,11 @@ def peak_bytes(step: Step) -> int:
     torch.cuda.reset_peak_memory_stats()
     step()
     return torch.cuda.max_memory_allocated() - before
+
+
+def peak_host_megabytes() -> float:
+    """The most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def capture(step: Step) -> torch.cuda.CUDAGraph:

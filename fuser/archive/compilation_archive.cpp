@@ -22,9 +22,9 @@ class FusionDescriber {
 
   void describe(const CompileOptions& options) {
     const auto& [device, contract, deterministic, dump_ir, dump_kernel_graph] = options;
-    const auto& [multiprocessors, block, threads, registers, shared_bytes, cluster, parameter_bytes, fast_doubles] =
-        device;
-    out_.write(multiprocessors, block, threads, registers, shared_bytes, cluster, parameter_bytes, fast_doubles);
+    const auto& [multiprocessors, block, threads, registers, shared_bytes, cluster, parameter_bytes, fast_doubles,
+                 tf32] = device;
+    out_.write(multiprocessors, block, threads, registers, shared_bytes, cluster, parameter_bytes, fast_doubles, tf32);
     out_.write(contract, deterministic, dump_ir, dump_kernel_graph);
   }
 
@@ -82,14 +82,17 @@ class FusionDescriber {
   }
 
   void describe(const LibraryCall& call) {
-    const auto& [function, operands, result_orders] = call;
+    const auto& [function, operands, result_orders, with_epilogue] = call;
     const auto [entry, is_new] = calls_.emplace(&call, functions_.size());
     if (is_new) {
       functions_.push_back(function);
+      if (with_epilogue != nullptr) {
+        functions_.push_back(with_epilogue);
+      }
     }
     // Two calls may share a function, and then a compilation cannot tell them apart.
     const auto first_use = std::find(functions_.begin(), functions_.end(), function) - functions_.begin();
-    out_.write(entry->second, first_use, function->name(),
+    out_.write(entry->second, first_use, function->name(), with_epilogue != nullptr,
                dynamic_cast<const MatrixProduct*>(function.get()) != nullptr, result_orders, operands.size());
     const auto* scanning = dynamic_cast<const Scan*>(function.get());
     out_.write(scanning != nullptr);

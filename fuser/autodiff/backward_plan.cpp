@@ -6,7 +6,7 @@
 #include "fuser/autodiff/branches.h"
 #include "fuser/autodiff/rebuilder.h"
 #include "fuser/autodiff/recomputation.h"
-#include "fuser/ops/primitives.h"
+#include "fuser/ops/library.h"
 #include "fuser/ops/rounding.h"
 
 namespace tsfuser {
@@ -87,7 +87,7 @@ class Planner {
   void storeSaved(const StoreFunction& store) {
     for (auto& [tensor, saved] : saved_) {
       const Saving& saving = savings_.at(tensor);
-      saved.holder = saving.holder != nullptr ? saving.holder : store(cast(tensor, saving.dtype));
+      saved.holder = saving.holder != nullptr ? saving.holder : store(converted(tensor, saving.dtype));
       if (saving.holder != nullptr || saved.passed_by.empty()) {
         continue;
       }

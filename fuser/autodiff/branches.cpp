@@ -14,7 +14,7 @@ TensorSet intermediates(const Tensors& outputs, const Tensors& sources) {
   for (const TensorView* tensor : dependencyOrder(outputs)) {
     const Expr* expr = tensor->definition();
     if (expr != nullptr && needing.count(tensor) != 0 &&
-        (!isViewOrCast(*expr) || found.count(expr->operands[0]) != 0)) {
+        (!expr->isViewOrCast() || found.count(expr->operands[0]) != 0)) {
       found.insert(tensor);
     }
   }

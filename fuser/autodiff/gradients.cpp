@@ -220,7 +220,7 @@ void contribute(const Expr& expr, size_t k, TensorView* gradient, Contributions&
 Tensors inOrderOfSteps(const Tensors& outputs) {
   Tensors roots;
   for (TensorView* tensor : dependencyOrder(outputs)) {
-    if (tensor->definition() != nullptr && tensor->definition()->kind == ExprKind::Library) {
+    if (tensor->isMadeBy(ExprKind::Library)) {
       roots.push_back(tensor);
     }
   }
@@ -272,13 +272,6 @@ bool passesGradient(const Expr& expr, size_t k) {
     default:
       return false;
   }
-}
-
-bool isViewOrCast(const Expr& expr) {
-  if (expr.kind == ExprKind::Elementwise) {
-    return expr.op == Op::Copy || expr.op == Op::Cast;
-  }
-  return expr.kind == ExprKind::Broadcast || (expr.kind == ExprKind::Read && expr.operands.size() == 1);
 }
 
 TensorSet needingGradients(const Tensors& roots, const Tensors& sources) {

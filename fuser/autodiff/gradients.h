@@ -14,9 +14,6 @@ using TensorSet = std::unordered_set<const TensorView*>;
 // Whether a gradient passes from the result of `expr` to operand `k`, be it zero.
 bool passesGradient(const Expr& expr, size_t k);
 
-// Whether `expr` only rearranges or converts its one operand. Its gradient then needs nothing of forward.
-bool isViewOrCast(const Expr& expr);
-
 // `sources`, and those of the tensors that `roots` need from which a gradient passes to one of them.
 TensorSet needingGradients(const Tensors& roots, const Tensors& sources);
 

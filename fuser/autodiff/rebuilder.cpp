@@ -1,6 +1,7 @@
 #include "fuser/autodiff/rebuilder.h"
 
 #include "fuser/error.h"
+#include "fuser/ir/view_origin.h"
 #include "fuser/ops/indexing.h"
 #include "fuser/ops/library.h"
 #include "fuser/ops/primitives.h"
@@ -32,6 +33,11 @@ TensorView* Rebuilder::callPrimitive(const TensorView& tensor, const Tensors& op
       return iota(
           sizes, [&](const Indices& at) { return map(at).coordinates[0]; }, tensor.dtype());
     case ExprKind::Elementwise:
+      // A tensor that was saved in 16 bits reaches a library step as it is.
+      if (expr.op == Op::Cast && is16BitFloat(tensor.dtype()) && operands[0]->dtype() == DataType::Float &&
+          isWidenedFrom(*operands[0], tensor.dtype())) {
+        return expand(asStored(operands[0], tensor.dtype()), sizes);
+      }
       return expand(expr.op == Op::Copy ? operands[0] : elementwise(expr.op, operands, tensor.dtype()), sizes);
     case ExprKind::Broadcast:
       return broadcast(operands[0], expr.new_axes);

@@ -1,10 +1,12 @@
 #include "fuser/autodiff/recomputation.h"
 
 #include <algorithm>
+#include <deque>
 #include <limits>
 
 #include "fuser/autodiff/flow_network.h"
 #include "fuser/cost/cost_model.h"
+#include "fuser/ir/view_origin.h"
 
 namespace tsfuser {
 namespace {
@@ -94,10 +96,7 @@ TensorSet findCheckpoints(const Tensors& order, const Numbering& passes, const S
     for (const TensorView* operand : operandsOf(*tensor)) {
       if (in_chains.count(operand) != 0 &&
           last_passes.at(operand) / kPassesPerStretch != last_passes.at(tensor) / kPassesPerStretch) {
-        while (isViewOrCast(*operand->definition())) {
-          operand = operand->definition()->operands[0];
-        }
-        checkpoints.insert(operand);
+        checkpoints.insert(withoutViewsAndCasts(operand));
       }
     }
   }
@@ -112,6 +111,57 @@ double recomputingCost(const TensorView& tensor) {
   return cost::exposedCost(cost::instructionsPerElement(*tensor.definition()) * points, points);
 }
 
+// The elements of the two largest tensors in memory that `tensor` is computed from, as far as a short search finds
+// them.
+double sourceElements(const TensorView& tensor) {
+  constexpr size_t kMostVisited = 256;
+  std::vector<double> counts(2, 0);
+  TensorSet seen;
+  for (std::deque<const TensorView*> pending{&tensor}; !pending.empty() && seen.size() < kMostVisited;
+       pending.pop_front()) {
+    const TensorView* next = pending.front();
+    if (!seen.insert(next).second) {
+      continue;
+    }
+    if (cost::isRecomputable(*next)) {
+      pending.insert(pending.end(), operandsOf(*next).begin(), operandsOf(*next).end());
+    } else {
+      counts.push_back(cost::elementCount(*next));
+    }
+  }
+  std::sort(counts.rbegin(), counts.rend());
+  return counts[0] + counts[1];
+}
+
+// A library step of backward reads its operands from memory. To compute one of them again, a kernel must write it, and
+// read its sources. If other work needs it too, each kernel of that reads the sources in its place.
+std::unordered_map<const TensorView*, double> costsOfOperands(const Tensors& order, const SavingCosts& saving_costs) {
+  std::unordered_map<const TensorView*, int> other_readers;
+  for (const TensorView* tensor : order) {
+    if (cost::isRecomputable(*tensor) && !tensor->definition()->isViewOrCast()) {
+      for (const TensorView* operand : operandsOf(*tensor)) {
+        ++other_readers[withoutViewsAndCasts(operand)];
+      }
+    }
+  }
+  std::unordered_map<const TensorView*, double> costs;
+  for (const TensorView* step : order) {
+    const bool is_backwards = step->isMadeBy(ExprKind::Library) && saving_costs.count(step) == 0;
+    for (const TensorView* operand : is_backwards ? operandsOf(*step) : Tensors{}) {
+      const TensorView* value = withoutViewsAndCasts(operand);
+      if (!cost::isRecomputable(*value)) {
+        continue;
+      }
+      const double elements = cost::elementCount(*value);
+      const double more_reads = std::max(sourceElements(*value) - elements, 0.0) * (other_readers[value] > 0 ? 3 : 1);
+      // A choice for sizes that change must suit large ones too, so there the launch does not count.
+      costs[value] = (2 * elements + more_reads) * static_cast<double>(sizeOf(operand->dtype())) +
+                     (product(value->sizes()).isConstant() ? cost::kLaunch : 0);
+    }
+  }
+  return costs;
+}
+
 }  // namespace
 
 // The network has two nodes for a tensor. On the source's side, the first means that backward needs the tensor, and
@@ -120,6 +170,8 @@ double recomputingCost(const TensorView& tensor) {
 TensorSet chooseNotRecomputed(const Tensors& gradients, const Tensors& seeds, const SavingCosts& saving_costs) {
   const Tensors order = dependencyOrder(gradients);
   const TensorSet checkpoints = findCheckpoints(order, numberPasses(order, seeds), saving_costs);
+
+  std::unordered_map<const TensorView*, double> operand_costs = costsOfOperands(order, saving_costs);
 
   FlowNetwork network;
   Numbering needed;
@@ -143,7 +195,8 @@ TensorSet chooseNotRecomputed(const Tensors& gradients, const Tensors& seeds, co
     }
     int node = needed.at(tensor);
     if (const auto saving = saving_costs.find(tensor); saving != saving_costs.end()) {
-      const double recomputing = checkpoints.count(tensor) != 0 ? kInfinite : recomputingCost(*tensor);
+      const double recomputing =
+          checkpoints.count(tensor) != 0 ? kInfinite : recomputingCost(*tensor) + operand_costs[tensor];
       node = computed[tensor] = network.addNode();
       network.addEdge(needed.at(tensor), node, saving->second);
       network.addEdge(node, FlowNetwork::kSink, recomputing);

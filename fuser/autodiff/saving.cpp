@@ -30,7 +30,7 @@ Saving byStoring(const TensorView& tensor, const Savings& earlier) {
   Saving saving{nullptr, tensor.dtype()};
   const Expr* expr = tensor.definition();
   if (tensor.dtype() == DataType::Float && expr != nullptr) {
-    const auto source = isViewOrCast(*expr) ? earlier.find(expr->operands[0]) : earlier.end();
+    const auto source = expr->isViewOrCast() ? earlier.find(expr->operands[0]) : earlier.end();
     if (source != earlier.end() && is16BitFloat(source->second.dtype)) {
       saving = source->second;
     } else if (const std::optional<DataType> narrow = roundedType(tensor)) {
@@ -40,6 +40,14 @@ Saving byStoring(const TensorView& tensor, const Savings& earlier) {
   saving.holder = nullptr;
   saving.cost = costOfStoring(tensor, saving.dtype);
   return saving;
+}
+
+// Whether forward stores `tensor` as `dtype` in any case, for a library step.
+bool isReadByLibrary(const TensorView& tensor, DataType dtype) {
+  return std::any_of(tensor.uses().begin(), tensor.uses().end(), [&](const Expr* use) {
+    const bool passes_on = use->isView() || (use->applies(Op::Cast) && use->output->dtype() == dtype);
+    return use->kind == ExprKind::Library ? tensor.dtype() == dtype : passes_on && isReadByLibrary(*use->output, dtype);
+  });
 }
 
 // A kernel trusts an index to be in range only if the kernel has checked it itself.
@@ -58,7 +66,7 @@ void offerOutput(TensorView* output, Lifetime lifetime, Savings& savings) {
   // At equal size an output is better than an input, as its consumer may well save it too.
   const double cost = costOfExisting(*output, lifetime) - cost::kSectorBytes / 2;
   for (const Expr* expr = output->definition(); expr != nullptr; expr = expr->operands[0]->definition()) {
-    const bool copies = expr->kind == ExprKind::Elementwise && isViewOrCast(*expr);
+    const bool copies = expr->kind == ExprKind::Elementwise && expr->isViewOrCast();
     const auto held = copies ? savings.find(expr->operands[0]) : savings.end();
     if (held == savings.end() || held->second.dtype != output->dtype() || held->first->sizes() != output->sizes()) {
       return;
@@ -96,7 +104,10 @@ Savings findSavings(const Fusion& forward, const Tensors& outputs, const TensorL
     } else if (tensor->definition() == nullptr && lifetimes.at(tensor) != Lifetime::Changes) {
       savings[tensor] = {tensor, tensor->dtype(), /*rounds=*/false, costOfExisting(*tensor, lifetimes.at(tensor))};
     } else {
-      savings[tensor] = byStoring(*tensor, savings);
+      Saving& saving = savings[tensor] = byStoring(*tensor, savings);
+      if (isReadByLibrary(*tensor, saving.dtype)) {
+        saving.cost -= hintedProduct(tensor->sizes()) * static_cast<double>(sizeOf(saving.dtype));
+      }
     }
   }
   for (TensorView* output : forward.outputs()) {

@@ -97,6 +97,7 @@ class Generator {
 
   std::string writePreamble() {
     SourceWriter preamble;
+    preamble.line("if (!awaitEarlierKernels()) return;");
     for (const LaunchVariable& launch : kLaunchVariables) {
       if (indices_.isUsed(kernel_.launch.at(launch.type).variable)) {
         preamble.line(fmt::format("const {} {} = {};", indices_.type(), launch.name, launch.builtin));
@@ -249,9 +250,16 @@ class Generator {
     const Element& far = is_load ? copy.source : copy.target;
     const std::string registers = "&" + text(near);
     const std::string memory = fmt::format("{}, {}", nameOf(far.buffer), indices_.text(far.index));
-    out_.line(is_load ? fmt::format("loadVector<{}>({}, {});", copy.width, registers, memory)
+    const std::string test = copy.predicate == 1 ? "" : ", " + indices_.text(copy.predicate);
+    out_.line(is_load ? fmt::format("loadVector<{}>({}, {}{});", copy.width, registers, memory, test)
                       : fmt::format("storeVector<{}>({}, {});", copy.width, memory, registers));
     widest_vector_ = std::max(widest_vector_, copy.width);
+  }
+
+  void write(const lower::Prefetch& prefetch) {
+    out_.include("prefetch.cuh");
+    out_.line(fmt::format("prefetch({}, {}, {});", nameOf(prefetch.source.buffer), indices_.text(prefetch.source.index),
+                          indices_.text(prefetch.count)));
   }
 
   void write(const lower::AtomicAdd& add) {

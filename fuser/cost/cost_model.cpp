@@ -39,10 +39,6 @@ double instructionsPerElement(const Expr& expr) {
   return 0;
 }
 
-double evaluationCost(const Expr& expr) {
-  return instructionsPerElement(expr) * elementCount(*expr.output) * kInstruction;
-}
-
 bool isLongReduction(const TensorView& tensor) {
   if (tensor.definition() == nullptr || tensor.definition()->kind != ExprKind::Reduce) {
     return false;

@@ -15,6 +15,8 @@ constexpr double kLaunch = 8e6;
 constexpr double kAllocation = kLaunch / 4;
 // The instructions of a load that a cache serves, with its address and its predicate.
 constexpr double kLoadInstructions = 4;
+// Those of a term in a generated sum of products, which keeps no tiles of its factors: two loads and a multiply-add.
+constexpr double kTermInstructions = 2 * kLoadInstructions + 1;
 // The further instructions for each point that cost nothing, as a kernel waits for memory meanwhile.
 constexpr double kHiddenInstructions = 16;
 // For how many points of a broadcast a thread computes the operand once, in the tiles that the schedulers make.
@@ -47,8 +49,6 @@ double byteCount(const TensorView& tensor);
 
 // The instructions that `expr` takes for one element of its output, given its operands' values.
 double instructionsPerElement(const Expr& expr);
-// The cost of evaluating `expr` once over its whole output, given its operands' values.
-double evaluationCost(const Expr& expr);
 
 // Whether `tensor` is a reduction that threads work out together, and not one that is written out as arithmetic.
 bool isLongReduction(const TensorView& tensor);

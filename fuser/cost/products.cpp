@@ -7,9 +7,6 @@
 namespace tsfuser::cost {
 namespace {
 
-// Generated code keeps no tiles of the factors, so each term is two loads and a multiply-add.
-constexpr double kTermInstructions = 2 * kLoadInstructions + 1;
-
 // The simple kernel walks a sum from end to end in each thread, and has about half of cuBLAS's speed on large products.
 // At either limit it takes about 4 us longer than cuBLAS on the device, and 8 us less on the host.
 constexpr int64_t kLongestSmallSum = 384;
@@ -51,12 +48,17 @@ bool isSmallProduct(double results, int64_t inner, const DeviceProperties& devic
              kMostSmallTermsPerMultiprocessor * static_cast<double>(device.multiprocessors);
 }
 
+// Each warp of that kernel reads all the rows again. With tensor cores, cuBLAS is already faster at four.
+int64_t mostFewRows(DataType dtype) {
+  return is16BitFloat(dtype) ? 2 : 8;
+}
+
 bool isWorthJoining(const std::vector<ProductSizes>& products, DataType dtype, const DeviceProperties& device) {
   Index copied = 0;
   for (const auto& [batch, rows, inner, columns] : products) {
     const double results = static_cast<double>(rows.hint()) * static_cast<double>(columns.hint());
     // These share a launch as they are.
-    if (rows.hint() <= kFewRows || (!is16BitFloat(dtype) && isSmallProduct(results, inner.hint(), device))) {
+    if (rows.hint() <= mostFewRows(dtype) || (!is16BitFloat(dtype) && isSmallProduct(results, inner.hint(), device))) {
       return false;
     }
     copied = copied + columns * inner * sizeOf(dtype);

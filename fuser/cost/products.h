@@ -31,7 +31,7 @@ bool isWorthInlining(const ProductSizes& sizes, DataType dtype);
 bool isSmallProduct(double results, int64_t inner, const DeviceProperties& device);
 
 // A linear layer over at most this many rows only has to read its weight, and shares the launches of a kernel for that.
-constexpr int64_t kFewRows = 2;
+int64_t mostFewRows(DataType dtype);
 
 // Whether library steps with one left factor are faster as one product, for which their right factors are copied.
 bool isWorthJoining(const std::vector<ProductSizes>& products, DataType dtype, const DeviceProperties& device);

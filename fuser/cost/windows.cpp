@@ -5,8 +5,6 @@
 namespace tsfuser::cost {
 namespace {
 
-// Each term of a stencil loads an element and a weight, and has a multiply-add.
-constexpr double kTermInstructions = 2 * kLoadInstructions + 1;
 // A library convolves as a matrix product whose tiles have this many output channels, however few there are. Where it
 // has a direct kernel instead, as for depthwise convolutions, that makes the same loads as a stencil.
 constexpr double kTileChannels = 32;
@@ -19,8 +17,9 @@ bool isFew(const Index& channels) {
 }  // namespace
 
 bool isWorthAStencil(const ConvolutionSizes& sizes) {
-  // Neighbouring threads would load weights that lie a whole window apart.
-  if (sizes.has_channels_innermost && !isFew(sizes.groups * sizes.outputs)) {
+  // Neighbouring threads must take neighbouring channels of both the image and the result.
+  const bool is_depthwise = sizes.inputs == 1 && sizes.outputs == 1;
+  if (sizes.has_channels_innermost && !is_depthwise && !isFew(sizes.groups * sizes.outputs)) {
     return false;
   }
   return sizes.inputs * sizes.taps <= kMostWindowTerms &&

@@ -10,6 +10,8 @@ namespace tsfuser::cost {
 // A window is written out element by element, and all its loads are issued first. With more than 7 x 7 of them they
 // crowd the registers, and a library's loop is no slower.
 constexpr int64_t kMostWindowTerms = 49;
+// The work before and after a window of at most 3 x 3 usually shares its kernel.
+constexpr int64_t kMostNarrowTaps = 9;
 
 struct ConvolutionSizes {
   int64_t groups = 1;

@@ -42,6 +42,22 @@ __device__ __forceinline__ void loadVector(T* regs, Pointer pointer, Index index
   }
 }
 
+// The same load, of one word of 16-bit floats, which gives zeros unless `condition` holds. The compiler leaves halves that
+// are split off in this way where they are, and would otherwise move each to a register of its own.
+template <int N, class T, class Pointer, class Index>
+__device__ __forceinline__ void loadVector(T* regs, Pointer pointer, Index index, bool condition) {
+  typename Word<N * sizeof(T)>::Type word = {};
+  if (condition) {
+    word = *reinterpret_cast<const decltype(word)*>(pointer + index);
+  }
+  uint32_t pairs[N / 2];
+  memcpy(pairs, &word, sizeof(word));
+#pragma unroll
+  for (int i = 0; i < N / 2; ++i) {
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(regs[2 * i].bits), "=h"(regs[2 * i + 1].bits) : "r"(pairs[i]));
+  }
+}
+
 template <int N, class T, class Pointer, class Index>
 __device__ __forceinline__ void storeVector(Pointer pointer, Index index, const T* regs) {
   using W = typename Word<N * sizeof(T)>::Type;
@@ -80,6 +96,21 @@ __device__ __forceinline__ Half toHalf(float x) {
 #else
 #include "tsfuser/emulator.h"
 #endif
+
+// A kernel that starts with `if (!awaitEarlierKernels()) return;` is launched while the one before it still runs, which
+// hides the time of the launch. This waits until all earlier work is done and visible, and lets the next kernel launch.
+//
+// It always gives true. But the compiler takes memory behind a const Global to be constant, and could load it before the
+// wait. It cannot move a load above a return that depends on a clock which is read after the wait.
+__device__ __forceinline__ bool awaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  uint64_t clock;
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u64 %0, %%clock64;" : "=l"(clock) : : "memory");
+  return clock != ~uint64_t(0);
+#else
+  return true;
+#endif
+}
 
 // `condition ? a : b`, in a form that does not become a minimum or a maximum. From compute capability 9.0, CUDA 12.8 to
 // 13.3 join two of those on 32-bit integers into one instruction, and can lose the negation of an operand.

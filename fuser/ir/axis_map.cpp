@@ -115,6 +115,10 @@ bool isSameStep(const Transform& a, const Transform& b) {
   return a.kind == b.kind && a.factor == b.factor && a.factor_is_inner == b.factor_is_inner;
 }
 
+int placeOf(const Domain& domain, const IterDomain* axis) {
+  return static_cast<int>(std::find(domain.begin(), domain.end(), axis) - domain.begin());
+}
+
 bool contains(const Domain& domain, const IterDomain* axis) {
   return std::find(domain.begin(), domain.end(), axis) != domain.end();
 }

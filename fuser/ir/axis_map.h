@@ -42,5 +42,7 @@ Domain outputsOf(const Transform& transform);
 bool isSameStep(const Transform& a, const Transform& b);
 
 bool contains(const Domain& domain, const IterDomain* axis);
+// Its position there, or the size of `domain` if that lacks it.
+int placeOf(const Domain& domain, const IterDomain* axis);
 
 }  // namespace tsfuser

@@ -53,6 +53,15 @@ int64_t toInteger(const Number& number) {
 
 }  // namespace
 
+bool isSameNumber(const Number& a, const Number& b) {
+  const double* x = std::get_if<double>(&a);
+  const double* y = std::get_if<double>(&b);
+  if (x == nullptr || y == nullptr) {
+    return a == b;
+  }
+  return (*x == *y || (std::isnan(*x) && std::isnan(*y))) && std::signbit(*x) == std::signbit(*y);
+}
+
 int64_t sizeOf(DataType type) {
   return factsOf(type).size;
 }

@@ -9,6 +9,8 @@ enum class DataType : uint8_t { Bool, UInt8, Int8, Int16, Int32, Int64, Half, BF
 
 // A literal. It takes its type from the tensor that holds it.
 using Number = std::variant<bool, int64_t, double>;
+// Whether either can stand for the other. NaN is the same as NaN, and 0 is not the same as -0.
+bool isSameNumber(const Number& a, const Number& b);
 
 int64_t sizeOf(DataType type);
 bool isFloating(DataType type);

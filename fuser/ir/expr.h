@@ -61,11 +61,17 @@ struct Expr {
   size_t result = 0;
   std::shared_ptr<const SparseMatrix> matrix;
 
+  bool applies(Op wanted) const { return kind == ExprKind::Elementwise && op == wanted; }
   // Whether each element of the output is an element of operand 0 that the coordinates alone pick, as in a view.
   bool isView() const {
     return kind == ExprKind::Broadcast ||
            (kind == ExprKind::Read && operands.size() == 1 && map.result().predicate == 1) ||
-           (kind == ExprKind::Elementwise && (op == Op::Copy || op == Op::Detach) && !deferred_rounding);
+           ((applies(Op::Copy) || applies(Op::Detach)) && !deferred_rounding);
+  }
+  // Whether it only rearranges or converts its one operand. Its gradient then needs nothing of forward.
+  bool isViewOrCast() const {
+    return applies(Op::Copy) || applies(Op::Cast) || kind == ExprKind::Broadcast ||
+           (kind == ExprKind::Read && operands.size() == 1);
   }
   // Whether operand `k` is read at the output's own coordinates, and not through `map`.
   bool isAligned(size_t k) const {

@@ -53,6 +53,10 @@ struct LibraryCall {
   std::shared_ptr<const LibraryFunction> function;
   std::vector<Operand> operands;
   std::vector<std::vector<int>> result_orders;  // each result is dense
+  // Null, or the function with an epilogue: relu(result + bias + residual). The bias is a further operand, with a
+  // number for each position along the innermost axis. So is the residual, if there is one, which lies as the result
+  // does.
+  std::shared_ptr<const LibraryFunction> with_epilogue = nullptr;
 };
 
 }  // namespace tsfuser

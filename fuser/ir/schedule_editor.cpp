@@ -9,10 +9,6 @@
 namespace tsfuser {
 namespace {
 
-int placeOf(const Domain& domain, const IterDomain* axis) {
-  return static_cast<int>(std::find(domain.begin(), domain.end(), axis) - domain.begin());
-}
-
 bool isOperand(const TensorView& producer, const TensorView& consumer) {
   const Expr* expr = consumer.definition();
   return expr != nullptr && std::count(expr->operands.begin(), expr->operands.end(), &producer) != 0;

@@ -44,6 +44,10 @@ class TensorView {
   DataType dtype() const { return dtype_; }
   // Null for an input.
   Expr* definition() const { return definition_; }
+  bool isMadeBy(ExprKind kind) const { return definition_ != nullptr && definition_->kind == kind; }
+  bool isMadeBy(Op op) const { return definition_ != nullptr && definition_->applies(op); }
+  // Operand `k` of its definition.
+  TensorView* operand(size_t k = 0) const { return definition_->operands[k]; }
   const std::vector<Expr*>& uses() const { return uses_; }
 
   const Domain& root() const { return root_; }

@@ -29,6 +29,21 @@ ViewOrigin traceViews(const TensorView& tensor, const std::function<bool(const T
   }
 }
 
+const TensorView* withoutViewsAndCasts(const TensorView* tensor) {
+  while (tensor->definition() != nullptr && tensor->definition()->isViewOrCast()) {
+    tensor = tensor->operand();
+  }
+  return tensor;
+}
+
+bool isWidenedFrom(const TensorView& tensor, DataType dtype) {
+  const TensorView* source = &tensor;
+  while (source->definition() != nullptr && source->definition()->isView()) {
+    source = source->operand();
+  }
+  return source->dtype() == dtype || (source->isMadeBy(Op::Cast) && source->operand()->dtype() == dtype);
+}
+
 std::optional<StridedAddress> stridedAddress(const ViewOrigin& origin, const Indices& strides) {
   StridedAddress address{Indices(origin.variables.size(), 0), 0};
   for (const auto& [scale, monomial] : hostMultiples(dot(origin.coordinates, strides))) {

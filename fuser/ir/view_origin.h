@@ -14,6 +14,12 @@ struct ViewOrigin {
 // Follows the views that `tensor` is made by, down to the first tensor that is no view or that `stops` at.
 ViewOrigin traceViews(const TensorView& tensor, const std::function<bool(const TensorView*)>& stops);
 
+// The first tensor behind `tensor`, or itself, that is neither a view nor a cast.
+const TensorView* withoutViewsAndCasts(const TensorView* tensor);
+
+// Whether `tensor` is a view of one that has `dtype`, or that is a cast of such a one.
+bool isWidenedFrom(const TensorView& tensor, DataType dtype);
+
 // The strides and the offset of a view.
 struct StridedAddress {
   Indices strides;

@@ -1,7 +1,6 @@
 #include "fuser/kernel_graph/kernel_graph.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "fuser/overloaded.h"
 
@@ -9,15 +8,6 @@ namespace tsfuser {
 namespace {
 
 constexpr size_t kHashFactor = 1000003;
-
-bool isSameNumber(const Number& a, const Number& b) {
-  const double* x = std::get_if<double>(&a);
-  const double* y = std::get_if<double>(&b);
-  if (x == nullptr || y == nullptr) {
-    return a == b;
-  }
-  return (*x == *y || (std::isnan(*x) && std::isnan(*y))) && std::signbit(*x) == std::signbit(*y);
-}
 
 // Whether two operations give the same value for the same operands. Stores give none.
 bool isSameOperation(const KernelNode::Operation& first, const KernelNode::Operation& second) {
@@ -147,7 +137,7 @@ const KernelNode* KernelGraph::select(const Index& condition, const KernelNode* 
 }
 
 const KernelNode* KernelGraph::zeroUnless(const Index& condition, const KernelNode* value) {
-  const auto* load = value->as<node::Load>();
+  const auto* load = (value->isOp(Op::Cast) ? value->operands[0] : value)->as<node::Load>();
   if (condition == 1 || (load != nullptr && allOf({load->predicate, condition}) == load->predicate)) {
     return value;
   }

@@ -74,6 +74,8 @@ class KernelGraph : public IterationSpace {
   void showMultiple(size_t axis, int64_t factor);
 
   ColumnParts columns;
+  // Whether each point is the tile of a stencil, and so all that a thread should take.
+  bool is_tiled = false;
 
  private:
   struct Hash {

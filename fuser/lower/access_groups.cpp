@@ -1,8 +1,10 @@
 #include "fuser/lower/access_groups.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "fuser/index/polynomial.h"
+#include "fuser/lower/passes.h"
 
 namespace tsfuser::lower {
 namespace {
@@ -53,6 +55,35 @@ std::vector<AccessGroup> groupsOf(Block& run) {
 }
 
 }  // namespace
+
+bool onlyLoads(const If& test) {
+  return test.otherwise.empty() && std::all_of(test.body.begin(), test.body.end(), [](const Statement& each) {
+           return directionOf(each) == Direction::Load;
+         });
+}
+
+void groupLoads(Block& block) {
+  Block out;
+  Block tests;  // of the present run
+  for (Statement& each : block) {
+    If* test = each.as<If>();
+    if (test != nullptr && onlyLoads(*test)) {
+      const auto same = std::find_if(tests.begin(), tests.end(),
+                                     [&](const Statement& x) { return x.as<If>()->predicate == test->predicate; });
+      same == tests.end() ? tests.push_back(std::move(each)) : append(same->as<If>()->body, std::move(test->body));
+      continue;
+    }
+    if (Block* body = bodyOf(each)) {
+      groupLoads(*body);
+    }
+    if (!each.is<Allocate>() && directionOf(each) != Direction::Load) {
+      append(out, std::exchange(tests, {}));
+    }
+    out.push_back(std::move(each));
+  }
+  append(out, std::move(tests));
+  block = std::move(out);
+}
 
 Element& inMemory(Assign& copy) {
   return copy.target.isIn(MemoryType::Global) ? copy.target : copy.operands[0];

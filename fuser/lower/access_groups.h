@@ -14,6 +14,9 @@ struct AccessGroup {
   std::map<int64_t, Assign*> by_offset;  // each accesses element `base` + its key
 };
 
+// Whether `test` does nothing but load from global memory into registers.
+bool onlyLoads(const If& test);
+
 // The element of `copy` that is in global memory.
 Element& inMemory(Assign& copy);
 

@@ -12,10 +12,6 @@ constexpr int64_t kMostRegisterBufferBytes = 16384;
 constexpr int64_t kBankBytes = 4;
 constexpr int64_t kBankRowBytes = 128;
 
-int placeOf(const TensorView& tensor, const IterDomain* axis) {
-  return static_cast<int>(std::find(tensor.loop().begin(), tensor.loop().end(), axis) - tensor.loop().begin());
-}
-
 // Leaves one bank empty after each row of banks, so that the elements of a column lie in different banks.
 Index padded(const Index& index, DataType dtype) {
   return index + index / (kBankRowBytes / sizeOf(dtype)) * std::max<int64_t>(kBankBytes / sizeOf(dtype), 1);
@@ -60,12 +56,12 @@ Indices BufferMap::registerExtents(const TensorView& tensor, const Domain& axes)
     TSFUSER_CHECK(
         extent.isConstant() || sizes_are_known_,
         "axis {} of {} has no constant extent, and so does not fit in registers: computeAt past it, or split it",
-        placeOf(tensor, axis), tensor.name());
+        placeOf(tensor.loop(), axis), tensor.name());
     extents.emplace_back(std::max<int64_t>(specialize(extent), 1));
     bytes *= std::min(extents.back().constant(), kMostRegisterBufferBytes + 1);
     TSFUSER_CHECK(bytes <= kMostRegisterBufferBytes,
                   "with axis {}, {} takes more than {} bytes in each thread: computeAt past it, or bind it to threads",
-                  placeOf(tensor, axis), tensor.name(), kMostRegisterBufferBytes);
+                  placeOf(tensor.loop(), axis), tensor.name(), kMostRegisterBufferBytes);
   }
   return extents;
 }

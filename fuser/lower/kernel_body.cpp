@@ -49,7 +49,8 @@ class Writer {
         buffers_(buffers),
         context_(context),
         kernel_(kernel),
-        ragged_(options.ragged_coordinate),
+        ragged_(options.choices.ragged_coordinate),
+        walks_backwards_(options.choices.walks_backwards),
         reducer_(kernel, context, reducedAcrossBlocks(nests, map, kernel), options.device),
         statements_(map, buffers, context, kernel) {}
 
@@ -120,7 +121,9 @@ class Writer {
       const Index steps = is_ragged ? raggedSteps(block) : extent;
       const Index variable = context_.variable(extent);
       const std::pair outside(iteration_, iterations_);
-      loop_values_.push_back(walksBackwards(members, depth()) ? extent - 1 - variable : variable);
+      loop_values_.push_back(walksBackwards(members, depth()) || (type == ParallelType::Serial && walks_backwards_)
+                                 ? extent - 1 - variable
+                                 : variable);
       iteration_ = iteration_ * extent + variable;
       iterations_ = iterations_ * extent;
       const size_t tickets = statements_.ticketsInScope();
@@ -233,6 +236,7 @@ class Writer {
   IndexContext& context_;
   Kernel& kernel_;
   const TensorView* ragged_;
+  bool walks_backwards_;
   AllReducer reducer_;
   TensorStatements statements_;
   std::unordered_map<const TensorView*, Accumulator> accumulators_;

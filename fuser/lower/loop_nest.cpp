@@ -6,7 +6,6 @@
 
 #include "fuser/disjoint_sets.h"
 #include "fuser/error.h"
-#include "fuser/ir/axis_map.h"
 
 namespace tsfuser::lower {
 namespace {

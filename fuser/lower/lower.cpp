@@ -106,13 +106,17 @@ Kernel lowerFusion(const Fusion& fusion, const LowerOptions& options) {
   vectorize(kernel.body, context);
   placeBarriers(kernel.body);
   mergePredicates(kernel.body);
-  if (options.stages_short_rows) {
+  groupLoads(kernel.body);
+  if (options.choices.stages_short_rows) {
     stageShortRows(kernel, context);
   }
-  if (options.may_rotate_stores) {
+  if (options.choices.may_rotate_stores) {
     rotateStores(kernel);
   }
   joinNeighbours(kernel.body, kernel);
+  if (options.choices.blocks_ahead > 0) {
+    prefetchRow(kernel, options.choices.blocks_ahead, options.choices.row_length);
+  }
   elidePredicates(kernel.body);
   kernel.index_type = chooseIndexType(kernel);
   if (options.sizes_are_known) {

@@ -1,17 +1,15 @@
 #pragma once
 
+#include "fuser/lower/choices.h"
 #include "fuser/lower/kernel.h"
 
 namespace tsfuser::lower {
 
 struct LowerOptions {
   DeviceProperties device;
-  LaunchDimensions given;
+  LaunchDimensions given = {};
   bool sizes_are_known = true;  // false if the hints are only examples
-  bool stages_short_rows = false;
-  // An iota along its last axis, whose operand is the length of each row along that axis. Its serial loop ends there.
-  const TensorView* ragged_coordinate = nullptr;
-  bool may_rotate_stores = true;
+  Choices choices = {};
 };
 
 // The kernel that computes `fusion` as it is scheduled. Throws UserError, naming the tensor and the axis, for an

@@ -14,7 +14,8 @@ void hoistPredicates(Block& block);
 void dropRepeatedLookups(Block& block);
 
 // Replaces each Vectorize loop that copies consecutive, aligned elements with vector copies. A loop whose elements are
-// a few apart is written out as single copies, so that joinNeighbours can combine them with those of other loops.
+// a few apart, or all get one value, is written out as single copies, so that joinNeighbours can combine them with
+// those of other loops.
 void vectorize(Block& block, IndexContext& context);
 
 // Puts a barrier between any two accesses to a shared buffer of which one is a write, also when they are in different
@@ -23,6 +24,9 @@ void placeBarriers(Block& block);
 
 // Joins consecutive Ifs that have the same predicate.
 void mergePredicates(Block& block);
+
+// In each run of loads, brings those with the same predicate together under one test, so that they can share vectors.
+void groupLoads(Block& block);
 
 // When each thread stores a short row, the stores of a warp are far apart. If a block's rows follow one another in
 // memory, this passes them through shared memory, so that neighbouring threads store neighbouring elements.
@@ -34,6 +38,10 @@ void rotateStores(Kernel& kernel);
 
 // Combines consecutive loads of single elements that are neighbours in memory into vector copies, and stores likewise.
 void joinNeighbours(Block& block, Kernel& kernel);
+
+// A kernel with few blocks on each multiprocessor leaves memory idle while they compute. This has each block prefetch
+// the row of a later one.
+void prefetchRow(Kernel& kernel, int64_t blocks_ahead, const Index& length);
 
 // Only the last steps of an unrolled loop can run past the end of an axis. The CUDA compiler cannot tell, since it does
 // not know the launch's dimensions. This rewrites each predicate so that the compiler drops it from the other steps.

@@ -14,7 +14,8 @@ struct FindUses {
     return {assign.target, {assign.source}, {assign.extent, assign.predicate}};
   }
   Uses operator()(const Lookup& lookup) const { return {std::nullopt, {lookup.source}}; }
-  Uses operator()(const VectorCopy& copy) const { return {copy.target, {copy.source}}; }
+  Uses operator()(const VectorCopy& copy) const { return {copy.target, {copy.source}, {copy.predicate}}; }
+  Uses operator()(const Prefetch& prefetch) const { return {std::nullopt, {prefetch.source}, {prefetch.count}}; }
   Uses operator()(const AtomicAdd& add) const { return {add.target, {add.source}}; }
   Uses operator()(const Shuffle& shuffle) const { return {shuffle.target, {shuffle.target}}; }
   Uses operator()(const Ticket& ticket) const { return {Element{ticket.flag}, {ticket.counter}, {ticket.blocks}}; }

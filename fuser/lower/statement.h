@@ -97,6 +97,13 @@ struct VectorCopy {
   Element target;
   Element source;
   int64_t width = 1;
+  Index predicate = 1;  // a load gives zeros where it fails
+};
+
+// Asks the L2 cache to fetch `count` consecutive elements of global memory. It does not wait, and changes no value.
+struct Prefetch {
+  Element source;
+  Index count;
 };
 
 // target += source
@@ -158,9 +165,9 @@ struct Receive {
 // Any one of the above.
 class Statement {
  public:
-  using Node =
-      std::variant<Loop, If, Allocate, Assign, AssignIndex, AssignChecked, Lookup, VectorCopy, AtomicAdd, Shuffle,
-                   Ticket, KeepPacked, Barrier, ClusterBarrier, OpenMailbox, ClusterArrive, ClusterWait, Send, Receive>;
+  using Node = std::variant<Loop, If, Allocate, Assign, AssignIndex, AssignChecked, Lookup, VectorCopy, Prefetch,
+                            AtomicAdd, Shuffle, Ticket, KeepPacked, Barrier, ClusterBarrier, OpenMailbox, ClusterArrive,
+                            ClusterWait, Send, Receive>;
 
   template <class T, class = std::enable_if_t<std::is_aggregate_v<T>>>
   Statement(T node) : node_(std::move(node)) {}  // NOLINT(google-explicit-constructor): each node is a statement

@@ -33,7 +33,9 @@ Element inLane(Element element, const Index& lane, const Index& value) {
 Block writtenOut(const Assign& copy, const Index& lane, int64_t lanes) {
   const Element& memory = copy.target.isIn(MemoryType::Local) ? copy.operands[0] : copy.target;
   const Index step = withValue(memory.index, lane, lane + 1) - memory.index;
-  if (!memory.isIn(MemoryType::Global) || step.lowest() < 2 || step.highest() > kMaxVectorBytes) {
+  // One value for all the lanes is no vector as it stands.
+  const bool fills = &memory == &copy.target && !dependsOn(copy.operands[0].index, lane);
+  if (!memory.isIn(MemoryType::Global) || step.lowest() < (fills ? 1 : 2) || step.highest() > kMaxVectorBytes) {
     return {};
   }
   Block copies;

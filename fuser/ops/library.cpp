@@ -17,21 +17,6 @@ std::vector<int> rowMajor(int rank) {
   return order;
 }
 
-bool isCastTo(const Expr* expr, DataType dtype) {
-  return expr->kind == ExprKind::Elementwise && expr->op == Op::Cast && expr->output->dtype() == dtype;
-}
-
-// The one tensor that holds `value` in `dtype`.
-TensorView* converted(TensorView* value, DataType dtype) {
-  if (const Expr* expr = value->definition(); expr != nullptr && isCastTo(expr, DataType::Float) &&
-                                              is16BitFloat(dtype) && expr->operands[0]->dtype() == dtype) {
-    return expr->operands[0];
-  }
-  const auto known =
-      std::find_if(value->uses().begin(), value->uses().end(), [&](const Expr* use) { return isCastTo(use, dtype); });
-  return known == value->uses().end() ? cast(value, dtype) : (*known)->output;
-}
-
 }  // namespace
 
 Tensors callLibrary(const std::shared_ptr<const LibraryCall>& call, const Tensors& operands,
@@ -62,9 +47,31 @@ Tensors resultsOfStep(const Expr& expr) {
   return results;
 }
 
+int64_t positionOfStep(const TensorView& result) {
+  int64_t position = result.id();
+  for (const Expr* use : result.uses()) {
+    position = std::min<int64_t>(position, use->output->id());
+  }
+  return position;
+}
+
 Indices libraryResultStrides(const TensorView& result) {
   const Expr& expr = *result.definition();
   return stridesInOrder(result.sizes(), expr.call->result_orders[expr.result]);
+}
+
+TensorView* converted(TensorView* value, DataType dtype) {
+  if (value->dtype() == dtype) {
+    return value;
+  }
+  if (value->dtype() == DataType::Float && is16BitFloat(dtype) && value->isMadeBy(Op::Cast) &&
+      value->operand()->dtype() == dtype) {
+    return value->operand();
+  }
+  const auto known = std::find_if(value->uses().begin(), value->uses().end(), [&](const Expr* use) {
+    return use->applies(Op::Cast) && use->output->dtype() == dtype;
+  });
+  return known == value->uses().end() ? cast(value, dtype) : (*known)->output;
 }
 
 TensorView* asStored(TensorView* value, DataType dtype) {

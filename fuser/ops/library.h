@@ -19,10 +19,16 @@ Tensors callLibrary(const std::shared_ptr<const LibraryCall>& call, const Tensor
 // All the results of the step that `expr` gives one of, in order.
 Tensors resultsOfStep(const Expr& expr);
 
+// Library steps run in the order of this number, which is the program's. A step that a pass makes in place of other
+// work stands where the first tensor stood that it now defines.
+int64_t positionOfStep(const TensorView& result);
+
 // The strides of a result of a library step.
 Indices libraryResultStrides(const TensorView& result);
 
-// `value` converted to `dtype`. The conversion goes beneath the views that `value` is made by, so that all the views of
+// The one tensor that holds `value` in `dtype`.
+TensorView* converted(TensorView* value, DataType dtype);
+// The same, but the conversion goes beneath the views that `value` is made by, so that all the views of
 // one tensor are views of one stored tensor.
 TensorView* asStored(TensorView* value, DataType dtype);
 

@@ -2,7 +2,6 @@
 #include <cstring>
 #include <limits>
 
-#include "fuser/error.h"
 #include "fuser/ops/primitive_table.h"
 
 namespace tsfuser {

@@ -197,8 +197,14 @@ Term argMin(const Term& x, const Axes& axes, bool keep) {
   return argMax(isFloating(x.dtype()) ? -x : ~x, axes, keep);
 }
 
+Term isAt(const Term& x, const Axes& axes, const Term& position) {
+  const bool is_short = holds(reducedCount(x, axes) <= Index(std::numeric_limits<int32_t>::max()));
+  const DataType dtype = is_short ? DataType::Int32 : DataType::Int64;
+  return eq(convert(positions(x, axes), dtype), convert(position, dtype));
+}
+
 Term elementAt(const Term& x, const Axes& axes, const Term& position, bool keep) {
-  const Term is_chosen = eq(positions(x, axes), position);
+  const Term is_chosen = isAt(x, axes, position);
   const Term total = convert(sum(where(is_chosen, x, 0), axes, keep), computeType(x.dtype()));
   if (!isFloating(x.dtype())) {
     return total;

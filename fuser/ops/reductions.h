@@ -47,7 +47,9 @@ Term deviation(const Term& variance);
 // The row-major position among `axes` of the first greatest or least element. A NaN beats any number.
 Term argMax(const Term& x, const Axes& axes, bool keep = false);
 Term argMin(const Term& x, const Axes& axes, bool keep = false);
-// The element at `position`, which has kept its axes. It alone gets the gradient.
+// True for the element at `position`, which is in range and has kept its axes.
+Term isAt(const Term& x, const Axes& axes, const Term& position);
+// That element. It alone gets the gradient.
 Term elementAt(const Term& x, const Axes& axes, const Term& position, bool keep = false);
 
 }  // namespace tsfuser

@@ -8,10 +8,6 @@
 namespace tsfuser {
 namespace {
 
-bool isCast(const Expr* expr) {
-  return expr->kind == ExprKind::Elementwise && expr->op == Op::Cast;
-}
-
 // Whether each element of the result is an element of an operand.
 bool onlyMoves(const Expr& expr) {
   if (expr.kind == ExprKind::Elementwise) {
@@ -25,8 +21,9 @@ void round(TensorView* deferred) {
   Fusion& fusion = *deferred->fusion();
   TensorView* exact = deferred->definition()->operands[0];
   const DataType dtype = deferred->definition()->deferred_rounding.value();
-  const auto narrowing = std::find_if(deferred->uses().begin(), deferred->uses().end(),
-                                      [&](const Expr* use) { return isCast(use) && use->output->dtype() == dtype; });
+  const auto narrowing = std::find_if(deferred->uses().begin(), deferred->uses().end(), [&](const Expr* use) {
+    return use->applies(Op::Cast) && use->output->dtype() == dtype;
+  });
   Expr widening;
   widening.op = Op::Cast;
   if (narrowing == deferred->uses().end()) {
@@ -45,6 +42,10 @@ void bypass(TensorView* deferred) {
 }
 
 }  // namespace
+
+TensorView* rounded(TensorView* value, DataType dtype) {
+  return cast(cast(value, dtype), value->dtype());
+}
 
 TensorView* deferRounding(TensorView* value, DataType dtype) {
   if (!is16BitFloat(dtype)) {
@@ -69,9 +70,10 @@ void resolveRoundings(Fusion& fusion) {
     if (expr == nullptr) {
       continue;
     }
-    const bool narrows = isCast(expr) && is16BitFloat(tensor->dtype());
+    const bool narrows = expr->applies(Op::Cast) && is16BitFloat(tensor->dtype());
+    const auto widens = [](const Expr* use) { return use->applies(Op::Cast); };
     const bool is_used = used_rounded.count(tensor) != 0 ||
-                         (narrows && std::any_of(tensor->uses().begin(), tensor->uses().end(), isCast));
+                         (narrows && std::any_of(tensor->uses().begin(), tensor->uses().end(), widens));
     const bool is_shared = tensor->uses().size() > 1;
     const bool is_before_shared = before_shared.count(tensor) != 0;
     const bool is_stored = stored.count(tensor) != 0 || (is_before_shared && is_shared);
@@ -102,11 +104,11 @@ std::optional<DataType> roundedType(const TensorView& value) {
 }
 
 void roundForAllUses(TensorView* value, DataType dtype) {
-  TensorView* rounded = nullptr;
+  TensorView* seen = nullptr;
   for (Expr* use : std::vector(value->uses())) {
-    if (!isCast(use) || use->output->dtype() != dtype) {
-      rounded = rounded != nullptr ? rounded : cast(cast(value, dtype), value->dtype());
-      value->fusion()->replaceOperand(use, value, rounded);
+    if (!use->applies(Op::Cast) || use->output->dtype() != dtype) {
+      seen = seen != nullptr ? seen : rounded(value, dtype);
+      value->fusion()->replaceOperand(use, value, seen);
     }
   }
 }

@@ -8,6 +8,9 @@
 
 namespace tsfuser {
 
+// `value` with only the digits of `dtype`, in its own type.
+TensorView* rounded(TensorView* value, DataType dtype);
+
 // Marks the Float `value` as one that eager holds in `dtype`. It is `value` itself unless that is a 16-bit float.
 TensorView* deferRounding(TensorView* value, DataType dtype);
 

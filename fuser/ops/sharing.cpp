@@ -1,18 +1,12 @@
 #include "fuser/ops/sharing.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace tsfuser {
 namespace {
 
 // Two computations that are the same for longer than this are taken to differ.
 constexpr int kMostComparedPairs = 64;
-
-bool isSameNumber(const Number& a, const Number& b) {
-  return a == b &&
-         (!std::holds_alternative<double>(a) || std::signbit(std::get<double>(a)) == std::signbit(std::get<double>(b)));
-}
 
 bool isSameMap(const IndexMap& a, const IndexMap& b) {
   const auto corresponds = [](const Index& x, const Index& y) {

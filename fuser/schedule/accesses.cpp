@@ -118,6 +118,10 @@ Access accessOf(const KernelGraph& graph, const KernelNode& node) {
         std::abs(hintAt(address, [&](const Index& x) { return x == axis.variable ? 1 : 0; }) - origin));
     access.bytes *= (node.axes & axisBit(k)) == 0 ? 1 : static_cast<double>(axis.extent.hint());
   }
+  // A small nest that the first threads of a kernel do touches only its own buffers.
+  if (const GlobalBuffer& buffer = *node.buffer(); node.access()->predicate != 1 && buffer.is_dense) {
+    access.bytes = std::min(access.bytes, static_cast<double>(buffer.elements.hint() * access.element_bytes));
+  }
   return access;
 }
 
@@ -216,6 +220,9 @@ bool isSmall(const KernelGraph& graph, const DeviceProperties& device, int64_t e
 }
 
 int64_t mostPointsPerThread(const KernelGraph& graph, bool is_small) {
+  if (graph.is_tiled) {
+    return 1;
+  }
   const int64_t for_code = (is_small ? kMostThreadInstructionsIfSmall : kMostThreadInstructions) /
                            std::max<int64_t>(instructionCount(graph), 1);
   int64_t loaded_bytes = 1;

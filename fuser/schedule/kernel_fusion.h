@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "fuser/ir/fusion.h"
+#include "fuser/lower/choices.h"
 #include "fuser/schedule/accesses.h"
 #include "fuser/schedule/passes.h"
 
@@ -48,9 +49,7 @@ class KernelFusion {
   std::string scheduler;
   int64_t vector_width = 1;
   int64_t least_blocks = 0;  // that should fit a multiprocessor, which bounds the registers of a thread
-  bool stages_short_rows = false;
-  const TensorView* ragged_coordinate = nullptr;  // see LowerOptions
-  bool may_rotate_stores = true;
+  lower::Choices lowering;
 
  private:
   void mergeGroups(TensorView* tensor) const;

@@ -95,7 +95,7 @@ PointwiseParams choosePointwise(KernelGraph& graph, const DeviceProperties& devi
   params.vector_width = chooseVectorWidth(graph, accesses, order, std::min(most_points, kMaxVectorBytes));
   params.threads_x = threads;
   params.is_interleaved = row_bytes != 0;
-  if (is_small) {
+  if (is_small || graph.is_tiled) {
     return params;
   }
 
@@ -155,7 +155,7 @@ KernelFusion applyPointwise(const KernelGraph& graph, const std::shared_ptr<Inde
   });
   kernel.scheduler = "pointwise";
   kernel.vector_width = params.vector_width;
-  kernel.stages_short_rows = params.stages_short_rows;
+  kernel.lowering.stages_short_rows = params.stages_short_rows;
   return kernel;
 }
 

@@ -76,7 +76,7 @@ KernelFusion applyRagged(const KernelGraph& graph, const std::shared_ptr<IndexCo
       tensor->axis(axis++)->parallelize(type);
     }
     if (member.node->is<node::RaggedCoordinate>()) {
-      kernel.ragged_coordinate = tensor;
+      kernel.lowering.ragged_coordinate = tensor;
     }
   }
   // The positions, among those loops, of the start of a run and of the start of one step along it.

@@ -139,6 +139,7 @@ KernelFusion applyReduction(const KernelGraph& graph, const std::shared_ptr<Inde
   kernel.scheduler = std::string(params.is_inner ? "inner_" : "outer_") + kind;
   kernel.vector_width = params.vector_width;
   kernel.least_blocks = params.least_blocks;
+  kernel.lowering = params.lowering;
   return kernel;
 }
 

@@ -20,6 +20,7 @@ struct ReductionParams {
   bool has_subtotals = false;   // whether each step is summed by itself, so that long sums lose fewer digits
   Persistence persistence = Persistence::Values;
   int64_t least_blocks = 0;  // see KernelFusion::least_blocks
+  lower::Choices lowering;
 };
 
 ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& device);

@@ -40,7 +40,7 @@ void coverRowInOneStep(const ReductionProblem& problem, int64_t length, Reductio
 void walkRowInSteps(const ReductionProblem& problem, int64_t rows_per_block, int64_t most_points, int64_t threads,
                     ReductionParams& params) {
   const int64_t wanted = std::min(kBytesInFlight / problem.loaded_bytes, most_points) / params.vector_width;
-  params.unroll = std::clamp<int64_t>(wanted, 1, problem.is_inner ? 2 * kMostUnroll : kMostUnroll);
+  params.unroll = std::clamp<int64_t>(wanted, 1, kMostUnrollInSteps);
   params.persistence = Persistence::Nothing;
   // A result of 16 bits has no use for the digits that subtotals keep.
   params.has_subtotals = std::any_of(problem.accesses.begin(), problem.accesses.end(), [](const Access& access) {
@@ -55,12 +55,16 @@ void walkRowInSteps(const ReductionProblem& problem, int64_t rows_per_block, int
     return;
   }
   // As many blocks share a row as fill the device, while each has two steps to take.
-  const int64_t resident = threads / (params.threads_per_row * params.threads_across_rows);
+  const int64_t resident =
+      threads / (divideUp(params.threads_per_row * params.threads_across_rows, kWarpSize) * kWarpSize);
   const Index blocks =
       minOf(Index(resident) / ceilDiv(problem.rows, rows_per_block), ceilDiv(problem.length, 2 * step));
   if (holds(blocks > 1)) {
     problem.graph.context().notePositive(blocks);
     params.blocks_per_row = blocks;
+    // The blocks then sweep memory together. The kernel before has left the ends of its tensors in the L2 cache, and
+    // the one after will start at their beginnings.
+    params.lowering.walks_backwards = true;
   }
 }
 
@@ -218,10 +222,45 @@ void sizeOuter(const ReductionProblem& problem, bool is_small, ReductionParams& 
   coverRowInOneStep(problem, length, params);
 }
 
+// The bytes that are loaded at each point, if every load that varies both along the rows and across them takes a whole
+// run of memory for each row. Otherwise 0.
+int64_t streamedBytesOfPlainRows(const KernelGraph& graph) {
+  int64_t bytes = 0;
+  for (const Access& access : accessesOf(graph)) {
+    const KernelNode& node = *access.node;
+    if (!access.isLoad() || (node.axes & graph.reduced()) == 0 || (node.axes & graph.kept()) == 0) {
+      continue;
+    }
+    const Index start = node.access()->address - graph.position(graph.reduced());
+    if (node.access()->predicate != 1 || !node.lookups.empty() || (graph.axesOf(start) & graph.reduced()) != 0) {
+      return 0;
+    }
+    bytes += access.element_bytes;
+  }
+  return bytes;
+}
+
+// Few rows that fill a large block or a cluster fit the device at once, and none loads while it computes. So each
+// prefetches the row that will take its place.
+void prefetchLongRows(const ReductionProblem& problem, int64_t bytes, const Index& length, ReductionParams& params) {
+  if (bytes == 0 || !params.is_inner || !params.is_one_step || problem.has_columns ||
+      params.threads_across_rows * params.rows_per_thread != 1 ||
+      params.threads_per_row * params.blocks_per_row.constant() < kLargestBlock) {
+    return;
+  }
+  const int64_t row_bytes =
+      bytes * params.threads_per_row * params.blocks_per_row.constant() * params.unroll * params.vector_width;
+  params.lowering.blocks_ahead = kPrefetchedBytesPerMultiprocessor * problem.device.multiprocessors / row_bytes;
+  params.lowering.row_length = length;
+}
+
 }  // namespace
 
 ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& device) {
   ReductionParams params;
+  // Aligning the rows makes them longer, and masks their ends.
+  const int64_t streamed_bytes = streamedBytesOfPlainRows(graph);
+  const Index length = graph.count(graph.reduced());
   const bool is_aligned = alignRows(graph, device);
   const ReductionProblem first(graph, device);
   // Rows whose length changes take a variant for each size class already. Asking whether the kernel is small would
@@ -242,6 +281,7 @@ ReductionParams chooseReduction(KernelGraph& graph, const DeviceProperties& devi
   params.reduced = problem.reduced;
   params.is_inner = problem.is_inner;
   problem.is_inner ? sizeInner(problem, is_small, params) : sizeOuter(problem, is_small, params);
+  prefetchLongRows(problem, streamed_bytes, length, params);
   return params;
 }
 

@@ -1,6 +1,5 @@
 #include "fuser/schedule/row_alignment.h"
 
-#include "fuser/index/lanes.h"
 #include "fuser/kernel_graph/graph_copier.h"
 #include "fuser/schedule/reduction_problem.h"
 #include "fuser/schedule/sizing.h"

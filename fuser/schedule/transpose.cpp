@@ -25,14 +25,18 @@ AxisOrder denseRun(const KernelGraph& graph, const Access& access, AxisSet taken
   return run;
 }
 
-// Shares about `side` squared points between the sides of a tile. A short side gives its room to the other.
+// Shares about `side` squared points between the sides of a tile, and among its threads. A short side gives its room to
+// the other.
 void sizeTile(const Index& across, const Index& along, int64_t side, bool is_ragged, int64_t bytes,
               TransposeParams& params) {
   const int64_t area = side * side * (is_ragged && bytes <= 2 ? 2 : 1);
+  params.threads = kThreads;
   params.tile_across = sizeClass(across, 4, side / 2, 4);
   const bool spans_across = params.tile_across <= side / 2;
   if (!spans_across) {
-    params.tile_across = is_ragged ? side / 4 : side;
+    const bool loads_lines = bytes == kWordBytes && across.hint() >= kLongSideAcross;
+    params.tile_across = !is_ragged ? side : loads_lines ? side / 2 : side / 4;
+    params.threads *= is_ragged && (loads_lines || bytes <= 2) ? 2 : 1;
   }
   params.tile_along = area / powerOfTwoAbove(params.tile_across);
   if (spans_across) {
@@ -74,7 +78,8 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
   const size_t along = main.innermost();
   const auto crosses = [&](const Access& access) {
     return access.node->axes == graph.all() && access.node->lookups.empty() && !access.node->isAtomic() &&
-           access.innermost() != along && access.strides[along] > 1 && access.strides[access.innermost()] == 1;
+           access.bytes >= main.bytes * kLeastCrossingShare && access.innermost() != along &&
+           access.strides[along] > 1 && access.strides[access.innermost()] == 1;
   };
   const auto other =
       along == graph.axes().size() ? accesses.end() : std::find_if(accesses.begin(), accesses.end(), crosses);
@@ -117,7 +122,7 @@ std::optional<TransposeParams> chooseTranspose(KernelGraph& graph, const DeviceP
   run.insert(run.end(), params.across.begin(), params.across.end());
   params.crossing_vector_width = chooseVectorWidth(graph, {*other}, run, kMaxVectorBytes / widest);
   const bool has_long_vectors = widest <= 2 && params.vector_width > 1 && params.crossing_vector_width > 1;
-  params.threads = std::min(has_long_vectors ? kThreads / 2 : kThreads, device.max_threads_per_block);
+  params.threads = std::min(params.threads / (has_long_vectors ? 2 : 1), device.max_threads_per_block);
   return params;
 }
 
@@ -148,7 +153,7 @@ KernelFusion applyTranspose(const KernelGraph& graph, const std::shared_ptr<Inde
   kernel.inlineMembers(
       [](const KernelFusion::Member& member) { return member.tensor->memoryType() == MemoryType::Shared ? 1 : 2; });
   kernel.scheduler = "transpose";
-  kernel.may_rotate_stores = params.may_rotate_stores;
+  kernel.lowering.may_rotate_stores = params.may_rotate_stores;
   kernel.vector_width = params.vector_width;
   return kernel;
 }

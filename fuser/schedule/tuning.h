@@ -59,11 +59,15 @@ namespace transpose {
 constexpr int64_t kThreads = 256;
 // With a shorter side the caches do as well, unless it is the side across and the kernel is too large for them.
 constexpr int64_t kLeastSide = 16;
+// An access with less than this share of the bytes of the main one is not worth a tile.
+constexpr double kLeastCrossingShare = 1.0 / 32;
 constexpr int64_t kTileSide = 64;
 // A thread takes many points of a tile, so a kernel whose code or loads do not allow even this many is not tiled.
 constexpr int64_t kLeastPointsPerThread = 4;
 // Several blocks must fit a multiprocessor. Every GPU has this much for a block, with room for the tiles' padding.
 constexpr int64_t kMostSharedBytes = int64_t{48} * 1024;
+// From this length of the side across, tiles whose stores are not aligned gain by loading whole cache lines.
+constexpr int64_t kLongSideAcross = 1024;
 // Narrow tiles share sectors with their neighbours across. Past this length of row, those would have left the cache.
 constexpr int64_t kLongestCachedRowBytes = int64_t{256} * 1024;
 
@@ -78,6 +82,8 @@ constexpr int64_t kMostVectorWidth = 8;
 // A reduction runs fewer threads than a pointwise kernel, so each has more loads in flight, in at most so many steps.
 constexpr int64_t kBytesInFlight = 64;
 constexpr int64_t kMostUnroll = 16;
+// A thread that walks a row holds nothing else, so it has those bytes in flight even in single 16-bit elements.
+constexpr int64_t kMostUnrollInSteps = 32;
 // The most short rows that one thread takes, to have enough in flight.
 constexpr int64_t kMostRowsPerThread = 8;
 // Where no vector is aligned, the elements that a thread takes from a short row.
@@ -112,6 +118,9 @@ constexpr int64_t kLeastAlignedRow = 8192;
 // An outer reduction whose threads each have this many bytes of totals takes one of the largest blocks for each
 // multiprocessor. More would not fit the registers, and would leave the last block more results to add up.
 constexpr int64_t kManyLaneTotalBytes = 64;
+
+// How far ahead long rows are prefetched. From four times as much, they leave the L2 cache before they are loaded.
+constexpr int64_t kPrefetchedBytesPerMultiprocessor = int64_t{16} * 1024;
 
 // Row lengths that change fall into classes by powers of two, each a variant. These are the shortest classes.
 constexpr int64_t kVeryShortRow = 8;

@@ -110,6 +110,18 @@ std::optional<LoopNest> unrollAxis(const LoopNest& nest, size_t axis, int64_t pa
   return result;
 }
 
+LoopNest tileAxis(const LoopNest& nest, size_t axis, int64_t length) {
+  const Index extent = nest.graph.axes()[axis].extent;
+  AxisRewriter rewriter(nest, axis, {ceilDiv(extent, length)});
+  const Index start = rewriter.position() * length;
+  for (int64_t k = 0; k < length; ++k) {
+    rewriter.copyAt((extent % length == 0 ? start : minOf(start, extent - length)) + k);
+  }
+  LoopNest result = rewriter.take();
+  result.unrolled *= length;
+  return result;
+}
+
 LoopNest restrictAxis(const LoopNest& nest, size_t axis, const Index& begin, const Index& end) {
   AxisRewriter rewriter(nest, axis, {end - begin});
   rewriter.copyAt(begin + rewriter.position());

@@ -14,6 +14,10 @@ LoopNest splitAxis(const LoopNest& nest, const AxisSplit& split);
 // points, it is gone. There is no answer if the nest would pass the limits on unrolling or on the size of a kernel.
 std::optional<LoopNest> unrollAxis(const LoopNest& nest, size_t axis, int64_t parts, const DeviceProperties& device);
 
+// Has each point take `length` neighbours along a kept axis, which is no shorter. Where that does not divide the axis,
+// the last point overlaps the one before it, and both store the elements that they have in common.
+LoopNest tileAxis(const LoopNest& nest, size_t axis, int64_t length);
+
 // The part of `nest` from `begin` to below `end` along a kept axis.
 LoopNest restrictAxis(const LoopNest& nest, size_t axis, const Index& begin, const Index& end);
 

@@ -17,29 +17,20 @@ bool isDense(const TensorView& tensor) {
   return strides.size() == last.size() && dot(last, strides) + 1 == product(tensor.sizes());
 }
 
-bool isElementwise(const TensorView* tensor, Op op) {
-  const Expr* expr = tensor->definition();
-  return expr != nullptr && expr->kind == ExprKind::Elementwise && expr->op == op;
-}
-
-bool isLibraryResult(const TensorView* tensor) {
-  return tensor->definition() != nullptr && tensor->definition()->kind == ExprKind::Library;
-}
-
 // The tensor that could be stored in the memory of `output`, and its strides there. A kernel stores in any layout. A
 // library stores only in its own, which must put each element where the output has it.
 std::optional<std::pair<const TensorView*, Indices>> findContents(const TensorView* output) {
   const TensorView* source = withoutCopies(output);
   const Indices& strides = output->layout().strides;
   const ViewOrigin origin = traceViews(*source, [](const TensorView*) { return false; });
-  if (isLibraryResult(origin.source)) {
+  if (origin.source->isMadeBy(ExprKind::Library)) {
     const Indices own = libraryResultStrides(*origin.source);
     if (dot(origin.coordinates, own) == dot(origin.variables, strides) &&
         product(origin.source->sizes()) == product(output->sizes())) {
       return std::pair(origin.source, own);
     }
   }
-  return isLibraryResult(source) ? std::nullopt : std::optional(std::pair(source, strides));
+  return source->isMadeBy(ExprKind::Library) ? std::nullopt : std::optional(std::pair(source, strides));
 }
 
 }  // namespace
@@ -61,7 +52,7 @@ Buffers::Buffers(const Fusion& fusion) {
   for (size_t k = 0; k < fusion.outputs().size(); ++k) {
     const TensorView* output = fusion.outputs()[k];
     outputs_.push_back(addBuffer(*output, Parameter::Kind::Output, k));
-    const bool is_write = output->definition() != nullptr && output->definition()->kind == ExprKind::Write;
+    const bool is_write = output->isMadeBy(ExprKind::Write);
     const auto contents = is_write ? std::nullopt : findContents(output);
     is_filled_.push_back(
         contents && memory_.emplace(contents->first, TensorMemory{outputs_.back().buffer, contents->second}).second);
@@ -72,7 +63,7 @@ const TensorMemory& Buffers::of(const TensorView* tensor, const Indices& strides
   const auto [entry, is_new] = memory_.try_emplace(tensor);
   if (is_new) {
     const Indices extents = extentsOf(*tensor);
-    entry->second = {addScratch(tensor->dtype(), product(extents)), isLibraryResult(tensor)
+    entry->second = {addScratch(tensor->dtype(), product(extents)), tensor->isMadeBy(ExprKind::Library)
                                                                         ? libraryResultStrides(*tensor)
                                                                     : strides.empty() ? denseStrides(extents)
                                                                                       : strides};
@@ -101,14 +92,13 @@ const GlobalBuffer* Buffers::addScratch(DataType dtype, const Index& elements) {
 }
 
 const TensorView* withoutCopies(const TensorView* tensor) {
-  const auto operandOf = [](const TensorView* x) { return x->definition()->operands[0]; };
   while (true) {
     const TensorView* same = nullptr;
-    if (isElementwise(tensor, Op::Copy) || isElementwise(tensor, Op::Detach)) {
-      same = operandOf(tensor);
-    } else if (is16BitFloat(tensor->dtype()) && isElementwise(tensor, Op::Cast) &&
-               isElementwise(operandOf(tensor), Op::Cast) && operandOf(tensor)->dtype() == DataType::Float) {
-      same = operandOf(operandOf(tensor));
+    if (tensor->isMadeBy(Op::Copy) || tensor->isMadeBy(Op::Detach)) {
+      same = tensor->operand();
+    } else if (is16BitFloat(tensor->dtype()) && tensor->isMadeBy(Op::Cast) && tensor->operand()->isMadeBy(Op::Cast) &&
+               tensor->operand()->dtype() == DataType::Float) {
+      same = tensor->operand()->operand();
     }
     if (same == nullptr || same->dtype() != tensor->dtype() || extentsOf(*same) != tensor->sizes()) {
       return tensor;

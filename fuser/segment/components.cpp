@@ -165,8 +165,7 @@ std::optional<Decomposition> decompose(const TensorView& values, const Indices& 
 
 Decomposition undivided(const TensorView& values, const Indices& sizes) {
   const Region whole = wholeTensor(values.fusion()->indices(), sizes);
-  const bool has_rows = values.definition() != nullptr && values.definition()->kind == ExprKind::SparseProduct &&
-                        sizes.back().highest() > 1;
+  const bool has_rows = values.isMadeBy(ExprKind::SparseProduct) && sizes.back().highest() > 1;
   Decomposition sets;
   addPoints(whole, has_rows ? axisBit(whole.space.axes().size() - 1) : 0, sets);
   return sets;

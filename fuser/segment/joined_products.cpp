@@ -1,9 +1,10 @@
 #include "fuser/segment/joined_products.h"
 
 #include <algorithm>
+#include <unordered_set>
 
-#include "fuser/autodiff/gradients.h"
 #include "fuser/cost/products.h"
+#include "fuser/ir/view_origin.h"
 #include "fuser/ops/library.h"
 #include "fuser/ops/primitives.h"
 #include "fuser/ops/sharing.h"
@@ -15,13 +16,6 @@ namespace {
 
 const Tensors& operandsOf(const TensorView* step) {
   return step->definition()->operands;
-}
-
-const TensorView* withoutViewsAndCasts(const TensorView* tensor) {
-  while (tensor->definition() != nullptr && isViewOrCast(*tensor->definition())) {
-    tensor = operandsOf(tensor)[0];
-  }
-  return tensor;
 }
 
 // A weight comes from an input alone, so it can be copied before any step has run.
@@ -39,11 +33,10 @@ bool isLayer(const TensorView* step) {
 // as a library then stores it in place.
 std::vector<Tensors> findRuns(const Fusion& fusion, const Tensors& live) {
   Tensors steps;
-  std::copy_if(live.begin(), live.end(), std::back_inserter(steps), [](const TensorView* x) {
-    return x->definition() != nullptr && x->definition()->kind == ExprKind::Library;
-  });
+  std::copy_if(live.begin(), live.end(), std::back_inserter(steps),
+               [](const TensorView* x) { return x->isMadeBy(ExprKind::Library); });
   std::sort(steps.begin(), steps.end(), [](const TensorView* a, const TensorView* b) { return a->id() < b->id(); });
-  TensorSet returned;
+  std::unordered_set<const TensorView*> returned;
   for (const TensorView* output : fusion.outputs()) {
     returned.insert(withoutViewsAndCasts(output));
   }
@@ -116,14 +109,6 @@ void joinProducts(Fusion& fusion, const DeviceProperties& device) {
   for (const Tensors& layers : runs) {
     join(layers, estimates.at(operandsOf(layers[0])[1]).strides[0] == 1);
   }
-}
-
-int64_t positionOfStep(const TensorView& result) {
-  int64_t position = result.id();
-  for (const Expr* use : result.uses()) {
-    position = std::min<int64_t>(position, use->output->id());
-  }
-  return position;
 }
 
 }  // namespace tsfuser::segment

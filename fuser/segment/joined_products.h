@@ -12,8 +12,4 @@ namespace tsfuser::segment {
 // becomes a view of the joined product.
 void joinProducts(Fusion& fusion, const DeviceProperties& device);
 
-// Library steps run in the order of this number, which is the program's. A joined product stands where its first part
-// stood.
-int64_t positionOfStep(const TensorView& result);
-
 }  // namespace tsfuser::segment

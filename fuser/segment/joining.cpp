@@ -52,6 +52,7 @@ OpenKernel::OpenKernel(const LoopNest& first)
     : graph_(first.graph.context(), first.graph.extents(first.graph.all()), first.graph.reduced()),
       first_sizes_(first.sizes) {
   GraphCopier(first.graph, graph_, graph_.variables(graph_.all())).copyRoots(first.storeAxes());
+  graph_.is_tiled = first.graph.is_tiled;
   buffers_ = buffersOf(graph_);
   live_bytes_ = graph_.peakLiveBytes();
 }
@@ -211,7 +212,9 @@ const char* OpenKernel::joinAsItIs(const LoopNest& nest, const DeviceProperties&
     graph_.setRoots(earlier);
     return "it adds to the same elements, in an order that would not be fixed";
   }
-  return commit(earlier, device);
+  const char* refusal = commit(earlier, device);
+  graph_.is_tiled = graph_.is_tiled || (refusal == nullptr && nest.graph.is_tiled);
+  return refusal;
 }
 
 std::optional<LoopNest> OpenKernel::joinColumnSums(const LoopNest& nest, Buffers& buffers,

@@ -1,28 +1,23 @@
 #include "fuser/segment/materialization.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include "fuser/cost/cost_model.h"
 #include "fuser/ir/extents.h"
-#include "fuser/ir/layout.h"
+#include "fuser/ops/library.h"
 #include "fuser/ops/scans.h"
 #include "fuser/schedule/row_limits.h"
-#include "fuser/segment/joined_products.h"
 #include "fuser/segment/library_operands.h"
-#include "fuser/segment/limits.h"
 #include "fuser/segment/recomputation.h"
 #include "fuser/segment/rows.h"
+#include "fuser/segment/scratch_layouts.h"
 
 namespace tsfuser::segment {
 namespace {
 
-bool isAccumulate(const TensorView* tensor) {
-  return tensor->definition() != nullptr && tensor->definition()->kind == ExprKind::Accumulate;
-}
-
-bool isLibraryResult(const TensorView& tensor) {
+// A scan that kernels do is no step.
+bool isLibraryStepResult(const TensorView& tensor) {
   return tensor.definition()->kind == ExprKind::Library && generatedScan(tensor) == nullptr;
 }
 
@@ -33,6 +28,15 @@ int levelBefore(const Readers& readers) {
     level = std::max(level, reader.level + 1);
   }
   return level;
+}
+
+// Those of `readers` that run first.
+Readers firstOf(const Readers& readers) {
+  const int level = levelBefore(readers) - 1;
+  Readers first;
+  std::copy_if(readers.begin(), readers.end(), std::back_inserter(first),
+               [&](const Reader& x) { return x.level == level; });
+  return first;
 }
 
 // Whether storing `tensor` could be better than storing its operand. It cannot if it only repeats or widens that.
@@ -52,44 +56,6 @@ bool isCandidate(const TensorView& tensor) {
   }
 }
 
-// Whether `reader` needs whole shifted copies of a tensor of `extents`, as a stencil does.
-bool readsShifted(const Reader& reader, const Indices& extents) {
-  const auto is_whole = [&](const Demand* demand) {
-    return std::equal(extents.begin(), extents.end(), demand->coordinates.begin(),
-                      [](const Index& extent, const Index& at) { return extent == 1 || !at.isConstant(); });
-  };
-  return !reader.is_by_components && std::count_if(reader.demands.begin(), reader.demands.end(), is_whole) > 1;
-}
-
-// Whether `reader` takes one element of a tensor of `extents` at each of its points, and each of them once.
-bool readsEachOnce(const Reader& reader, const Indices& extents) {
-  const NestPlan& nest = *reader.nest;
-  return reader.demands.size() == 1 && nest.count(nest.all()) == product(extents) &&
-         nest.axesOf(reader.demands[0]->coordinates) == nest.all();
-}
-
-// The strides of a scratch buffer for `tensor`, or none for row-major ones. The innermost axis of the tensor's sources
-// stays innermost, as the channels of an image may be, if all its readers stream it. It does so for a stencil too,
-// which has too many loads to transpose them all.
-Indices scratchStrides(const TensorView& tensor, const WorkEstimate& work, const Readers& readers) {
-  const Indices extents = extentsOf(tensor);
-  const auto innermost = std::find(work.strides.rbegin(), work.strides.rend(), 1.0);
-  if (isAccumulate(&tensor) || innermost == work.strides.rend()) {
-    return {};
-  }
-  std::vector<int> order(extents.size());
-  std::iota(order.begin(), order.end(), 0);
-  const auto moved = order.end() - 1 - (innermost - work.strides.rbegin());
-  const auto streams = [&](const Reader& x) { return !x.is_by_components && readsEachOnce(x, extents); };
-  const bool is_streamed = extents[*moved].hint() > kShortAxis && std::all_of(readers.begin(), readers.end(), streams);
-  if (!is_streamed &&
-      std::none_of(readers.begin(), readers.end(), [&](const Reader& x) { return readsShifted(x, extents); })) {
-    return {};
-  }
-  std::rotate(moved, moved + 1, order.end());
-  return stridesInOrder(extents, order);
-}
-
 class Materializer {
  public:
   Materializer(const Fusion& fusion, const TensorSet& contracted, Buffers& buffers, const CompileOptions& options)
@@ -99,7 +65,7 @@ class Materializer {
     const Tensors live = fusion_.liveTensors();
     estimates_ = estimateWork(live);
     for (const TensorView* tensor : live) {
-      if (isAccumulate(tensor) && buffers_.isReturned(tensor) && needsOwnLayout(*tensor)) {
+      if (tensor->isMadeBy(ExprKind::Accumulate) && buffers_.isReturned(tensor) && needsOwnLayout(*tensor)) {
         buffers_.copyToOutput(tensor);
       }
     }
@@ -107,7 +73,7 @@ class Materializer {
       addOutputNest(k);
     }
     for (const TensorView* tensor : live) {
-      if (tensor->definition() != nullptr && isLibraryResult(*tensor)) {
+      if (tensor->definition() != nullptr && isLibraryStepResult(*tensor)) {
         ++libraryCallOf(*tensor).unvisited_results;
       }
     }
@@ -188,7 +154,7 @@ class Materializer {
       scatter = base->definition();
       addNests(level, scatter->operands[1], scatter->operands[1]->sizes(), memory, scatter);
       base = scatter->operands[0];
-    } while (isAccumulate(base) && base->uses().size() == 1 && !buffers_.isReturned(base) &&
+    } while (base->isMadeBy(ExprKind::Accumulate) && base->uses().size() == 1 && !buffers_.isReturned(base) &&
              (scatter->op == Op::Add || base->definition()->op == Op::Copy));
     addNests(level + 1, base, tensor.sizes(), memory);
   }
@@ -225,7 +191,7 @@ class Materializer {
 
   // Why `tensor` is materialized, or null if its readers compute it. `overhead` is as for isCheaperToStore.
   const char* reasonToMaterialize(const TensorView& tensor, const Readers& readers, double overhead) {
-    if (isAccumulate(&tensor)) {
+    if (tensor.isMadeBy(ExprKind::Accumulate)) {
       return "it is the result of a scatter";
     }
     // Readers that take its elements in place join its kernel later, and then the store goes.
@@ -244,6 +210,9 @@ class Materializer {
         return refusal;
       }
     }
+    if (needsTiles(tensor, work, readers)) {
+      return "it is a wide stencil, whose tiles do not fit the rows of its reader";
+    }
     if (const char* excess =
             exceedsCodeLimits(tensor, work, readers, schedule::mostAccumulatorBytes(options_.device))) {
       return excess;
@@ -257,9 +226,7 @@ class Materializer {
   // kernel of the first can then store it without a launch of its own, as a norm stores the residual that it adds up.
   bool isStoredInPassing(const TensorView& tensor, const Readers& readers) {
     const int level = levelBefore(readers) - 1;
-    Readers first;
-    std::copy_if(readers.begin(), readers.end(), std::back_inserter(first),
-                 [&](const Reader& x) { return x.level == level; });
+    const Readers first = firstOf(readers);
     const auto isAligned = [&](const Reader& reader) { return readsEachOnce(reader, extentsOf(tensor)); };
     const auto followsStep = [&](const Reader& reader) {
       const auto step = step_levels_.upper_bound(reader.level);
@@ -319,6 +286,10 @@ class Materializer {
     } else if (!readers.empty()) {
       const bool is_in_passing = isStoredInPassing(tensor, readers);
       reason = reasonToMaterialize(tensor, readers, is_in_passing ? cost::kAllocation : cost::kLaunch);
+      if (reason == nullptr && is_in_passing && isCandidate(tensor) &&
+          lengthensSmallKernels(tensor, estimates_.at(&tensor), firstOf(readers))) {
+        reason = "computing it again would make small kernels longer";
+      }
       level = reason == nullptr ? 0 : is_in_passing ? level - 1 : level;
     }
     if (reason != nullptr) {
@@ -331,7 +302,7 @@ class Materializer {
       }
     }
     if (const bool is_returned = buffers_.isReturned(&tensor); is_returned || reason != nullptr) {
-      if (isAccumulate(&tensor)) {
+      if (tensor.isMadeBy(ExprKind::Accumulate)) {
         addScatterNests(tensor, level);
       } else {
         addNests(level, &tensor, is_returned ? tensor.sizes() : extentsOf(tensor), buffers_.of(&tensor));
@@ -341,7 +312,7 @@ class Materializer {
   }
 
   void visit(const TensorView& tensor) {
-    isLibraryResult(tensor) ? visitLibraryResult(tensor) : visitComputed(tensor);
+    isLibraryStepResult(tensor) ? visitLibraryResult(tensor) : visitComputed(tensor);
     pending_.erase(&tensor);
   }
 

@@ -4,7 +4,6 @@
 
 #include "fuser/autodiff/rebuilder.h"
 #include "fuser/cost/cost_model.h"
-#include "fuser/ir/extents.h"
 #include "fuser/ops/reductions.h"
 #include "fuser/ops/views.h"
 #include "fuser/segment/reduction_stages.h"

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "fuser/cost/cost_model.h"
+#include "fuser/cost/small_kernels.h"
 #include "fuser/ir/extents.h"
 #include "fuser/segment/limits.h"
 
@@ -111,7 +112,17 @@ bool canOutgrow(const Index& points, const Index& elements) {
   return found;
 }
 
+bool anyReduces(const Readers& readers) {
+  return std::any_of(readers.begin(), readers.end(), [](const Reader& reader) { return reader.nest->reduced() != 0; });
+}
+
 }  // namespace
+
+bool readsEachOnce(const Reader& reader, const Indices& extents) {
+  const NestPlan& nest = *reader.nest;
+  return reader.demands.size() == 1 && nest.count(nest.all()) == product(extents) &&
+         nest.axesOf(reader.demands[0]->coordinates) == nest.all();
+}
 
 const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work, const Readers& readers,
                               int64_t most_accumulator_bytes) {
@@ -193,6 +204,20 @@ bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const 
     return cost::isWorth(recomputing, storing + overhead, most_points);
   }
   return cost::isWorth(recomputing - storing, overhead, most_points);
+}
+
+bool needsTiles(const TensorView& tensor, const WorkEstimate& work, const Readers& readers) {
+  if (work.taps <= static_cast<int64_t>(kMostOverlap) || !anyReduces(readers)) {
+    return false;
+  }
+  const double loading = static_cast<double>(work.taps) * cost::elementCount(tensor) * cost::kLoadInstructions;
+  return cost::isWorth(loading * cost::kInstruction - 2 * cost::byteCount(tensor), cost::kLaunch,
+                       product(extentsOf(tensor)));
+}
+
+bool lengthensSmallKernels(const TensorView& tensor, const WorkEstimate& work, const Readers& first) {
+  // A reduction cannot join the small kernel that would store its operand.
+  return !work.isTrivial() && !anyReduces(first) && cost::hasFewPoints(product(extentsOf(tensor)), kSmallKernelPoints);
 }
 
 }  // namespace tsfuser::segment

@@ -19,6 +19,9 @@ struct Reader {
 
 using Readers = std::vector<Reader>;
 
+// Whether `reader` takes one element of a tensor of `extents` at each of its points, and each of them once.
+bool readsEachOnce(const Reader& reader, const Indices& extents);
+
 // Why computing the tensor in all its readers would make too much code (see limits.h), or null.
 const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work, const Readers& readers,
                               int64_t most_accumulator_bytes);
@@ -27,5 +30,12 @@ const char* exceedsCodeLimits(const TensorView& tensor, const WorkEstimate& work
 // the cost of the launch and the buffer that storing it would add.
 bool isCheaperToStore(const TensorView& tensor, const WorkEstimate& work, const Readers& readers, bool is_returned,
                       double overhead);
+
+// Whether `tensor` is a stencil that is faster in tiles, and with a kernel of its own, than within a reduction.
+bool needsTiles(const TensorView& tensor, const WorkEstimate& work, const Readers& readers);
+
+// Whether computing `tensor` again, after its `first` readers have, would make small kernels longer. Each takes as long
+// as one of its threads does, so no arithmetic hides behind its memory traffic.
+bool lengthensSmallKernels(const TensorView& tensor, const WorkEstimate& work, const Readers& first);
 
 }  // namespace tsfuser::segment

@@ -74,7 +74,7 @@ class Scalarizer {
       return zeros == operands.size();
     }
     const bool adds = expr.op == Op::Add && (expr.kind == ExprKind::Elementwise || expr.number == Number(0.0));
-    const bool multiplies = expr.kind == ExprKind::Elementwise && expr.op == Op::Mul;
+    const bool multiplies = expr.applies(Op::Mul);
     return zeros > 0 && (multiplies || (zeros == operands.size() && (adds || expr.isView())));
   }
 

@@ -5,6 +5,8 @@
 #include <set>
 
 #include "fuser/index/polynomial.h"
+#include "fuser/ir/extents.h"
+#include "fuser/ir/layout.h"
 #include "fuser/kernel_graph/graph_copier.h"
 #include "fuser/segment/limits.h"
 
@@ -128,6 +130,15 @@ Transpositions chooseTranspositions(const LoopNests& nests, const std::vector<Li
   return transpositions;
 }
 
+// Whether `reader` needs whole shifted copies of a tensor of `extents`, as a stencil does.
+bool readsShifted(const Reader& reader, const Indices& extents) {
+  const auto is_whole = [&](const Demand* demand) {
+    return std::equal(extents.begin(), extents.end(), demand->coordinates.begin(),
+                      [](const Index& extent, const Index& at) { return extent == 1 || !at.isConstant(); });
+  };
+  return !reader.is_by_components && std::count_if(reader.demands.begin(), reader.demands.end(), is_whole) > 1;
+}
+
 }  // namespace
 
 LoopNests chooseScratchLayouts(LoopNests nests, const std::vector<LibraryUse>& library_uses) {
@@ -149,6 +160,25 @@ LoopNests chooseScratchLayouts(LoopNests nests, const std::vector<LibraryUse>& l
     nest = nest.withGraph(std::move(graph));
   }
   return nests;
+}
+
+Indices scratchStrides(const TensorView& tensor, const WorkEstimate& work, const Readers& readers) {
+  const Indices extents = extentsOf(tensor);
+  const auto innermost = std::find(work.strides.rbegin(), work.strides.rend(), 1.0);
+  if (tensor.isMadeBy(ExprKind::Accumulate) || innermost == work.strides.rend()) {
+    return {};
+  }
+  std::vector<int> order(extents.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto moved = order.end() - 1 - (innermost - work.strides.rbegin());
+  const auto streams = [&](const Reader& x) { return !x.is_by_components && readsEachOnce(x, extents); };
+  const bool is_streamed = extents[*moved].hint() > kShortAxis && std::all_of(readers.begin(), readers.end(), streams);
+  if (!is_streamed &&
+      std::none_of(readers.begin(), readers.end(), [&](const Reader& x) { return readsShifted(x, extents); })) {
+    return {};
+  }
+  std::rotate(moved, moved + 1, order.end());
+  return stridesInOrder(extents, order);
 }
 
 }  // namespace tsfuser::segment

@@ -2,6 +2,7 @@
 
 #include "fuser/segment/library_use.h"
 #include "fuser/segment/loop_nest.h"
+#include "fuser/segment/recomputation.h"
 
 namespace tsfuser::segment {
 
@@ -11,5 +12,10 @@ namespace tsfuser::segment {
 // a buffer's traffic has such a stride, each run of [channels, 5] is stored as [5, channels] instead. Buffers that a
 // library step uses keep their layouts.
 LoopNests chooseScratchLayouts(LoopNests nests, const std::vector<LibraryUse>& library_uses);
+
+// The strides of a scratch buffer for `tensor`, or none for row-major ones. The innermost axis of the tensor's sources
+// stays innermost, as the channels of an image may be, if all its readers stream it. It does so for a stencil too,
+// which has too many loads to transpose them all.
+Indices scratchStrides(const TensorView& tensor, const WorkEstimate& work, const Readers& readers);
 
 }  // namespace tsfuser::segment

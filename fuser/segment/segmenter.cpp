@@ -1,8 +1,9 @@
 #include "fuser/segment/segmenter.h"
 
-#include "fuser/segment/contraction.h"
+#include "fuser/segment/epilogues.h"
 #include "fuser/segment/joined_products.h"
 #include "fuser/segment/materialization.h"
+#include "fuser/segment/multiply_adds.h"
 #include "fuser/segment/one_pass_variance.h"
 #include "fuser/segment/placement.h"
 #include "fuser/segment/reduction_stages.h"
@@ -11,6 +12,7 @@
 #include "fuser/segment/scatter_replicas.h"
 #include "fuser/segment/scratch_layouts.h"
 #include "fuser/segment/shaping.h"
+#include "fuser/segment/stencil_tiling.h"
 #include "fuser/segment/unread_stores.h"
 #include "fuser/segment/write_staging.h"
 
@@ -19,6 +21,7 @@ namespace tsfuser::segment {
 Segmentation segmentFusion(Fusion& fusion, const CompileOptions& options) {
   takeVariancesInOnePass(fusion, options.device);
   reduceInStages(fusion);
+  absorbEpilogues(fusion);
   joinProducts(fusion, options.device);
 
   auto buffers = std::make_unique<Buffers>(fusion);
@@ -32,6 +35,7 @@ Segmentation segmentFusion(Fusion& fusion, const CompileOptions& options) {
   }
   nests = shapeNests(std::move(nests), options.device);
   nests = chooseScratchLayouts(std::move(nests), materialization.library_uses);
+  nests = tileStencils(std::move(nests), *buffers, options.device);
   nests = invertScatters(std::move(nests), materialization, *buffers, options);
   nests = replicateScatters(std::move(nests), *buffers);
 

@@ -12,8 +12,8 @@ struct Segmentation {
   Steps steps;
 };
 
-// Divides the work of `fusion` among its library steps and few kernels, each of which a scheduler takes. Some of the
-// Fusion's reductions may be rewritten in forms that give the same values.
+// Divides the work of `fusion` among its library steps and few kernels, each of which a scheduler takes. Its
+// reductions and library steps may first be rewritten in forms that give the same values.
 Segmentation segmentFusion(Fusion& fusion, const CompileOptions& options);
 
 }  // namespace tsfuser::segment

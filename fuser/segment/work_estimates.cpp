@@ -77,7 +77,7 @@ class Estimator {
     estimate.element_bytes = sizeOf(tensor.dtype());
     const Indices extents = extentsOf(tensor);
     const bool has_layout = tensor.definition() == nullptr && tensor.layout().strides.size() == extents.size();
-    const bool is_from_library = tensor.definition() != nullptr && tensor.definition()->kind == ExprKind::Library;
+    const bool is_from_library = tensor.isMadeBy(ExprKind::Library);
     const Indices strides = has_layout        ? tensor.layout().strides
                             : is_from_library ? libraryResultStrides(tensor)
                                               : denseStrides(extents);
@@ -110,6 +110,11 @@ class Estimator {
     estimate.bytes += share * theirs.bytes;
     estimate.choosing += choosesByPosition(expr) ? theirs.choosing : 0;
     estimate.expressions = std::min(estimate.expressions + theirs.expressions, kTrivialExpressions + 1);
+    if (expr.kind == ExprKind::Read && elements_read_.at(&operand) > kMostOverlap * available) {
+      estimate.taps = 1;
+    } else if (!is16BitFloat(operand.dtype()) && (operand.uses().size() == 1 || expr.isView())) {
+      estimate.taps += theirs.taps;
+    }
 
     const bool is_aligned = expr.kind == ExprKind::Elementwise || expr.kind == ExprKind::Broadcast;
     const auto length = [](const TensorView* x) { return x == nullptr ? 0 : hintedProduct(reducedSizes(*x)); };

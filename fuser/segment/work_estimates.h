@@ -13,6 +13,8 @@ struct WorkEstimate {
   double choosing = 0;
   // The expressions on all paths to it. The count stops just above kTrivialExpressions.
   int64_t expressions = 0;
+  // How many shifted reads of one tensor it combines, as a stencil does, since the last 16-bit value on the way.
+  int64_t taps = 0;
 
   // The longest reduction that it is, or that it is elementwise work on: log(sum) is as small as the sum. A short
   // second stage of a large reduction counts as such work.

@@ -5,9 +5,11 @@
 
 #include <map>
 
+#include "fuser/ir/layout.h"
+#include "fuser/ir/view_origin.h"
+#include "fuser/ops/library.h"
 #include "fuser/ops/primitives.h"
 #include "jit_pass/autograd/aten_evaluator.h"
-#include "jit_pass/builder/strides.h"
 #include "jit_pass/call_log.h"
 #include "kernel_cache/arguments/signature.h"
 #include "kernel_cache/definition/build_record.h"
@@ -17,12 +19,14 @@
 namespace tsfuser {
 namespace {
 
-// `gradient` as a tensor of `dtype`. A seed that was only widened on its way is itself again.
+// `gradient` as a tensor of `dtype`. A seed or a library step's result that was only widened on its way is itself
+// again.
 TensorView* narrowed(TensorView* gradient, DataType dtype) {
-  const Expr* expr = gradient->definition();
-  const bool is_widened = expr != nullptr && expr->kind == ExprKind::Elementwise && expr->op == Op::Cast &&
-                          expr->operands[0]->dtype() == dtype;
-  return is_widened ? expr->operands[0] : cast(gradient, dtype);
+  if (is16BitFloat(dtype) && isWidenedFrom(*gradient, dtype)) {
+    return asStored(gradient, dtype);
+  }
+  const bool is_widened = gradient->isMadeBy(Op::Cast) && gradient->operand()->dtype() == dtype;
+  return is_widened ? gradient->operand() : cast(gradient, dtype);
 }
 
 // The number of type `dtype` that a kernel finds in a parameter with these bits.

@@ -4,8 +4,10 @@
 #include <map>
 
 #include "fuser/autodiff/gradients.h"
+#include "fuser/cost/cost_model.h"
 #include "fuser/einsum/einsum.h"
 #include "fuser/error.h"
+#include "fuser/ir/view_origin.h"
 #include "fuser/ops/scans.h"
 #include "jit_pass/builder/gradient_sources.h"
 #include "jit_pass/builder/storage.h"
@@ -15,13 +17,7 @@ namespace tsfuser {
 namespace {
 
 constexpr size_t kBucketBytes = size_t{25} << 20;
-
-const TensorView* beneathViews(const TensorView* tensor) {
-  while (tensor->definition() != nullptr && isViewOrCast(*tensor->definition())) {
-    tensor = tensor->definition()->operands[0];
-  }
-  return tensor;
-}
+constexpr size_t kMostNodeBytes = 2 * kBucketBytes;
 
 // The size of each parameter that the group's arithmetic passes a gradient to, by the id of the first tensor that is
 // computed from it.
@@ -36,8 +32,8 @@ std::map<int64_t, size_t> findTrainedBytes(Definition& definition, const Tensors
   std::map<int64_t, size_t> bytes;
   for (const TensorView* tensor : live) {
     const Expr* expr = tensor->definition();
-    for (size_t k = 0; expr != nullptr && !isViewOrCast(*expr) && k < expr->operands.size(); ++k) {
-      const auto parameter = parameters.find(beneathViews(expr->operands[k]));
+    for (size_t k = 0; expr != nullptr && !expr->isViewOrCast() && k < expr->operands.size(); ++k) {
+      const auto parameter = parameters.find(withoutViewsAndCasts(expr->operands[k]));
       if (parameter != parameters.end() && passesGradient(*expr, k)) {
         bytes[tensor->id()] += std::exchange(parameter->second, 0);
       }
@@ -46,32 +42,71 @@ std::map<int64_t, size_t> findTrainedBytes(Definition& definition, const Tensors
   return bytes;
 }
 
+// The elements that ending the group at the op which gave `result` puts in memory: what the op reads and makes, and all
+// that is computed before it for use after it. Kernels could otherwise have passed much of that on, or computed it
+// again.
+double elementsCrossing(const Tensors& live, const TensorView& result) {
+  const TensorView* step = withoutViewsAndCasts(&result);
+  TensorSet crossing{step};
+  for (const TensorView* reader : live) {
+    if (reader->id() >= step->id() && reader->definition() != nullptr) {
+      for (const TensorView* operand : reader->definition()->operands) {
+        const TensorView* value = withoutViewsAndCasts(operand);
+        if (value->id() < step->id() && value->definition() != nullptr) {
+          crossing.insert(value);
+        }
+      }
+    }
+  }
+  double elements = 0;
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): the sum is of integers
+  for (const TensorView* tensor : crossing) {
+    elements += cost::elementCount(*tensor);
+  }
+  return elements;
+}
+
 }  // namespace
 
 std::vector<size_t> findBucketEnds(Definition& definition, const Tensors& library_results) {
   Tensors live = definition.fusion().liveTensors();
   std::sort(live.begin(), live.end(), [](const TensorView* a, const TensorView* b) { return a->id() < b->id(); });
   const std::map<int64_t, size_t> bytes = findTrainedBytes(definition, live);
-  std::vector<size_t> ends;
-  size_t held = 0;
+  std::vector<size_t> totals;    // of the parameters as far as each op
+  std::vector<bool> may_end_at;  // a product that has become generated code would be far slower in PyTorch's hands
   auto next = bytes.begin();
   auto next_tensor = live.begin();
   for (size_t k = 0; k < library_results.size(); ++k) {
     const bool is_last = k + 1 == library_results.size();
+    totals.push_back(k == 0 ? 0 : totals.back());
     for (; next != bytes.end() && (is_last || next->first <= library_results[k]->id()); ++next) {
-      held += next->second;
+      totals.back() += next->second;
     }
-    // A product that has become generated code would be far slower in PyTorch's hands.
     bool calls_library = false;
     for (; next_tensor != live.end() && (*next_tensor)->id() <= library_results[k]->id(); ++next_tensor) {
-      const Expr* expr = (*next_tensor)->definition();
-      calls_library = calls_library ||
-                      (expr != nullptr && expr->kind == ExprKind::Library && generatedScan(**next_tensor) == nullptr);
+      calls_library =
+          calls_library || ((*next_tensor)->isMadeBy(ExprKind::Library) && generatedScan(**next_tensor) == nullptr);
     }
-    if (held > kBucketBytes && calls_library) {
-      ends.push_back(k);
-      held = 0;
+    may_end_at.push_back(calls_library);
+  }
+
+  std::vector<size_t> ends;
+  for (size_t k = 0, ended = 0; k < totals.size(); ++k) {
+    if (totals[k] - ended <= kMostNodeBytes || !may_end_at[k]) {
+      continue;
     }
+    // The node ends here at the latest. It ends where the least must cross, once it has a bucket's worth.
+    size_t best = k;
+    double least = elementsCrossing(live, *library_results[k]);
+    for (size_t j = k; j-- > 0 && totals[j] > ended + kBucketBytes;) {
+      if (const double crossing = may_end_at[j] ? elementsCrossing(live, *library_results[j]) : least;
+          crossing < least) {
+        std::tie(best, least) = std::pair(j, crossing);
+      }
+    }
+    ends.push_back(best);
+    ended = totals[best];
+    k = best;
   }
   return ends;
 }
@@ -79,7 +114,8 @@ std::vector<size_t> findBucketEnds(Definition& definition, const Tensors& librar
 void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& results, const Tensors& library_results,
                                   const Lifetimes& lifetimes) {
   TensorSet steps;
-  std::transform(library_results.begin(), library_results.end(), std::inserter(steps, steps.end()), beneathViews);
+  std::transform(library_results.begin(), library_results.end(), std::inserter(steps, steps.end()),
+                 withoutViewsAndCasts);
   const auto isLibraryResult = [&](const TensorView* tensor) { return steps.count(tensor) != 0; };
   const Tensors live = definition.fusion().liveTensors();
   if (std::none_of(live.begin(), live.end(), isLibraryResult)) {
@@ -100,9 +136,9 @@ void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& 
   for (auto tensor = live.rbegin(); tensor != live.rend(); ++tensor) {
     const Expr* expr = (*tensor)->definition();
     const auto own = last_uses.find(*tensor);
-    const int last = own != last_uses.end()                   ? own->second
-                     : expr == nullptr || isViewOrCast(*expr) ? -1
-                                                              : depths.at(*tensor);
+    const int last = own != last_uses.end()                    ? own->second
+                     : expr == nullptr || expr->isViewOrCast() ? -1
+                                                               : depths.at(*tensor);
     for (size_t k = 0; expr != nullptr && last >= 0 && needing.count(*tensor) != 0 && k < expr->operands.size(); ++k) {
       if (passesGradient(*expr, k)) {
         last_uses[expr->operands[k]] = std::max(last_uses[expr->operands[k]], last);
@@ -110,14 +146,14 @@ void checkLibraryStepsMayBeHidden(Definition& definition, const SymbolicValues& 
     }
   }
   for (const TensorView* bypassed : definition.contractions().bypassed()) {
-    last_uses[beneathViews(bypassed)] = std::numeric_limits<int>::max();
+    last_uses[withoutViewsAndCasts(bypassed)] = std::numeric_limits<int>::max();
   }
   for (size_t k = 0; k < results.size(); ++k) {
     const SymbolicValue& result = results[k];
     if (lifetimes.isInternal(k) || !result.usesDevice() || result.operand().isDetached()) {
       continue;
     }
-    const TensorView* tensor = beneathViews(result.operand().storage()->read(nullptr));
+    const TensorView* tensor = withoutViewsAndCasts(result.operand().storage()->read(nullptr));
     const auto last = last_uses.find(tensor);
     TSFUSER_SUPPORT(tensor->definition() == nullptr || needing.count(tensor) == 0 || last == last_uses.end() ||
                         (!isLibraryResult(tensor) && last->second == depths.at(tensor)),

@@ -10,6 +10,7 @@
 #include "jit_pass/builder/host_item.h"
 #include "jit_pass/builder/storage.h"
 #include "kernel_cache/definition/build_record.h"
+#include "kernel_cache/host_tensor.h"
 
 namespace tsfuser {
 
@@ -127,7 +128,7 @@ Operand Operand::onHost(std::shared_ptr<HostItem> item) {
   auto state = std::make_shared<State>();
   if (now.isTensor()) {
     const at::Tensor& tensor = now.toTensor();
-    TSFUSER_SUPPORT(tensor.defined() && tensor.dim() == 0 && tensor.is_cpu() && tensor.layout() == c10::kStrided,
+    TSFUSER_SUPPORT(isCpuScalar(tensor) && tensor.layout() == c10::kStrided,
                     "the host works only on 0-dim CPU tensors");
     state->dtype = tensor.scalar_type();
   } else {

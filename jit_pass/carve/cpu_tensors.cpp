@@ -8,6 +8,7 @@
 #include "jit_pass/carve/effects.h"
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
+#include "kernel_cache/host_tensor.h"
 
 namespace tsfuser {
 namespace {
@@ -44,7 +45,7 @@ bool isCpuFactory(const jit::Node* node) {
 bool isCpuScalar(const jit::Value* value) {
   if (value->node()->kind() == prim::Constant) {
     const at::Tensor tensor = isTensor(value) ? *jit::constant_as<at::Tensor>(value) : at::Tensor();
-    return tensor.defined() && tensor.is_cpu() && tensor.dim() == 0;
+    return tsfuser::isCpuScalar(tensor);
   }
   const jit::Value* sizes = isCpuFactory(value->node()) ? inputNamed(value->node(), "size") : nullptr;
   if (sizes == nullptr || !isFixedList(sizes)) {

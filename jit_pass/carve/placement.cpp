@@ -4,6 +4,7 @@
 
 #include "jit_pass/script/fusible.h"
 #include "jit_pass/script/graph_walk.h"
+#include "kernel_cache/host_tensor.h"
 #include "kernel_cache/options.h"
 
 namespace tsfuser {
@@ -116,7 +117,7 @@ void Placement::propagate(jit::Graph& graph) {
 Placement::Guess Placement::guessOutput(const jit::Node* node) const {
   if (node->kind() == prim::Constant) {
     const at::Tensor tensor = jit::constant_as<at::Tensor>(node->output()).value_or(at::Tensor());
-    return {tensor.defined() && tensor.dim() == 0 && tensor.is_cpu(), std::nullopt};
+    return {isCpuScalar(tensor), std::nullopt};
   }
   if (node->kind() == prim::NumToTensor) {
     return {true, std::nullopt};

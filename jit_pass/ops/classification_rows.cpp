@@ -53,7 +53,8 @@ class Classification {
       return give(losses, mean(losses, axesFrom(losses)));
     }
     const Labels labels = readLabels();
-    const Term losses = (log_total - elementAt(shifted, axes_, labels.position)) * labels.weight;
+    const Term losses =
+        (log_total - sum(where(isAt(shifted, axes_, labels.position), shifted, 0), axes_)) * labels.weight;
     giveForLabels(smooths ? losses * kept - sum(weighted, axes_) * spread : losses, labels);
   }
 

@@ -4,6 +4,7 @@
 
 #include "fuser/cost/windows.h"
 #include "fuser/ops/windows.h"
+#include "jit_pass/ops/channels_last.h"
 #include "jit_pass/ops/formula.h"
 #include "jit_pass/ops/image_ops.h"
 #include "jit_pass/ops/library_gradients.h"
@@ -51,15 +52,16 @@ bool suitsStencil(const Call& call) {
          !call.tracksGradientsOf({weight.value()});
 }
 
-void giveStencil(Call& call) {
+// Gives what `convolveBy` makes of the windows, with the bias added.
+void giveWithBias(Call& call, const std::function<TensorView*(const Windows&, c10::ScalarType)>& convolveBy) {
   const EagerResults eager(call);
   Windows windows;
   for (size_t axis = 0; axis + 2 < call.tensor(1).sizes().size(); ++axis) {
     Window& window = windows.emplace_back(windowAlong(call, axis));
+    TSFUSER_CHECK(holds(window.places > 0), "the input is smaller than the window");
     window.places = settleSize(window.places);
   }
-  Term result = convolve(call.tensor(0).as(eager.dtype()), call.tensor(1).as(eager.dtype()),
-                         call.integer(findArgument(call, "groups").value()), windows);
+  Term result = convolveBy(windows, eager.dtype());
   if (const std::optional<Operand> bias = call.optionalTensor(2)) {
     Indices sizes(windows.size() + 1, 1);
     sizes[0] = call.tensor(1).size(0);
@@ -73,7 +75,18 @@ void buildConvolution(Call& call) {
   const Indices weight = call.tensor(1).sizes();
   std::for_each(weight.begin(), weight.end(), specialize);
   if (suitsStencil(call)) {
-    return giveStencil(call);
+    return giveWithBias(call, [&](const Windows& windows, c10::ScalarType dtype) {
+      const int64_t groups = call.integer(findArgument(call, "groups").value());
+      TensorView* sum = convolve(call.tensor(0).as(dtype), call.tensor(1).as(dtype), groups, windows);
+      // A kernel may store the operand and the result of a wide stencil. Rounded as in eager, they take fewer bytes.
+      return tapCount(windows) > cost::kMostNarrowTaps ? roundTo(sum, dtype) : sum;
+    });
+  }
+  if (suitsChannelsLast(call)) {
+    return giveWithBias(call, [&](const Windows& windows, c10::ScalarType dtype) {
+      TSFUSER_SUPPORT(dtype == call.tensor(0).dtype() && dtype == call.tensor(1).dtype(), "it converts an operand");
+      return convolveChannelsLast(call, windows);
+    });
   }
   const auto result_sizes = [&](c10::IntArrayRef present) {
     Indices sizes = input;

@@ -13,7 +13,7 @@ using Schemas = std::initializer_list<const char*>;
 
 // The rows that one call has just added, so that their properties can be set where the rows are written:
 //
-//   addRow(rows, {"aten::reshape", OpKind::View, reshapeOp}).with(&OpRow::may_copy, true);
+//   addFunction(rows, "aten::relu", Types::Numeric, relu).with(&OpRow::saves_result, true);
 class NewRows {
  public:
   // The rows from `first` to the end.

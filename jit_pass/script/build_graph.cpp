@@ -159,6 +159,9 @@ class GraphWalker {
     for (size_t k = first; k < fusion.exprCount(); ++k) {
       if (const Expr& expr = *fusion.expr(k); expr.kind == ExprKind::Library) {
         built_.steps.emplace_back(expr.call->function, &node);
+        if (expr.call->with_epilogue != nullptr) {
+          built_.steps.emplace_back(expr.call->with_epilogue, &node);
+        }
       }
     }
     for (const SymbolicValue& result : results) {

@@ -14,6 +14,7 @@ constexpr const char* kCountSource = R"(#include "tsfuser/counting_sort.cuh"
 extern "C" __global__ void __launch_bounds__({0}) count_keys(
     Global<const int32_t> keys, Global<int32_t> counters, Global<int32_t> ranks, Global<int64_t> starts,
     int64_t update_count, int32_t key_count) {{
+  if (!awaitEarlierKernels()) return;
   countKeys<{0}>(keys, counters, ranks, starts, update_count, key_count);
 }}
 )";
@@ -23,6 +24,7 @@ constexpr const char* kPlaceSource = R"(#include "tsfuser/counting_sort.cuh"
 extern "C" __global__ void __launch_bounds__({0}) place_keys(
     Global<const int32_t> keys, Global<const int32_t> ranks, Global<const int64_t> starts, Global<int32_t> sorted,
     Global<int64_t> order, int64_t update_count) {{
+  if (!awaitEarlierKernels()) return;
   placeKeys<{0}>(keys, ranks, starts, sorted, order, update_count);
 }}
 )";

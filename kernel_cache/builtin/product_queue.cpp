@@ -19,6 +19,7 @@ constexpr size_t kSlotsPerProduct = 14;
 constexpr const char* kSource = R"(#include "tsfuser/product.cuh"
 
 extern "C" __global__ void __launch_bounds__({}) {}(const Products<{}, {}> products) {{
+  if (!awaitEarlierKernels()) return;
   multiplyTiles<{}>(products);
 }}
 )";

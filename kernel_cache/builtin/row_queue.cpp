@@ -6,23 +6,18 @@
 #include <limits>
 
 #include "fuser/cost/products.h"
+#include "fuser/schedule/sizing.h"
+#include "kernel_cache/definition.h"
 
 namespace tsfuser {
 namespace {
 
 constexpr const char* kName = "row_products";
-// Each warp reads all the rows again, so with four of them cuBLAS is already faster.
-constexpr int64_t kMostRows = cost::kFewRows;
 constexpr int64_t kWarps = 4;
-// The vectors of a column that a thread has in flight.
-constexpr int64_t kLoads = 4;
-// Unless it is told how many blocks must fit a multiprocessor, the compiler saves registers by doing the loads in turn.
-constexpr int64_t kResidentBlocks = 8;
-// These two are as in row_product.cuh.
-constexpr int64_t kLanes = 32;
-constexpr int64_t kVectorBytes = 16;
+// A kernel for rows that may change takes at least this many.
+constexpr int64_t kLeastChangingRows = 2;
 // With a shorter sum lanes idle, and with a longer one or with fewer columns, too few threads have too much to do.
-constexpr int64_t kLeastVectors = kLanes;
+constexpr int64_t kLeastVectors = kWarpSize;
 constexpr int64_t kMostVectors = 2048;
 constexpr int64_t kLeastColumns = 64;
 // Past this, the work outweighs what a call of cuBLAS costs, and cuBLAS has tensor cores for it.
@@ -33,6 +28,16 @@ constexpr std::array kPointers{"left", "right", "addend", "result"};
 constexpr std::array kIntegers{"rows",         "columns",       "depth",     "left_stride",
                                "right_stride", "addend_stride", "team_bits", "first_block"};
 constexpr size_t kSlotsPerProduct = kPointers.size() + kIntegers.size();
+
+// The vectors of a column that a thread has in flight, each with one of every row.
+int64_t loadsInFlight(int64_t rows) {
+  return rows <= 4 ? 4 : 2;
+}
+
+// Unless it is told how many blocks must fit a multiprocessor, the compiler saves registers by doing the loads in turn.
+int64_t residentBlocks(int64_t rows) {
+  return rows <= 2 ? 8 : 4;
+}
 
 // A block takes the last product that does not start after it.
 std::string kernelSource(const char* type, int64_t rows) {
@@ -59,11 +64,12 @@ using T = {};
 
 extern "C" __global__ void __launch_bounds__({}, {}) {}(
     {}) {{
+  if (!awaitEarlierKernels()) return;
 {}  multiplyRows<{}, {}, {}>(product);
 }}
 )",
-                     type, kWarps * kLanes, kResidentBlocks, kName, fmt::join(parameters, ",\n    "), choice, rows,
-                     kLoads, kWarps);
+                     type, kWarps * kWarpSize, residentBlocks(rows), kName, fmt::join(parameters, ",\n    "), choice,
+                     rows, loadsInFlight(rows), kWarps);
 }
 
 int64_t spanOf(int64_t lines, int64_t stride, int64_t length) {
@@ -78,11 +84,16 @@ std::shared_ptr<const RowKernel> RowKernel::findFor(const RowProduct& example, b
                      : dtype == c10::kHalf     ? "Half"
                      : dtype == c10::kBFloat16 ? "BFloat16"
                                                : nullptr;
+  if (type == nullptr) {
+    return nullptr;
+  }
   auto kernel = std::make_shared<RowKernel>();
-  kernel->rows_ = has_fixed_rows ? std::min(example.rows, kMostRows) : kMostRows;
+  const int64_t rows =
+      has_fixed_rows ? example.rows : std::max(schedule::powerOfTwoAbove(example.rows), kLeastChangingRows);
+  kernel->rows_ = std::min(rows, cost::mostFewRows(toDataType(dtype)));
   kernel->element_bytes_ = static_cast<int64_t>(c10::elementSize(dtype));
   kernel->most_terms_ = kMostTermsPerMultiprocessor * device.properties().multiprocessors;
-  if (type == nullptr || !kernel->takes(example) || device.properties().max_threads_per_block < kWarps * kLanes) {
+  if (!kernel->takes(example) || device.properties().max_threads_per_block < kWarps * kWarpSize) {
     return nullptr;
   }
   kernel->code_ = device.kernel(kName, kernelSource(type, kernel->rows_));
@@ -90,8 +101,8 @@ std::shared_ptr<const RowKernel> RowKernel::findFor(const RowProduct& example, b
 }
 
 bool RowKernel::takes(const RowProduct& product) const {
-  const int64_t width = kVectorBytes / element_bytes_;
-  const bool is_aligned = (product.left | product.right) % kVectorBytes == 0 && product.depth % width == 0 &&
+  const int64_t width = kMaxVectorBytes / element_bytes_;
+  const bool is_aligned = (product.left | product.right) % kMaxVectorBytes == 0 && product.depth % width == 0 &&
                           product.right_stride % width == 0 && (product.rows == 1 || product.left_stride % width == 0);
   const int64_t longest = std::max({spanOf(product.rows, product.left_stride, product.depth),
                                     spanOf(product.columns, product.right_stride, product.depth),
@@ -122,7 +133,7 @@ void RowQueue::launch() {
   int64_t blocks = 0;
   for (const RowProduct& product : products_) {
     // As few warps share a column as can load all of it at once.
-    const int64_t warp_bytes = kLanes * kVectorBytes * kLoads;
+    const int64_t warp_bytes = kWarpSize * kMaxVectorBytes * loadsInFlight(kernel_->rows_);
     int team_bits = 0;
     while ((kWarps >> team_bits) > 1 && (warp_bytes << team_bits) < product.depth * kernel_->element_bytes_) {
       ++team_bits;
@@ -142,7 +153,7 @@ void RowQueue::launch() {
   }
   products_.clear();
   LaunchShape shape;
-  shape.block[0] = kWarps * kLanes;
+  shape.block[0] = kWarps * kWarpSize;
   shape.grid[0] = static_cast<uint32_t>(blocks);
   kernel_->code_->launch(shape, {slots, accessible_bytes});
 }

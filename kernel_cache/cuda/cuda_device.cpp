@@ -39,7 +39,13 @@ DeviceProperties readProperties(const Gpu& gpu, const NvrtcTarget& target) {
   const bool large_parameters = target.architecture >= 70 && std::min(nvrtcInfo().version, gpu.api.version()) >= 12010;
   properties.max_parameter_bytes = large_parameters ? 32764 : 4096;
   properties.has_fast_doubles = read(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO) <= 4;
+  properties.has_tf32 = target.architecture >= 80;
   return properties;
+}
+
+// CUDA calls this a programmatic dependent launch. Older drivers cannot capture one in a graph.
+bool allowsEarlyStart(const Gpu& gpu, const NvrtcTarget& target) {
+  return target.architecture >= 90 && gpu.api.version() >= 12030;
 }
 
 class CudaDevice final : public Device, public CudaGraphs {
@@ -63,7 +69,9 @@ class CudaDevice final : public Device, public CudaGraphs {
       }
       const std::string binary =
           binaryFor(nvrtcKey(source, target_), [&] { return compileWithNvrtc(source, target_); });
-      return loadCudaKernel(gpu_, limits_, name, binary);
+      const bool starts_early =
+          allowsEarlyStart(gpu_, target_) && source.find("awaitEarlierKernels") != std::string::npos;
+      return loadCudaKernel(gpu_, limits_, name, binary, starts_early);
     });
   }
 

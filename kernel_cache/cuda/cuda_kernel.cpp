@@ -8,29 +8,39 @@
 namespace tsfuser {
 namespace {
 
-// A launch of thread block clusters, as the driver wants it described.
-class ClusterLaunch {
+// A launch, as the driver wants it described.
+class LaunchConfig {
  public:
-  ClusterLaunch(const LaunchShape& shape, CUstream stream)
-      : config_{shape.grid[0],  shape.grid[1],      shape.grid[2], shape.block[0], shape.block[1],
-                shape.block[2], shape.shared_bytes, stream,        &cluster_,      1} {
-    cluster_.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    cluster_.value.clusterDim = {shape.cluster[0], shape.cluster[1], shape.cluster[2]};
+  LaunchConfig(const LaunchShape& shape, CUstream stream, bool starts_early)
+      : config_{shape.grid[0],  shape.grid[1],      shape.grid[2], shape.block[0],     shape.block[1],
+                shape.block[2], shape.shared_bytes, stream,        attributes_.data(), 0} {
+    if (shape.clusterSize() > 1) {
+      add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {shape.cluster[0], shape.cluster[1], shape.cluster[2]};
+    }
+    if (starts_early) {
+      add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
+    }
   }
-  ClusterLaunch(const ClusterLaunch&) = delete;
-  ClusterLaunch& operator=(const ClusterLaunch&) = delete;
+  LaunchConfig(const LaunchConfig&) = delete;
+  LaunchConfig& operator=(const LaunchConfig&) = delete;
 
   const CUlaunchConfig* config() const { return &config_; }
 
  private:
-  CUlaunchAttribute cluster_{};
+  CUlaunchAttributeValue& add(CUlaunchAttributeID id) {
+    CUlaunchAttribute& attribute = attributes_[config_.numAttrs++];
+    attribute.id = id;
+    return attribute.value;
+  }
+
+  std::array<CUlaunchAttribute, 2> attributes_{};
   CUlaunchConfig config_;
 };
 
 class CudaKernel final : public CompiledKernel {
  public:
-  CudaKernel(const Gpu& gpu, DeviceLimits& limits, std::string name, const std::string& binary)
-      : gpu_(gpu), limits_(limits), name_(std::move(name)) {
+  CudaKernel(const Gpu& gpu, DeviceLimits& limits, std::string name, const std::string& binary, bool starts_early)
+      : gpu_(gpu), limits_(limits), name_(std::move(name)), starts_early_(starts_early) {
     const Driver& api = gpu.api;
     // The kernel must outlast any green context.
     const ContextScope scope(api, gpu.primary_context);
@@ -63,11 +73,11 @@ class CudaKernel final : public CompiledKernel {
     const Driver& api = gpu_.api;
     const ContextScope scope(api, gpu_.workContext());
     const bool has_clusters = shape.clusterSize() > 1;
-    const CUresult result =
-        has_clusters
-            ? api.cuLaunchKernelEx(ClusterLaunch(shape, gpu_.stream()).config(), function_, parameters.data(), nullptr)
-            : api.cuLaunchKernel(function_, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared_bytes,
-                                 gpu_.stream(), parameters.data(), nullptr);
+    const CUresult result = has_clusters || starts_early_
+                                ? api.cuLaunchKernelEx(LaunchConfig(shape, gpu_.stream(), starts_early_).config(),
+                                                       function_, parameters.data(), nullptr)
+                                : api.cuLaunchKernel(function_, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                                                     shared_bytes, gpu_.stream(), parameters.data(), nullptr);
     if (result == CUDA_SUCCESS) {
       return;
     }
@@ -85,7 +95,7 @@ class CudaKernel final : public CompiledKernel {
     const RelaxedCaptureScope relaxed(api);
     int resident = 0;
     const CUresult result =
-        api.cuOccupancyMaxActiveClusters(&resident, function_, ClusterLaunch(shape, gpu_.stream()).config());
+        api.cuOccupancyMaxActiveClusters(&resident, function_, LaunchConfig(shape, gpu_.stream(), false).config());
     // Any other error is no answer, and leaves the question to the launch.
     if (result == CUDA_SUCCESS ? resident == 0 : isRefusalOfClusters(result)) {
       limits_.refuseCluster(name_, shape);
@@ -110,6 +120,7 @@ class CudaKernel final : public CompiledKernel {
   const Gpu gpu_;
   DeviceLimits& limits_;
   const std::string name_;
+  const bool starts_early_;
   CUfunction function_ = nullptr;
   int registers_ = 0;
   int local_bytes_ = 0;
@@ -118,8 +129,8 @@ class CudaKernel final : public CompiledKernel {
 }  // namespace
 
 std::shared_ptr<const CompiledKernel> loadCudaKernel(const Gpu& gpu, DeviceLimits& limits, const std::string& name,
-                                                     const std::string& binary) {
-  return std::make_shared<CudaKernel>(gpu, limits, name, binary);
+                                                     const std::string& binary, bool starts_early) {
+  return std::make_shared<CudaKernel>(gpu, limits, name, binary, starts_early);
 }
 
 }  // namespace tsfuser

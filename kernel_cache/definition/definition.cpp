@@ -9,6 +9,7 @@
 #include "fuser/error.h"
 #include "kernel_cache/definition/state.h"
 #include "kernel_cache/emulator/separate_memory.h"
+#include "kernel_cache/host_tensor.h"
 #include "kernel_cache/options.h"
 
 namespace tsfuser {
@@ -77,8 +78,7 @@ bool Definition::isHostTensor(size_t k) const {
     return false;
   }
   const at::Tensor& tensor = state_->arguments[k].toTensor();
-  return tensor.is_cpu() && tensor.dim() == 0 &&
-         (state_->cpu_scalars_are_on_host || tensor.unsafeGetTensorImpl()->is_wrapped_number());
+  return isCpuScalar(tensor) && (state_->cpu_scalars_are_on_host || tensor.unsafeGetTensorImpl()->is_wrapped_number());
 }
 
 }  // namespace tsfuser

@@ -19,6 +19,7 @@ GpuModel model(int architecture, int64_t multiprocessors, int64_t threads_per_mu
   gpu.properties.max_threads_per_multiprocessor = threads_per_multiprocessor;
   gpu.properties.max_shared_bytes_per_block = shared_kib * 1024;
   gpu.properties.has_fast_doubles = architecture % 10 == 0;  // the others are graphics chips
+  gpu.properties.has_tf32 = architecture >= kAmpere;
   if (architecture < kFirstArchitectureWithClusters) {
     gpu.properties.max_cluster_size = 1;
   }

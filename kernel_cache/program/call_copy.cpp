@@ -8,6 +8,7 @@
 #include "kernel_cache/arguments/modes.h"
 #ifdef TSFUSER_WITH_CUDA
 #include "kernel_cache/cuda/driver.h"
+#include "kernel_cache/host_tensor.h"
 #endif
 
 namespace tsfuser {
@@ -23,7 +24,7 @@ c10::Storage unowned(const at::Tensor& tensor) {
 at::Tensor standInFor(const at::Tensor& tensor, bool is_readable) {
   const c10::InferenceMode mode(tensor.is_inference());  // a new tensor takes this flag from the mode
   at::Tensor copy;
-  if (tensor.is_cpu() && tensor.dim() == 0) {
+  if (isCpuScalar(tensor)) {
     copy = tensor.detach().clone();
     copy.unsafeGetTensorImpl()->set_wrapped_number(tensor.unsafeGetTensorImpl()->is_wrapped_number());
   } else {

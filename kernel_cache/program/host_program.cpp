@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "fuser/error.h"
 #include "kernel_cache/arguments/signature.h"
 #include "kernel_cache/host_tensor.h"
 

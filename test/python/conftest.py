@@ -32,6 +32,13 @@ def assert_fused():
     return support.assert_fused
 
 
+@pytest.fixture
+def full_precision():
+    """Keeps cuDNN from rounding float32 operands to TF32."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

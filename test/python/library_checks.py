@@ -1,15 +1,11 @@
 """What the tests of library steps share."""
 
 import torch
-from support import DEVICE, assert_fused, counting, script
+from support import assert_fused, counting, script
 
 import tsfuser
 
 SLACK = {torch.float32: 1e-4, torch.float64: 1e-10, torch.bfloat16: 0.1}
-
-
-def normal(*shape, dtype=torch.float32, **options):
-    return torch.randn(shape, device=DEVICE, dtype=dtype, **options)
 
 
 def assert_one_group(program, *arguments, trace=False, **options):

@@ -21,6 +21,14 @@ TOLERANCE |= {torch.complex64: TOLERANCE[torch.float32], torch.complex128: TOLER
 WARM_UP_CALLS = 2  # the profile of a graph, and that of the forward half of a differentiable graph
 
 
+def normal(*shape, **options):
+    return torch.randn(shape, device=DEVICE, **options)
+
+
+def leaf(*shape, dtype=torch.float64):
+    return normal(*shape, dtype=dtype, requires_grad=True)
+
+
 def script(program):
     """torch.jit.script, with an executor that has not yet run."""
     return tsfuser._C.fresh_copy(s) if isinstance(s := torch.jit.script(program), torch.jit.ScriptFunction) else s
@@ -44,6 +52,12 @@ def single_ops():
         yield
     finally:
         tsfuser.set_single_ops(before)
+
+
+def optimized(program):
+    """tsfuser.optimize of a fresh script, with lone ops fused too."""
+    with single_ops():
+        return tsfuser.optimize(script(program))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from third_party import APPLICATIONS, needs_applications
 # segmenting or what forward saves may move them. A count that rises needs a reason.
 COUNTS = {
     ("schnet", "forces", "optimize"): (52, 0),
-    ("schnet", "train", "optimize"): (139, 0),
+    ("schnet", "train", "optimize"): (138, 0),
     ("tensornet", "frozen", "optimize"): (38, 0),
     ("lstm_loop", "", "tsfuser"): (20, 0),
     ("mfcc", "", "tsfuser"): (3, 0),

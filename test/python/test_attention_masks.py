@@ -3,8 +3,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from library_checks import assert_one_group, normal
-from support import DEVICE, assert_same, counting, script
+from library_checks import assert_one_group
+from support import DEVICE, assert_same, counting, normal, script
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 

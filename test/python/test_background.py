@@ -6,8 +6,7 @@ import threading
 import pytest
 import torch
 import torch.nn.functional as F
-from library_checks import normal
-from support import DEVICE, assert_same, counting, environment, run_python, script
+from support import DEVICE, assert_same, counting, environment, normal, run_python, script
 from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from random_checks import gradients, observe
 from random_writer import generate
-from support import DEVICE, assert_same, counting, environment, script, single_ops
+from support import DEVICE, assert_same, counting, environment, leaf, optimized
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
@@ -30,15 +30,6 @@ class Recording(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
         self.ops.append(op)
         return op(*arguments, **(keywords or {}))
-
-
-def optimized(program):
-    with single_ops():
-        return tsfuser.optimize(script(program))
-
-
-def leaf(*shape, dtype=torch.float64):
-    return torch.randn(shape, device=DEVICE, dtype=dtype).requires_grad_()
 
 
 def assert_unfused_is_fused(results, leaves, **tolerances):

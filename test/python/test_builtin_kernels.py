@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 import torch
 import torch.nn.functional as F
-from library_checks import assert_one_group, assert_same_gradients, normal
-from support import DEVICE, assert_same, environment, script
+from library_checks import assert_one_group, assert_same_gradients
+from support import DEVICE, assert_same, environment, normal, script
 from torch import Tensor
 
 import tsfuser

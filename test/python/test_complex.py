@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from library_checks import node_names, normal
+from library_checks import node_names
 from snippets import Snippet, compile_snippet
-from support import DEVICE, assert_same, counting, environment, script
+from support import DEVICE, assert_same, counting, environment, normal, script
 from torch import Tensor
 
 import tsfuser

@@ -5,16 +5,12 @@ import random
 import pytest
 import torch
 from graphs import outline, programs_of, warm_graph
-from support import DEVICE, assert_fused, assert_same, script
+from support import DEVICE, assert_fused, assert_same, normal, script
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map_only
 
 import tsfuser
-
-
-def normal(*shape, **options):
-    return torch.randn(shape, device=DEVICE, **options)
 
 
 def on_copies(program):

@@ -5,14 +5,10 @@ import io
 import pytest
 import torch
 from graphs import nodes_of, outline, warm_graph
-from support import DEVICE, assert_fused, assert_same, environment, script
+from support import DEVICE, assert_fused, assert_same, environment, normal, script
 from torch import Tensor
 
 import tsfuser
-
-
-def normal(*shape):
-    return torch.randn(shape, device=DEVICE)
 
 
 def carved_for_a_gpu(program):

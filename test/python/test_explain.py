@@ -348,8 +348,8 @@ def test_an_error_in_the_backward_pass_is_told_and_not_raised(pair):
 
 
 def test_the_copy_of_a_large_model_is_split_as_the_model_is(device):
-    layers = nn.Sequential(nn.Linear(2048, 2048), nn.Tanh(), nn.Linear(2048, 2048)).to(device)
-    unfused = tsfuser.explain(optimized(layers), torch.randn(1, 2048, device=device)).unfused
+    layers = nn.Sequential(nn.Linear(2600, 2600), nn.Tanh(), nn.Linear(2600, 2600)).to(device)
+    unfused = tsfuser.explain(optimized(layers), torch.randn(20, 2600, device=device)).unfused
     assert ["many parameters" in op.reason for op in unfused if op.op == "aten::linear"] == [True]
 
 

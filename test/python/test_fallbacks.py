@@ -2,14 +2,10 @@
 
 import pytest
 import torch
-from support import DEVICE, assert_fused, assert_same, copy_of, counting, script
+from support import DEVICE, assert_fused, assert_same, copy_of, counting, normal, script
 from torch import Tensor
 
 import tsfuser
-
-
-def normal(*shape, **options):
-    return torch.randn(shape, device=DEVICE, **options)
 
 
 def steady(program, *arguments):

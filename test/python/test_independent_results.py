@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 import torch
-from support import DEVICE, assert_same, counting, script
+from support import assert_same, counting, leaf, script
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
@@ -14,10 +14,6 @@ import tsfuser
 
 def optimized(program):
     return tsfuser.optimize(script(program))
-
-
-def leaf(*shape, dtype=torch.float64):
-    return torch.randn(shape, device=DEVICE, dtype=dtype).requires_grad_()
 
 
 def apart(x: Tensor, y: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:

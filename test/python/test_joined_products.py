@@ -3,8 +3,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from library_checks import assert_one_group, assert_same_gradients, normal
-from support import assert_same, counting, environment, script
+from library_checks import assert_one_group, assert_same_gradients
+from support import assert_same, counting, environment, normal, script
 from torch import Tensor
 
 import tsfuser
@@ -71,7 +71,7 @@ def test_a_joined_product_runs_before_the_steps_that_read_it():
         first, second = F.linear(x, a), F.linear(x, b)
         return F.linear(first, last).tanh() + F.linear(second.tanh(), last)
 
-    assert products_of(assert_one_group(chain, normal(5, DEPTH), *weights(DEPTH, DEPTH, 24))) == 3
+    assert products_of(assert_one_group(chain, normal(9, DEPTH), *weights(DEPTH, DEPTH, 24))) == 3
 
 
 def test_gradients_are_eagers():
@@ -82,7 +82,7 @@ def test_layers_stay_apart_where_joining_would_be_slower():
     def both(x: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return F.linear(x.tanh(), a), F.linear(x.tanh(), b)
 
-    x = normal(5, DEPTH)
+    x = normal(9, DEPTH)
     assert products_of(assert_one_group(both, x, *weights(24, 40))) == 2  # returned results would be copied
     assert products_of(assert_one_group(gated, x, *weights(23, 40))) == 2  # the second part would not be aligned
     assert products_of(assert_one_group(gated, x, *weights(24, 2048))) == 2  # the copy would take longer than it saves

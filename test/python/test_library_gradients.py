@@ -5,8 +5,8 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from library_checks import assert_same_gradients, node_names, normal
-from support import DEVICE, assert_same, counting, environment, script
+from library_checks import assert_same_gradients, node_names
+from support import DEVICE, assert_same, counting, environment, normal, script
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -17,10 +17,7 @@ ONE_NODE = ["tsfuser::FusedBackward"]
 CLOSE = {"rtol": 1e-3, "atol": 1e-3}
 
 
-@pytest.fixture(autouse=True)
-def full_precision():
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
+pytestmark = pytest.mark.usefixtures("full_precision")
 
 
 def doubles(*shapes):
@@ -266,13 +263,34 @@ def test_a_large_model_has_a_node_for_each_bucket_of_parameters():
             x = F.linear(x, weights[k]).tanh()
         return x
 
-    x, weights = normal(2, 1536), [(normal(1536, 1536) / 40).requires_grad_() for _ in range(7)]  # of 9 MiB each
+    x, weights = normal(80, 2176), [(normal(2176, 2176) / 50).requires_grad_() for _ in range(7)]  # of 18 MiB each
     fused = tsfuser.optimize(torch.jit.trace(lambda x, *weights: layers(x, weights), (x, *weights)))
     with counting() as counts:
         got = fused(x, *weights)
     assert counts.launches > 0 and counts.fallbacks == 0
     assert [node_names(got).count(name) for name in (*ONE_NODE, "MmBackward0")] == [3, 2]
     assert_same(gradients(got, weights), gradients(layers(x, weights), weights), **CLOSE)
+
+
+def test_a_node_ends_where_the_least_crosses():
+    def gated(x: Tensor, first: Tensor, second: Tensor, gate: Tensor, up: Tensor) -> Tensor:
+        h = F.linear(F.linear(x, first).tanh(), second).tanh()
+        opening = F.linear(h, gate).sigmoid()
+        return opening * F.linear(h, up)
+
+    weights = [(normal(2048, 2048) / 50).requires_grad_() for _ in range(4)]  # of 16 MiB each
+    (end,) = tsfuser.explain(tsfuser.optimize(script(gated)), normal(80, 2048), *weights).unfused
+    assert "opening =" in end.source and "many parameters" in end.reason
+
+
+def test_backward_is_given_the_operands_of_its_steps_where_computing_them_costs_more():
+    def residual(x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        h = ((x @ first).sin() + x.cos()).relu()  # backward needs both its sources, and it too in several kernels
+        return h @ second
+
+    leaves = [normal(*shape, requires_grad=True) for shape in [(60, 400), (400, 400), (400, 410)]]
+    steps = tsfuser.explain(tsfuser.optimize(script(residual)), *leaves).backward.groups[0].steps
+    assert [isinstance(step, tsfuser.LibraryStep) for step in steps[:2]] == [True, True]
 
 
 def test_the_steps_of_backward_come_in_the_reverse_order_of_the_program():
@@ -305,3 +323,15 @@ def test_the_gradient_of_residual_blocks_is_stored_in_16_bits_with_channels_last
     kernels = tsfuser.explain(fused, *leaves).backward.kernels
     assert kernels and all(kernel.scheduler != "transpose" for kernel in kernels)
     assert all(kernel.vector_width == 8 for kernel in kernels if kernel.bytes_moved >= x.nbytes)
+
+
+def test_arithmetic_on_a_traced_size_does_not_divide_a_node():
+    def layers(x: Tensor, *weights: Tensor) -> Tensor:
+        for weight in weights:
+            x = F.linear(x, weight).tanh()
+            x = torch.cat([x[:, x.size(1) // 2 :], x[:, : x.size(1) // 2]], 1)
+        return x
+
+    arguments = normal(8, 2176), *(normal(2176, 2176, requires_grad=True) for _ in range(4))
+    told = tsfuser.explain(tsfuser.optimize(torch.jit.trace(layers, arguments)), *arguments)
+    assert [op.op for op in told.unfused] == ["aten::linear"] and told.kernels

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from library_checks import assert_one_group, assert_same_gradients, normal
-from support import DEVICE, assert_fused, assert_same, counting, script, single_ops
+from library_checks import assert_one_group, assert_same_gradients
+from support import DEVICE, assert_fused, assert_same, counting, normal, script, single_ops
 from torch import Tensor, nn
 
 import tsfuser
@@ -17,10 +17,7 @@ import tsfuser
 DTYPES = [torch.float32, torch.float64, torch.bfloat16]
 
 
-@pytest.fixture(autouse=True)
-def full_precision():
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
+pytestmark = pytest.mark.usefixtures("full_precision")
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
@@ -334,7 +331,7 @@ def test_a_tensor_that_leaves_the_script_in_any_way_keeps_its_whole_gradient(met
 
 
 def test_the_gradients_of_a_large_model_arrive_layer_by_layer():
-    arguments = normal(2, 2048), normal(2048, 2048) / 50, normal(2048), normal(2048, 2048) / 50
+    arguments = normal(20, 2600), normal(2600, 2600) / 50, normal(2600), normal(2600, 2600) / 50
     with single_ops():
         assert len(assert_same_gradients(perceptron, *arguments, order=1)) > 2
 

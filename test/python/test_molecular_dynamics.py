@@ -100,8 +100,9 @@ from nequip.scripts import deploy
 
 pathlib.Path("model.yaml").write_text('''
     {r_max: 4.0, type_names: [Cu], num_types: 1, avg_num_neighbors: 18.0, num_layers: 2, l_max: 1, parity: false,
-     num_features: 8, model_builders: [SimpleIrrepsConfig, EnergyModel, StressForceOutput]}
+     num_features: 8, allow_tf32: false, model_builders: [SimpleIrrepsConfig, EnergyModel, StressForceOutput]}
 ''')
+torch.manual_seed(0)  # some random weights give forces that nearly cancel
 deploy.main(["build", "--model", "model.yaml", "deployed.pth"])
 assert command_line(["optimize", "deployed.pth", "fused.pth"]) == 0
 original, converted = (deploy.load_deployed_model(name, freeze=False)[1] for name in ("deployed.pth", "fused.pth"))

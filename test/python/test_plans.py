@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 from snippets import compile_snippet
-from support import DEVICE, ROOT, assert_same, counting, environment, run_python, script
+from support import DEVICE, ROOT, assert_same, counting, environment, normal, run_python, script
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -31,10 +31,6 @@ def noisy(x: Tensor) -> Tensor:
 
 def optimized(program):
     return tsfuser.optimize(script(program))
-
-
-def normal(*shape):
-    return torch.randn(shape, device=DEVICE)
 
 
 def test_a_new_batch_size_compiles_nothing():

@@ -3,8 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from library_checks import normal
-from support import assert_same, counting, environment, script
+from support import assert_same, counting, environment, normal, script
 from test_builtin_kernels import launches
 from torch import Tensor
 
@@ -23,7 +22,8 @@ def case(rows, depth, dtype=torch.float32):
 
 
 @pytest.mark.parametrize(
-    ("rows", "depth", "dtype"), [(1, 264, torch.float16), (1, 1288, torch.bfloat16), (2, 1100, torch.float32)]
+    ("rows", "depth", "dtype"),
+    [(1, 264, torch.float16), (1, 1288, torch.bfloat16), (2, 1100, torch.float32), (7, 1100, torch.float32)],
 )
 def test_linears_with_a_common_input_take_one_launch(rows, depth, dtype):
     arguments = case(rows, depth, dtype)

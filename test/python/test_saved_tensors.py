@@ -7,22 +7,13 @@ import io
 import pytest
 import torch
 import torch.nn.functional as F
-from support import DEVICE, counting, script, single_ops
+from support import DEVICE, counting, leaf, optimized, script, single_ops
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
 import tsfuser
-
-
-def optimized(program):
-    with single_ops():
-        return tsfuser.optimize(script(program))
-
-
-def leaf(*shape, dtype=torch.float64):
-    return torch.randn(shape, device=DEVICE, dtype=dtype).requires_grad_()
 
 
 def plainly(program, *arguments):

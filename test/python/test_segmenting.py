@@ -3,14 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import DEVICE, assert_fused, assert_same, counting, environment, script
+from support import DEVICE, assert_fused, assert_same, counting, environment, normal, script
 from torch import Tensor
 
 import tsfuser
-
-
-def normal(*shape, **options):
-    return torch.randn(shape, device=DEVICE, **options)
 
 
 def costly(x: Tensor) -> Tensor:

@@ -24,9 +24,9 @@ def compilations(tmp_path):
         }
 
 
-def check(rows=70, columns=40, scale=2.0, function="sin"):
+def check(rows=70, columns=40, scale=2.0, function="abs"):
     """Runs a new script, which shares nothing in memory with the earlier ones."""
-    text = LONG_PROGRAM.format(chain=f"        x = (x * 0.5 + 0.25).{function}()\n" * 70, scale=scale)
+    text = LONG_PROGRAM.format(chain=f"        x = (x * 0.5 - 0.25).{function}()\n" * 70, scale=scale)
     exec(text, eager := {})
     optimized = tsfuser.optimize(torch.jit.CompilationUnit(text).f)
     arguments = torch.randn(rows, 20, device=DEVICE), torch.randn(20, columns, device=DEVICE)
@@ -44,7 +44,7 @@ def test_an_equal_program_reads_the_compilation_also_at_a_size_nearby(compilatio
     assert compilations() == first
 
 
-@pytest.mark.parametrize("change", [{"scale": 3.0}, {"function": "cos"}, {"columns": 44}, {"rows": 300}])
+@pytest.mark.parametrize("change", [{"scale": 3.0}, {"function": "neg"}, {"columns": 44}, {"rows": 300}])
 def test_any_other_program_has_a_compilation_of_its_own(compilations, change):
     check()
     check(**change)

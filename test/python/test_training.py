@@ -6,22 +6,13 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from support import DEVICE, assert_same, counting, script, single_ops
+from support import DEVICE, assert_same, counting, leaf, optimized
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import tsfuser
-
-
-def optimized(program):
-    with single_ops():
-        return tsfuser.optimize(script(program))
-
-
-def leaf(*shape, dtype=torch.float64):
-    return torch.randn(shape, device=DEVICE, dtype=dtype).requires_grad_()
 
 
 def derivatives(program, arguments, order):

@@ -42,7 +42,7 @@ def test_a_small_convolution_fuses_with_its_neighbours(text: str) -> None:
 
 @pytest.mark.parametrize(
     ("x", "w", "groups"),
-    [((1, 3, 8, 8), (8, 3, 3, 3), 1), ((1, 2, 9, 9), (2, 1, 9, 9), 2), ((1, 32, 4, 4), (32, 1, 3, 3), 32)],
+    [((1, 3, 8, 8), (8, 3, 3, 3), 1), ((1, 2, 9, 9), (2, 1, 9, 9), 2), ((1, 32, 4, 4), (64, 1, 3, 3), 32)],
     ids=["dense", "wide", "channels-last"],
 )
 def test_other_convolutions_are_library_steps(x: tuple, w: tuple, groups: int) -> None:

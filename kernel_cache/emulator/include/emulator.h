@@ -11,9 +11,7 @@ extern "C" __attribute__((visibility("protected"))) emulator::Block tsfuser_bloc
 #define __device__
 #define __host__
 #define __forceinline__ inline
-#define __noinline__
 #define __launch_bounds__(...)
-#define __constant__ const
 // The only data of a kernel that has no initialiser, so its .bss section is its static shared memory.
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -35,7 +33,6 @@ inline void __syncwarp(unsigned = ~0u) {
   tsfuser_block.wait(emulator::Scope::Warp, nullptr);
 }
 inline void __threadfence() {}
-inline void __threadfence_block() {}
 
 inline unsigned __shfl_xor_sync(unsigned, unsigned value, int lane_mask) {
   return tsfuser_block.shuffle(value, tsfuser_block.lane ^ lane_mask);
@@ -141,6 +138,11 @@ template <int N, class T, class Pointer>
 inline void loadVector(T* regs, Pointer&& pointer, int64_t index) {
   static_assert(emulator::kIsVectorSize<N * sizeof(T)> && sizeof(pointer[0]) == sizeof(T));
   memcpy(regs, emulator::vectorAt(pointer, index, N), N * sizeof(T));
+}
+
+template <int N, class T, class Pointer>
+inline void loadVector(T* regs, Pointer&& pointer, int64_t index, bool condition) {
+  condition ? loadVector<N>(regs, pointer, index) : void(__builtin_memset(regs, 0, N * sizeof(T)));
 }
 
 template <int N, class T, class Pointer>

@@ -48,9 +48,6 @@ inline int abs(int x) {
 inline int64_t abs(int64_t x) {
   return x < 0 ? -x : x;
 }
-inline int64_t llabs(int64_t x) {
-  return abs(x);
-}
 inline float abs(float x) {
   return fabsf(x);
 }
@@ -59,40 +56,18 @@ inline double abs(double x) {
 }
 
 #define __uint_as_float(x) __builtin_bit_cast(float, uint32_t(x))
-#define __int_as_float(x) __builtin_bit_cast(float, int32_t(x))
 #define __float_as_uint(x) __builtin_bit_cast(uint32_t, float(x))
-#define __float_as_int(x) __builtin_bit_cast(int32_t, float(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, int64_t(x))
 #define __double_as_longlong(x) __builtin_bit_cast(int64_t, double(x))
 
 inline uint32_t __umulhi(uint32_t a, uint32_t b) {
   return uint64_t(a) * b >> 32;
 }
-inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
-  return (unsigned __int128)a * b >> 64;
-}
 
-#define __fmaf_rn fmaf
-#define __fsqrt_rn sqrtf
-#define __frsqrt_rn rsqrtf
-#define __logf logf
-#define __log2f log2f
 #define __sinf sinf
 #define __cosf cosf
-inline float __frcp_rn(float x) {
-  return 1 / x;
-}
-inline float __expf(float x) {
-  return exp2f(x * 1.442695041f);
-}
-inline float __powf(float x, float y) {
-  return exp2f(y * log2f(x));
-}
 inline float __fdividef(float x, float y) {
   return x * (fabsf(y) > 0x1p126f ? copysignf(0, y) : 1 / y);
-}
-inline float __saturatef(float x) {
-  return fminf(fmaxf(x, 0), 1);
 }
 
 // The functions that CUDA has and C has not. Each float form rounds the double one.
@@ -176,17 +151,4 @@ TSFUSER_CUDA_ONLY(cyl_bessel_i0) {
 }
 TSFUSER_CUDA_ONLY(cyl_bessel_i1) {
   return besselSeries(x, 1);
-}
-
-inline void sincosf(float x, float* sine, float* cosine) {
-  *sine = sinf(x), *cosine = cosf(x);
-}
-inline void sincos(double x, double* sine, double* cosine) {
-  *sine = sin(x), *cosine = cos(x);
-}
-inline void sincospif(float x, float* sine, float* cosine) {
-  *sine = sinpif(x), *cosine = cospif(x);
-}
-inline void sincospi(double x, double* sine, double* cosine) {
-  *sine = sinpi(x), *cosine = cospi(x);
 }

@@ -4,11 +4,12 @@
 
 #include <algorithm>
 
+#include "fuser/ir/tensor_view.h"
+
 namespace tsfuser {
 namespace {
 
 constexpr const char* kName = "replay_copy";
-constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kThreads = 128;
 constexpr int64_t kBlocksPerMultiprocessor = 8;
 constexpr size_t kParametersPerCopy = 4;
@@ -43,11 +44,12 @@ __device__ __forceinline__ void copyRange(Global<uint8_t> to, Global<const uint8
 
 extern "C" __global__ void {1}(
     {2}) {{
+  if (!awaitEarlierKernels()) return;
   switch (blockIdx.y) {{
 {3}  }}
 }}
 )",
-                     kVectorBytes, kName, fmt::join(parameters, ",\n    "), cases);
+                     kMaxVectorBytes, kName, fmt::join(parameters, ",\n    "), cases);
 }
 
 }  // namespace
@@ -69,13 +71,13 @@ void MemoryCopier::copy(c10::ArrayRef<MemoryCopy> copies) const {
       slots[slot] = to;
       slots[slot + 1] = from;
       slots[slot + 2] = bytes;
-      slots[slot + 3] = std::min<uint64_t>(bytes, -from % kVectorBytes);
+      slots[slot + 3] = std::min<uint64_t>(bytes, -from % kMaxVectorBytes);
       accessible_bytes[slot] = accessible_bytes[slot + 1] = bytes;
       longest = std::max(longest, bytes);
     }
     LaunchShape shape;
     shape.block[0] = static_cast<uint32_t>(threads_);
-    shape.grid[0] = static_cast<uint32_t>(std::min(longest / (threads_ * kVectorBytes) + 1, max_blocks_));
+    shape.grid[0] = static_cast<uint32_t>(std::min(longest / (threads_ * kMaxVectorBytes) + 1, max_blocks_));
     shape.grid[1] = static_cast<uint32_t>(count);
     kernel_->launch(shape, {slots, accessible_bytes});
   }

@@ -1,4 +1,4 @@
-#include "fuser/segment/contraction.h"
+#include "fuser/segment/multiply_adds.h"
 
 #include <algorithm>
 
