@@ -4,6 +4,7 @@
 
 #include "fuser/ops/arithmetic.h"
 #include "fuser/ops/indexing.h"
+#include "fuser/ops/primitives.h"
 #include "fuser/ops/views.h"
 
 namespace tsfuser {
@@ -44,6 +45,29 @@ Term sourcePositions(const Index& size, const Resizing& resizing, DataType dtype
   }
   const Term centre = (place + 0.5) * step;
   return resizing.mode == Interpolation::NearestExact ? centre : centre - 0.5;
+}
+
+// By how much `resizing` enlarges an axis of `size`, if that is a power of two and it does not align the corners. Each
+// position is then exact, so integers can say between which elements it lies.
+std::optional<int64_t> exactFactor(const Index& size, const Resizing& resizing) {
+  const int64_t count = resizing.length.hint() / size.hint();
+  const auto factor = static_cast<double>(count);
+  const bool is_exact = !resizing.aligns_corners && count > 1 && (count & (count - 1)) == 0 &&
+                        resizing.factor.value_or(factor) == factor && resizing.length == size * count;
+  return is_exact ? std::optional(count) : std::nullopt;
+}
+
+// For each position of an axis that is enlarged by `factor`, the element `offset` past the one before it.
+TensorView* readNeighbour(TensorView* x, int axis, int64_t factor, int64_t offset, bool starts_inside) {
+  const Index size = x->sizes()[axis];
+  Indices sizes = x->sizes();
+  sizes[axis] = size * factor;
+  const auto source = [&](Indices at) {
+    const Index before = (at[axis] - factor / 2) / factor;
+    at[axis] = minOf(maxOf((starts_inside ? maxOf(before, 0) : before) + offset, 0), size - 1);
+    return Mapped{at};
+  };
+  return read(x, sizes, mapOver(sizes, source), std::nullopt);
 }
 
 // The weights of the four elements around a point that lies `fraction` past the second.
@@ -117,13 +141,16 @@ TensorView* resize(TensorView* x, int axis, const Resizing& resizing) {
   const Term inside = is_cubic ? position : maximum(position, 0);
   const Term whole = floor(inside);
   const Term fraction = inside - whole;
-  Term neighbour = convert(whole, DataType::Int32) - (is_cubic ? 1 : 0);
+  const std::optional<int64_t> factor = exactFactor(size, resizing);
   std::vector<bool> other_axes(x->rank(), true);
   other_axes[axis] = false;
   TensorView* total = nullptr;
+  int64_t offset = is_cubic ? -1 : 0;
   for (const Term& weight : is_cubic ? cubicWeights(fraction) : Terms{1 - fraction, fraction}) {
-    total = addProduct(total, indexSelect(x, axis, clamp(neighbour, 0, last)), broadcast(weight, other_axes));
-    neighbour = neighbour + 1;
+    TensorView* neighbour = factor ? readNeighbour(x, axis, *factor, offset, !is_cubic)
+                                   : indexSelect(x, axis, clamp(convert(whole, DataType::Int32) + offset, 0, last));
+    total = addProduct(total, neighbour, broadcast(weight, other_axes));
+    ++offset;
   }
   return total;
 }
