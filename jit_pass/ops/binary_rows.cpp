@@ -194,6 +194,7 @@ void addArithmeticRows(OpRows& rows) {
         .with(&OpRow::on_integers, integer_rules::kDivideByMode);
   }
   addFormula(rows, {"aten::floor_divide", "aten::floor_divide.Scalar"}, Types::Numeric, 2, flooredQuotient)
+      .with(&OpRow::takes_unwrapped_number, true)
       .with(&OpRow::on_integers, integer_rules::kFloorDivide);
   addFormula(rows, {"aten::remainder.Tensor", "aten::remainder.Scalar", "aten::remainder.Scalar_Tensor"},
              Types::Numeric, 2, [](const Arguments& a) { return remainder(a.rounded(0), integerSafeDivisor(a)); })
