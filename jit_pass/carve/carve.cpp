@@ -8,6 +8,7 @@
 #include "jit_pass/carve/containers.h"
 #include "jit_pass/carve/cpu_tensors.h"
 #include "jit_pass/carve/lifetimes.h"
+#include "jit_pass/carve/masks.h"
 #include "jit_pass/carve/no_grad.h"
 #include "jit_pass/carve/outline.h"
 #include "jit_pass/carve/rewrites.h"
@@ -99,6 +100,9 @@ void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& o
     replaceIntegerStores(*graph);
     takeListsApartInBranches(*graph, placement);
     replaceCpuTensors(*graph, placement);
+  }
+  if (options.separates) {
+    remakeMasksAtUses(*graph, options.left_out);
   }
   peelConvolutionBias(*graph, placement);
   shortenListLifetimes(*graph, options.left_out);

@@ -23,7 +23,7 @@ constexpr int kGenerator = -1;
 // What an op writes that may change any key of a dict.
 constexpr int kAnyKey = -2;
 
-int elementsOf(int alias_class) {
+int elementsOfClass(int alias_class) {
   return 2 * alias_class;
 }
 
@@ -231,6 +231,10 @@ bool EffectAnalysis::mayBeCallers(const jit::Value* value) const {
   return classOf(value) == classes_.find(kOutside);
 }
 
+int EffectAnalysis::elementsOf(const jit::Value* tensor) const {
+  return elementsOfClass(classOf(tensor));
+}
+
 int EffectAnalysis::entriesOf(const jit::Value* container) const {
   const auto local = local_lists_.find(container);
   return local != local_lists_.end() ? local->second : entriesOfClass(classOf(container));
@@ -247,7 +251,7 @@ void EffectAnalysis::addReads(const jit::Node* node, Effects& effects) const {
   const bool reads_elements = orderingOf(node) != Ordering::Plumbing && !movesEntries(node);
   for (const jit::Value* input : node->inputs()) {
     if (reads_elements && mayHoldTensor(*input->type())) {
-      effects.reads.push_back(elementsOf(classOf(input)));
+      effects.reads.push_back(elementsOf(input));
     }
     if (!isTensor(input) && isMutable(*input->type())) {
       effects.reads.push_back(entriesOf(input));
@@ -262,7 +266,7 @@ void EffectAnalysis::addReads(const jit::Node* node, Effects& effects) const {
 void EffectAnalysis::addWrites(const jit::Node* node, Effects& effects) const {
   for (const Write& write : writesOf(node)) {
     if (write.to_elements) {
-      effects.writes.push_back(elementsOf(classOf(write.target)));
+      effects.writes.push_back(elementsOf(write.target));
     }
     if (!isTensor(write.target)) {
       effects.writes.push_back(entriesOf(write.target));

@@ -38,6 +38,8 @@ class EffectAnalysis {
   explicit EffectAnalysis(torch::jit::Graph& graph);
 
   Effects effectsOf(torch::jit::Node* node) const;
+  // The location that a write to this tensor, or to an alias of it, names.
+  int elementsOf(const torch::jit::Value* tensor) const;
   // Whether the entries of this container may be changed anywhere in the graph.
   bool isChanged(const torch::jit::Value* container) const;
   // Whether it may share memory with something that the graph's caller holds.

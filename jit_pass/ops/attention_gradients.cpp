@@ -15,6 +15,7 @@
 #include "fuser/ops/library.h"
 #include "fuser/ops/sharing.h"
 #include "jit_pass/builder/ends_group.h"
+#include "jit_pass/ops/causal_mask.h"
 #include "jit_pass/ops/formula.h"
 #include "jit_pass/ops/library_gradients.h"
 #include "kernel_cache/definition/build_record.h"
@@ -154,6 +155,14 @@ GradientRule gradientRule(const std::string& op, const RunFunction& run, const s
   return {[](size_t result, size_t operand) { return result == 0 && operand < kMask; }, apply};
 }
 
+// The two kernels of a family, with examples of what they give.
+struct Kernels {
+  RunFunction forward;
+  RunFunction backward;
+  std::vector<at::Tensor> results;
+  std::vector<at::Tensor> gradients;
+};
+
 class AttentionBuilder {
  public:
   explicit AttentionBuilder(Call& call)
@@ -254,19 +263,18 @@ class AttentionBuilder {
     step_->operands[kMask] = {OperandLayouts::Dense, orderOf(zeros.sizes(), zeros.strides())};
   }
 
-  // Runs both kernels once, which shows the layouts of their results. Returns forward's.
-  std::vector<at::Tensor> makeFunction(const Family& family) {
+  // Runs both kernels once on `zeros`, which shows the layouts of their results.
+  Kernels bindKernels(const Family& family, const std::vector<at::Tensor>& zeros, NamedValues fixed) const {
     Layouts layouts{{}, family.needs_aligned_mask};
     for (const LibraryCall::Operand& operand : step_->operands) {
       layouts.orders.push_back(operand.order);
     }
     std::vector<std::string> names = {"query", "key", "value", family.mask};
-    names.resize(operands_.size());
-    NamedValues fixed = arguments_;
+    names.resize(zeros.size());
     fixed.insert({{"compute_log_sumexp", true}, {"attn_bias", c10::IValue()}});
     const BoundOp forward({family.op, ""}, fixed, names);
-    const std::vector<c10::IValue> given = forward.boxed(layouts.prepare(zeros_));
-    std::vector<at::Tensor> results = {given.at(0).toTensor(), given.at(1).toTensor()};
+    const std::vector<c10::IValue> given = forward.boxed(layouts.prepare(zeros));
+    const std::vector<at::Tensor> results = {given.at(0).toTensor(), given.at(1).toTensor()};
 
     for (size_t k = 0; k < family.further_results.size(); ++k) {
       fixed.emplace(family.further_results[k], given.at(k + 2));
@@ -275,12 +283,12 @@ class AttentionBuilder {
     fixed["grad_input_mask"] = std::array{true, true, true, false};
     // The kernels do not agree on the gradient's name.
     names.insert(names.end(), {"out", "logsumexp", "grad_out", "grad_out_"});
-    const std::string backward_name = family.op + "_backward";
-    const RunFunction backward = [layouts, op = BoundOp({backward_name, ""}, fixed, names),
+    const size_t count = zeros.size();
+    const RunFunction backward = [layouts, count, op = BoundOp({family.op + "_backward", ""}, fixed, names),
                                   result_order = orderOf(results[0].sizes(), results[0].strides()),
                                   sum_order = orderOf(results[1].sizes(), results[1].strides())](
                                      c10::ArrayRef<at::Tensor> all) {
-      std::vector<at::Tensor> operands = layouts.prepare(all.slice(0, all.size() - 3));
+      std::vector<at::Tensor> operands = layouts.prepare(all.slice(0, count));
       const at::Tensor gradient = inOrder(all.back(), result_order);
       operands.insert(operands.end(),
                       {inOrder(all.end()[-3], result_order), inOrder(all.end()[-2], sum_order), gradient, gradient});
@@ -288,13 +296,30 @@ class AttentionBuilder {
       gradients.resize(kMask);
       return gradients;
     };
-    std::vector<at::Tensor> all = zeros_;
+    std::vector<at::Tensor> all = zeros;
     all.insert(all.end(), {results[0], results[1], results[0]});
-    const auto run = [layouts, forward](c10::ArrayRef<at::Tensor> operands) {
-      return forward(layouts.prepare(operands));
+    const auto run = [layouts, count, forward](c10::ArrayRef<at::Tensor> operands) {
+      return forward(layouts.prepare(operands.slice(0, count)));
     };
-    step_->function = makeLibraryFunction(family.op, run, gradientRule(backward_name, backward, backward(all)));
-    return results;
+    return {run, backward, results, backward(all)};
+  }
+
+  // Returns examples of forward's results.
+  std::vector<at::Tensor> makeFunction(const Family& family) {
+    Kernels kernels = bindKernels(family, zeros_, arguments_);
+    if (const std::optional<CausalTest> test = CausalTest::of(call_)) {
+      const Kernels causal = bindKernels(family, {zeros_.begin(), zeros_.begin() + kMask}, asCausal(arguments_));
+      const auto choose = [&](const RunFunction& if_causal, const RunFunction& otherwise) -> RunFunction {
+        return [=](c10::ArrayRef<at::Tensor> operands) {
+          return (test->passes(operands[0], operands[kMask]) ? if_causal : otherwise)(operands);
+        };
+      };
+      kernels.forward = choose(causal.forward, kernels.forward);
+      kernels.backward = choose(causal.backward, kernels.backward);
+    }
+    step_->function = makeLibraryFunction(family.op, kernels.forward,
+                                          gradientRule(family.op + "_backward", kernels.backward, kernels.gradients));
+    return kernels.results;
   }
 
   Call& call_;

@@ -11,12 +11,14 @@
 #include "fuser/ops/library.h"
 #include "fuser/ops/sharing.h"
 #include "jit_pass/ops/aliases.h"
+#include "jit_pass/ops/causal_mask.h"
 #include "jit_pass/ops/library_call.h"
 #include "kernel_cache/definition/build_record.h"
 
 namespace tsfuser {
 namespace {
 
+constexpr const char* kAttention = "aten::scaled_dot_product_attention";
 constexpr size_t kMask = 3;
 // The memory-efficient kernel wants each row of the mask to start at a multiple of so many elements.
 constexpr int64_t kRowAlignment = 8;
@@ -28,9 +30,14 @@ using AttentionOperands = std::array<at::Tensor, 4>;
 class Attention {
  public:
   explicit Attention(const Call& call)
-      : attend_(bind("aten::scaled_dot_product_attention", call)), choose_(bind("aten::_fused_sdp_choice", call)) {}
+      : attend_(bind(kAttention, call)),
+        choose_(bind("aten::_fused_sdp_choice", call)),
+        attend_causally_({kAttention, ""}, asCausal(pinnedArguments(call)), {"query", "key", "value"}) {}
 
   at::Tensor operator()(const AttentionOperands& operands) const { return attend_(operands).at(0); }
+  at::Tensor causally(c10::ArrayRef<at::Tensor> operands) const {
+    return attend_causally_(operands.slice(0, kMask)).at(0);
+  }
   at::SDPBackend kernelFor(const AttentionOperands& operands) const {
     return static_cast<at::SDPBackend>(choose_.boxed(operands).at(0).toInt());
   }
@@ -42,6 +49,7 @@ class Attention {
 
   BoundOp attend_;
   BoundOp choose_;
+  BoundOp attend_causally_;
 };
 
 // Whether the mask has an element of its own for each key, and surely broadcasts to the scores.
@@ -118,7 +126,8 @@ bool giveAttentionWithPreparedMask(Call& call, const Indices& sizes) {
   const bool is_bool = mask.dtype() == c10::kBool;
   const Index& length = mask.size(-1);
   const bool pads = kernel != at::SDPBackend::cudnn_attention && (is_bool || !holds(equal(length % kRowAlignment, 0)));
-  if (!is_bool && !pads) {
+  const std::optional<CausalTest> causal = CausalTest::of(call);
+  if (!is_bool && !pads && !causal) {
     return false;
   }
   Indices padded = mask.sizes();
@@ -147,6 +156,9 @@ bool giveAttentionWithPreparedMask(Call& call, const Indices& sizes) {
   step->result_orders.push_back(orderOf(example.sizes(), example.strides()));
   step->function = makeLibraryFunction(call.op().schema->name(), [=](c10::ArrayRef<at::Tensor> stored) {
     AttentionOperands own = withoutPadding(stored);
+    if (causal && causal->passes(own[0], own[kMask])) {
+      return std::vector{attention.causally(stored)};
+    }
     // Other sizes or settings may call for a kernel with another hidden score.
     if (is_bool && attention.kernelFor(own) != kernel) {
       own[kMask] = own[kMask].eq(0);
