@@ -5,6 +5,9 @@
 namespace tsfuser {
 
 constexpr int64_t kWarpSize = 32;
+// A kernel that is launched while the one before it runs gets its blocks at half the usual rate. With more blocks than
+// this, that can cost more than the early start saves.
+constexpr int64_t kMostEarlyBlocks = 4096;
 
 // What the schedulers need to know about a GPU. The defaults are an H100's.
 struct DeviceProperties {

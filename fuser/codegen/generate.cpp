@@ -97,7 +97,9 @@ class Generator {
 
   std::string writePreamble() {
     SourceWriter preamble;
-    preamble.line("if (!awaitEarlierKernels()) return;");
+    if (kernel_.starts_early) {
+      preamble.line(fmt::format("if (!awaitEarlierKernels({})) return;", kMostEarlyBlocks));
+    }
     for (const LaunchVariable& launch : kLaunchVariables) {
       if (indices_.isUsed(kernel_.launch.at(launch.type).variable)) {
         preamble.line(fmt::format("const {} {} = {};", indices_.type(), launch.name, launch.builtin));

@@ -99,11 +99,15 @@ __device__ __forceinline__ Half toHalf(float x) {
 
 // A kernel that starts with `if (!awaitEarlierKernels()) return;` is launched while the one before it still runs, which
 // hides the time of the launch. This waits until all earlier work is done and visible, and lets the next kernel launch.
+// The host launches a grid of more than `most_blocks` in the ordinary way, and such a grid need not wait.
 //
 // It always gives true. But the compiler takes memory behind a const Global to be constant, and could load it before the
 // wait. It cannot move a load above a return that depends on a clock which is read after the wait.
-__device__ __forceinline__ bool awaitEarlierKernels() {
+__device__ __forceinline__ bool awaitEarlierKernels(uint64_t most_blocks = ~uint64_t(0)) {
 #if __CUDA_ARCH__ >= 900
+  if (uint64_t(gridDim.x) * gridDim.y * gridDim.z > most_blocks) {
+    return true;
+  }
   uint64_t clock;
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u64 %0, %%clock64;" : "=l"(clock) : : "memory");
   return clock != ~uint64_t(0);

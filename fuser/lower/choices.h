@@ -12,6 +12,7 @@ namespace tsfuser::lower {
 struct Choices {
   bool stages_short_rows = false;
   bool may_rotate_stores = true;
+  bool starts_early = true;      // whether the kernel may be launched while the one before it runs
   bool walks_backwards = false;  // whether serial loops start at their ends
   // How many blocks along x a kernel prefetches ahead, or 0. The blocks with one x load a row of at least `row_length`
   // consecutive elements from each buffer that they stream.

@@ -30,6 +30,7 @@ struct Kernel {
   Index shared_bytes;
   Indices scratch_bytes;
   DataType index_type = DataType::Int32;
+  bool starts_early = true;  // see Choices
 
   Buffer* addLocal(std::string name, DataType dtype, const Index& size);
   Buffer* addShared(std::string name, DataType dtype, const Index& size);

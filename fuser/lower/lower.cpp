@@ -96,6 +96,7 @@ Kernel lowerFusion(const Fusion& fusion, const LowerOptions& options) {
   notePositiveExtents(computed, context);
 
   Kernel kernel;
+  kernel.starts_early = options.choices.starts_early;
   const LoopNests nests = nestLoops(computed);
   const LoopMap map(computed, nests);
   chooseLaunch(kernel, computed, map, options, context);

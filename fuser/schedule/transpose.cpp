@@ -36,7 +36,7 @@ void sizeTile(const Index& across, const Index& along, int64_t side, bool is_rag
   if (!spans_across) {
     const bool loads_lines = bytes == kWordBytes && across.hint() >= kLongSideAcross;
     params.tile_across = !is_ragged ? side : loads_lines ? side / 2 : side / 4;
-    params.threads *= is_ragged && (loads_lines || bytes <= 2) ? 2 : 1;
+    params.threads *= is_ragged && loads_lines ? 2 : 1;
   }
   params.tile_along = area / powerOfTwoAbove(params.tile_across);
   if (spans_across) {

@@ -73,8 +73,9 @@ class CudaKernel final : public CompiledKernel {
     const Driver& api = gpu_.api;
     const ContextScope scope(api, gpu_.workContext());
     const bool has_clusters = shape.clusterSize() > 1;
-    const CUresult result = has_clusters || starts_early_
-                                ? api.cuLaunchKernelEx(LaunchConfig(shape, gpu_.stream(), starts_early_).config(),
+    const bool starts_early = starts_early_ && int64_t{grid[0]} * grid[1] * grid[2] <= kMostEarlyBlocks;
+    const CUresult result = has_clusters || starts_early
+                                ? api.cuLaunchKernelEx(LaunchConfig(shape, gpu_.stream(), starts_early).config(),
                                                        function_, parameters.data(), nullptr)
                                 : api.cuLaunchKernel(function_, grid[0], grid[1], grid[2], block[0], block[1], block[2],
                                                      shared_bytes, gpu_.stream(), parameters.data(), nullptr);

@@ -16,11 +16,11 @@ def shifted(x: Tensor) -> Tensor:
 
 def test_a_kernel_waits_before_anything_else():
     (kernel,) = tsfuser.explain(script(shifted), normal(5000)).kernels
-    assert re.search(r"\) \{\n  if \(!awaitEarlierKernels\(\)\) return;", kernel.source)
+    assert re.search(r"\) \{\n  if \(!awaitEarlierKernels\(\d+\)\) return;", kernel.source)
 
 
 @pytest.mark.skipif(DEVICE != "cuda", reason="the emulator runs one kernel at a time")
-@pytest.mark.parametrize("length", [5000, 3_000_000])
+@pytest.mark.parametrize("length", [5000, 500_000, 3_000_000])
 @pytest.mark.parametrize("is_captured", [False, True])
 def test_each_kernel_of_a_long_chain_sees_all_of_the_last_ones_results(length, is_captured):
     def chain(step):
