@@ -65,7 +65,7 @@ void walkRowInSteps(const ReductionProblem& problem, int64_t rows_per_block, int
     // The blocks then sweep memory together. The kernel before has left the ends of its tensors in the L2 cache, and
     // the one after will start at their beginnings.
     params.lowering.walks_backwards = true;
-    // Blocks that start early crowd onto the multiprocessors that are free first, and leave others idle to the end.
+    // Blocks that start early may crowd onto the multiprocessors that are free first, and leave others idle.
     params.lowering.starts_early = params.least_blocks == 1;
   }
 }

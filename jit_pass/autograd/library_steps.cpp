@@ -98,10 +98,11 @@ std::vector<size_t> findBucketEnds(Definition& definition, const Tensors& librar
     // The node ends here at the latest. It ends where the least must cross, once it has a bucket's worth.
     size_t best = k;
     double least = elementsCrossing(live, *library_results[k]);
-    for (size_t j = k; j-- > 0 && totals[j] > ended + kBucketBytes;) {
+    for (auto j = static_cast<int64_t>(k) - 1; j >= 0 && totals[j] > ended + kBucketBytes; --j) {
       if (const double crossing = may_end_at[j] ? elementsCrossing(live, *library_results[j]) : least;
           crossing < least) {
-        std::tie(best, least) = std::pair(j, crossing);
+        best = j;
+        least = crossing;
       }
     }
     ends.push_back(best);

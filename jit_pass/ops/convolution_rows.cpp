@@ -52,8 +52,8 @@ bool suitsStencil(const Call& call) {
          !call.tracksGradientsOf({weight.value()});
 }
 
-// Gives what `convolveBy` makes of the windows, with the bias added.
-void giveWithBias(Call& call, const std::function<TensorView*(const Windows&, c10::ScalarType)>& convolveBy) {
+// Gives what `convolve_by` makes of the windows, with the bias added.
+void giveWithBias(Call& call, const std::function<TensorView*(const Windows&, c10::ScalarType)>& convolve_by) {
   const EagerResults eager(call);
   Windows windows;
   for (size_t axis = 0; axis + 2 < call.tensor(1).sizes().size(); ++axis) {
@@ -61,7 +61,7 @@ void giveWithBias(Call& call, const std::function<TensorView*(const Windows&, c1
     TSFUSER_CHECK(holds(window.places > 0), "the input is smaller than the window");
     window.places = settleSize(window.places);
   }
-  Term result = convolveBy(windows, eager.dtype());
+  Term result = convolve_by(windows, eager.dtype());
   if (const std::optional<Operand> bias = call.optionalTensor(2)) {
     Indices sizes(windows.size() + 1, 1);
     sizes[0] = call.tensor(1).size(0);
