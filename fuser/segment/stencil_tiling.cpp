@@ -164,8 +164,8 @@ std::optional<LoopNest> copyWeights(LoopNest& nest, size_t axis, int64_t tile_po
   const KernelNodes weights = stridedWeights(old, axis);
   const Index channels = old.axes()[axis].extent;
   // The copy makes the same loads once, and a tile makes them once for all its pixels.
-  const double repeats =
-      static_cast<double>(nest.points().hint() / std::min(tile_points, kLongestSide) - channels.hint());
+  const int64_t tiles = nest.points().hint() / std::min(tile_points, kLongestSide);
+  const auto repeats = static_cast<double>(tiles - channels.hint());
   const double saving = static_cast<double>(weights.size()) * repeats * kStridedLoadInstructions * cost::kInstruction;
   if (weights.size() < kLeastWeights || !cost::isWorth(saving, cost::kLaunch / 2, nest.points())) {
     return std::nullopt;
