@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "kernel_cache/arguments/modes.h"
+#include "kernel_cache/host_tensor.h"
 #ifdef TSFUSER_WITH_CUDA
 #include "kernel_cache/cuda/driver.h"
-#include "kernel_cache/host_tensor.h"
 #endif
 
 namespace tsfuser {
