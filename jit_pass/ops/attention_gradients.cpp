@@ -25,7 +25,6 @@
 namespace tsfuser {
 namespace {
 
-constexpr size_t kMask = 3;
 // The kernels load vectors of this many bytes along the last axis.
 constexpr int64_t kAlignment = 16;
 

@@ -19,7 +19,6 @@ namespace tsfuser {
 namespace {
 
 constexpr const char* kAttention = "aten::scaled_dot_product_attention";
-constexpr size_t kMask = 3;
 // The memory-efficient kernel wants each row of the mask to start at a multiple of so many elements.
 constexpr int64_t kRowAlignment = 8;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();

@@ -10,7 +10,6 @@
 namespace tsfuser {
 namespace {
 
-constexpr size_t kMask = 3;
 // Attention with fewer products of a query's element with a key's is over before the host has had a look at its mask.
 constexpr double kLeastTerms = 1 << 30;
 // The most that PyTorch adds to a score that it hides.

@@ -12,6 +12,9 @@
 
 namespace tsfuser {
 
+// The place of the mask among attention's arguments, after the queries, the keys and the values.
+constexpr size_t kMask = 3;
+
 // Tells whether a mask hides just the later keys from each query. The mask follows from sizes alone, so one look at it
 // serves all calls with those sizes.
 class CausalTest {
