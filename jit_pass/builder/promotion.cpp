@@ -55,4 +55,8 @@ bool sameSizes(const Indices& a, const Indices& b) {
   return allOf(same).hint() != 0 ? std::all_of(same.begin(), same.end(), holds) : holds(allOf(same));
 }
 
+void checkAlike(const Operand& a, const Operand& b, const char* both) {
+  TSFUSER_SUPPORT(a.dtype() == b.dtype() && sameSizes(a.sizes(), b.sizes()), "{} differ in dtype or shape", both);
+}
+
 }  // namespace tsfuser

@@ -16,5 +16,7 @@ Indices broadcastSizes(const Indices& a, const Indices& b);
 Indices broadcastSizes(const Operands& operands);
 // Whether two shapes are the same, guarded to stay so.
 bool sameSizes(const Indices& a, const Indices& b);
+// Refuses two tensors that differ in dtype or shape. `both` names them in the reason.
+void checkAlike(const Operand& a, const Operand& b, const char* both);
 
 }  // namespace tsfuser

@@ -50,17 +50,12 @@ void buildDropoutGradient(Call& call) {
   a.give(a[0] * where(call.tensor(1).value(), a[2], 0));
 }
 
-void checkAlike(const Operand& gradient, const Operand& tensor) {
-  TSFUSER_SUPPORT(gradient.dtype() == tensor.dtype() && sameSizes(gradient.sizes(), tensor.sizes()),
-                  "a gradient differs from its tensor in dtype or shape");
-}
-
 // Arguments: the gradient, the result, the axis and the input's dtype.
 auto softmaxGradient(Term (*formula)(const Term&, const Term&, const Axes&)) {
   return [formula](Call& call) {
     const Operand gradient = call.tensor(0);
     const Operand result = call.tensor(1);
-    checkAlike(gradient, result);
+    checkAlike(gradient, result, "the gradient and the result");
     const c10::ScalarType own = admit(gradient.dtype(), Types::Floating);
     const c10::ScalarType dtype = call.dtypeOr(3, own);
     TSFUSER_SUPPORT(dtype == own || (isCuda(call, gradient) && own == c10::kFloat && dtype == c10::kHalf),
@@ -74,7 +69,7 @@ void buildLayerNormGradients(Call& call) {
   const Operand x = call.tensor(1);
   const std::optional<Operand> weight = call.optionalTensor(5);
   const std::optional<Operand> bias = call.optionalTensor(6);
-  checkAlike(gradient, x);
+  checkAlike(gradient, x, "the gradient and the input");
   const int rank = normalisedRank(x, call.indices(2), {weight, bias});
   const c10::ScalarType parameters = parameterType(x, {weight, bias}, !isCuda(call, x));
   const c10::List<bool> wanted = call.pinned(7).toBoolList();
@@ -107,7 +102,7 @@ void giveBatchNormGradients(Call& call, size_t gradient_at, size_t weight_at) {
   const bool uses_batch = call.flag(weight_at + 5);
   const Operand centre = call.tensor(weight_at + (uses_batch ? 3 : 1));
   const Operand spread = call.tensor(weight_at + (uses_batch ? 4 : 2));
-  checkAlike(gradient, x);
+  checkAlike(gradient, x, "the gradient and the input");
   checkChannels(x, {weight, centre, spread});
   const c10::ScalarType parameters = parameterType(x, {weight, call.optionalTensor(weight_at + 1)}, true);
   const c10::List<bool> wanted = call.pinned(weight_at + 7).toBoolList();

@@ -9,16 +9,11 @@
 namespace tsfuser {
 namespace {
 
-// Eager computes some losses in place, so it takes only operands that are alike.
-void checkAlike(const Operand& x, const Operand& target) {
-  TSFUSER_SUPPORT(x.dtype() == target.dtype() && sameSizes(x.sizes(), target.sizes()),
-                  "the input and the target differ in dtype or shape");
-}
-
 // The argument numbered `leader` gives an unreduced loss its strides.
 void addLoss(OpRows& rows, const char* schema, Formula formula, std::optional<size_t> leader = std::nullopt) {
   addRows(rows, {schema}, [=](Call& call) {
-    checkAlike(call.tensor(0), call.tensor(1));
+    // Eager computes some losses in place, so it takes only operands that are alike.
+    checkAlike(call.tensor(0), call.tensor(1), "the input and the target");
     const Arguments a(call, Types::Floating, 0, 2);
     const Term losses = formula(a);
     const int64_t reduction = call.integer(findArgument(call, "reduction").value());
