@@ -9,6 +9,12 @@ namespace {
 
 namespace jit = torch::jit;
 
+// Null unless `node` is attention with a mask.
+jit::Value* maskOf(jit::Node* node) {
+  jit::Value* mask = inputNamed(node, "attn_mask");
+  return mask != nullptr && isTensor(mask) ? mask : nullptr;
+}
+
 // The nodes whose tensors or lists are made from numbers alone, and are never changed.
 NodeSet findMadeFromNumbers(jit::Graph& graph, const NodeSet& kept) {
   const EffectAnalysis effects(graph);
@@ -40,12 +46,15 @@ NodeSet findMadeFromNumbers(jit::Graph& graph, const NodeSet& kept) {
 }  // namespace
 
 void remakeMasksAtUses(jit::Graph& graph, const NodeSet& kept) {
-  const NodeSet made = findMadeFromNumbers(graph, kept);
   const std::vector<jit::Node*> nodes(graph.nodes().begin(), graph.nodes().end());
+  if (std::none_of(nodes.begin(), nodes.end(), maskOf)) {
+    return;
+  }
+  const NodeSet made = findMadeFromNumbers(graph, kept);
   NodeSet copied;
   for (jit::Node* user : nodes) {
-    jit::Value* mask = inputNamed(user, "attn_mask");
-    if (mask == nullptr || !isTensor(mask) || made.count(mask->node()) == 0) {
+    jit::Value* mask = maskOf(user);
+    if (mask == nullptr || made.count(mask->node()) == 0) {
       continue;
     }
     std::unordered_map<jit::Value*, jit::Value*> copies;
