@@ -45,6 +45,7 @@ struct KernelSource {
   std::array<Index, 3> block{1, 1, 1};
   std::array<Index, 3> cluster{1, 1, 1};
   Index shared_bytes;
+  bool starts_early = false;  // whether it waits by itself for the kernels ahead of it
   Index bytes_moved;
   std::string reason;  // why this work is not part of an earlier kernel
 };

@@ -20,8 +20,11 @@ struct LaunchShape {
   std::array<uint32_t, 3> block{1, 1, 1};
   std::array<uint32_t, 3> cluster{1, 1, 1};
   uint32_t shared_bytes = 0;  // dynamic shared memory
+  bool starts_early = false;  // whether the kernel may start before the one ahead of it has ended
 
   int64_t clusterSize() const { return int64_t{cluster[0]} * cluster[1] * cluster[2]; }
+  // Only for a kernel that begins with awaitEarlierKernels. Call it once the grid is set.
+  void startEarlyUnlessLarge() { starts_early = int64_t{grid[0]} * grid[1] * grid[2] <= kMostEarlyBlocks; }
 };
 
 // A kernel's parameters, one 8-byte slot each. A narrower parameter sits in its slot's low bytes.

@@ -63,7 +63,8 @@ void bindRuntime(py::module_& module) {
       .def_property_readonly("grid", [](const LaunchRecord& launch) { return launch.shape.grid; })
       .def_property_readonly("block", [](const LaunchRecord& launch) { return launch.shape.block; })
       .def_property_readonly("cluster", [](const LaunchRecord& launch) { return launch.shape.cluster; })
-      .def_property_readonly("shared_bytes", [](const LaunchRecord& launch) { return launch.shape.shared_bytes; });
+      .def_property_readonly("shared_bytes", [](const LaunchRecord& launch) { return launch.shape.shared_bytes; })
+      .def_property_readonly("starts_early", [](const LaunchRecord& launch) { return launch.shape.starts_early; });
 
   module.def("record_launches", [](const py::function& action) {
     const LaunchLog log;

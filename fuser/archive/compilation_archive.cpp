@@ -183,9 +183,9 @@ void transfer(Way& way, Whole& compilation) {
   auto& [kernels, library_steps, scratch_bytes] = compilation;
   way.values(scratch_bytes);
   way.count(kernels);
-  for (auto& [name, source, scheduler, vector_width, parameters, grid, block, cluster, shared_bytes, bytes_moved,
-              reason] : kernels) {
-    way.values(name, source, scheduler, vector_width, shared_bytes, bytes_moved, reason);
+  for (auto& [name, source, scheduler, vector_width, parameters, grid, block, cluster, shared_bytes, starts_early,
+              bytes_moved, reason] : kernels) {
+    way.values(name, source, scheduler, vector_width, shared_bytes, starts_early, bytes_moved, reason);
     for (size_t k = 0; k < grid.size(); ++k) {
       way.values(grid[k], block[k], cluster[k]);
     }

@@ -77,6 +77,7 @@ class Generator {
     }
     result.cluster = kernel_.cluster;
     result.shared_bytes = kernel_.shared_bytes;
+    result.starts_early = kernel_.starts_early;
     result.vector_width = widest_vector_;
     return result;
   }

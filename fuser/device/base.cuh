@@ -97,9 +97,9 @@ __device__ __forceinline__ Half toHalf(float x) {
 #include "tsfuser/emulator.h"
 #endif
 
-// A kernel that starts with `if (!awaitEarlierKernels()) return;` is launched while the one before it still runs, which
-// hides the time of the launch. This waits until all earlier work is done and visible, and lets the next kernel launch.
-// The host launches a grid of more than `most_blocks` in the ordinary way, and such a grid need not wait.
+// A kernel that starts with `if (!awaitEarlierKernels()) return;` may be launched while the one before it still runs,
+// which hides the time of the launch. This waits until all earlier work is done and visible, and lets the next kernel
+// launch. The host launches a grid of more than `most_blocks` in the ordinary way, and such a grid need not wait.
 //
 // It always gives true. But the compiler takes memory behind a const Global to be constant, and could load it before the
 // wait. It cannot move a load above a return that depends on a clock which is read after the wait.

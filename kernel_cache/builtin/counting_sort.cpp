@@ -49,6 +49,7 @@ void CountingSort::run(const Addresses& addresses, int64_t update_count, int64_t
   LaunchShape shape;
   shape.block[0] = static_cast<uint32_t>(threads_);
   shape.grid[0] = static_cast<uint32_t>((update_count + threads_ - 1) / threads_);
+  shape.startEarlyUnlessLarge();
 
   const at::TensorBase ranks = device_.allocate(update_count, 1, c10::kInt);
   const at::TensorBase counters = device_.tickets(key_count + 1);

@@ -100,6 +100,7 @@ void ProductQueue::launch(const DeviceProperties& device) {
   LaunchShape shape;
   shape.block[0] = static_cast<uint32_t>(teamsOn(device) * kTeam);
   shape.grid[0] = static_cast<uint32_t>(blocks);
+  shape.startEarlyUnlessLarge();
   kernel_->launch(shape, {slots, accessible_bytes});
 }
 

@@ -155,6 +155,7 @@ void RowQueue::launch() {
   LaunchShape shape;
   shape.block[0] = kWarps * kWarpSize;
   shape.grid[0] = static_cast<uint32_t>(blocks);
+  shape.startEarlyUnlessLarge();
   kernel_->code_->launch(shape, {slots, accessible_bytes});
 }
 

@@ -69,9 +69,7 @@ class CudaDevice final : public Device, public CudaGraphs {
       }
       const std::string binary =
           binaryFor(nvrtcKey(source, target_), [&] { return compileWithNvrtc(source, target_); });
-      const bool starts_early =
-          allowsEarlyStart(gpu_, target_) && source.find("\n  if (!awaitEarlierKernels(") != std::string::npos;
-      return loadCudaKernel(gpu_, limits_, name, binary, starts_early);
+      return loadCudaKernel(gpu_, limits_, name, binary, allowsEarlyStart(gpu_, target_));
     });
   }
 

@@ -39,8 +39,8 @@ class LaunchConfig {
 
 class CudaKernel final : public CompiledKernel {
  public:
-  CudaKernel(const Gpu& gpu, DeviceLimits& limits, std::string name, const std::string& binary, bool starts_early)
-      : gpu_(gpu), limits_(limits), name_(std::move(name)), starts_early_(starts_early) {
+  CudaKernel(const Gpu& gpu, DeviceLimits& limits, std::string name, const std::string& binary, bool can_start_early)
+      : gpu_(gpu), limits_(limits), name_(std::move(name)), can_start_early_(can_start_early) {
     const Driver& api = gpu.api;
     // The kernel must outlast any green context.
     const ContextScope scope(api, gpu.primary_context);
@@ -69,11 +69,11 @@ class CudaKernel final : public CompiledKernel {
     for (size_t k = 0; k < parameters.size(); ++k) {
       parameters[k] = const_cast<uint64_t*>(&arguments.slots[k]);
     }
-    const auto& [grid, block, cluster, shared_bytes] = shape;
+    const auto& [grid, block, cluster, shared_bytes, may_start_early] = shape;
     const Driver& api = gpu_.api;
     const ContextScope scope(api, gpu_.workContext());
     const bool has_clusters = shape.clusterSize() > 1;
-    const bool starts_early = starts_early_ && int64_t{grid[0]} * grid[1] * grid[2] <= kMostEarlyBlocks;
+    const bool starts_early = may_start_early && can_start_early_;
     const CUresult result = has_clusters || starts_early
                                 ? api.cuLaunchKernelEx(LaunchConfig(shape, gpu_.stream(), starts_early).config(),
                                                        function_, parameters.data(), nullptr)
@@ -121,7 +121,7 @@ class CudaKernel final : public CompiledKernel {
   const Gpu gpu_;
   DeviceLimits& limits_;
   const std::string name_;
-  const bool starts_early_;
+  const bool can_start_early_;
   CUfunction function_ = nullptr;
   int registers_ = 0;
   int local_bytes_ = 0;
@@ -130,8 +130,8 @@ class CudaKernel final : public CompiledKernel {
 }  // namespace
 
 std::shared_ptr<const CompiledKernel> loadCudaKernel(const Gpu& gpu, DeviceLimits& limits, const std::string& name,
-                                                     const std::string& binary, bool starts_early) {
-  return std::make_shared<CudaKernel>(gpu, limits, name, binary, starts_early);
+                                                     const std::string& binary, bool can_start_early) {
+  return std::make_shared<CudaKernel>(gpu, limits, name, binary, can_start_early);
 }
 
 }  // namespace tsfuser

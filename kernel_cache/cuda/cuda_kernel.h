@@ -6,9 +6,8 @@
 namespace tsfuser {
 
 // Loads a cubin or PTX for good. This is safe while a CUDA graph is being captured. The kernel lowers `limits` if the
-// driver refuses its clusters. One that `starts_early` is launched before the kernel ahead of it has ended, and must
-// itself wait for that, unless it has more than kMostEarlyBlocks blocks.
+// driver refuses its clusters. Unless it `can_start_early`, every launch waits for the kernel ahead of it.
 std::shared_ptr<const CompiledKernel> loadCudaKernel(const Gpu& gpu, DeviceLimits& limits, const std::string& name,
-                                                     const std::string& binary, bool starts_early);
+                                                     const std::string& binary, bool can_start_early);
 
 }  // namespace tsfuser

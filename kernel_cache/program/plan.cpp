@@ -71,6 +71,9 @@ void addLaunch(const Variant::Kernel& kernel, size_t argument_count, Plan& plan)
     launch.shape.cluster[k] = static_cast<uint32_t>(plan.words[kernel.cluster[k]]);
   }
   launch.shape.shared_bytes = static_cast<uint32_t>(plan.words[kernel.shared_bytes]);
+  if (kernel.starts_early) {
+    launch.shape.startEarlyUnlessLarge();
+  }
   launch.block = end(plan);
   const int limits = launch.block + kernel.parameter_count;
   plan.words.resize(limits + kernel.parameter_count);

@@ -125,6 +125,7 @@ Variant::Kernel describeKernel(KernelSource source, const Variant& variant, Tape
   kernel.scheduler = std::move(source.scheduler);
   kernel.reason = std::move(source.reason);
   kernel.vector_width = source.vector_width;
+  kernel.starts_early = source.starts_early;
   for (const Parameter& parameter : source.parameters) {
     const int number = kernel.parameter_count++;
     switch (parameter.kind) {

@@ -43,6 +43,7 @@ struct Variant {
     std::optional<Slot> tickets;
     std::array<Slot, 3> grid{}, block{}, cluster{};
     Slot shared_bytes = 0;
+    bool starts_early = false;
     Slot bytes_moved = 0;
   };
   // A tensor of a library step, in the memory that one word of the table points to.

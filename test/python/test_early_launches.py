@@ -1,10 +1,11 @@
 """A kernel is launched while the one before it runs, and waits for it before it touches memory."""
 
+import math
 import re
 
 import pytest
 import torch
-from support import DEVICE, counting, normal, script
+from support import DEVICE, counting, normal, optimized, script
 from torch import Tensor
 
 import tsfuser
@@ -14,9 +15,22 @@ def shifted(x: Tensor) -> Tensor:
     return x.flip(0).roll(4099) + 1
 
 
-def test_a_kernel_waits_before_anything_else():
-    (kernel,) = tsfuser.explain(script(shifted), normal(5000)).kernels
-    assert re.search(r"\) \{\n  if \(!awaitEarlierKernels\(\d+\)\) return;", kernel.source)
+def launch_of(program, *arguments):
+    fused = optimized(program)
+    (launch,) = tsfuser._C.record_launches(lambda: fused(*arguments))
+    return launch
+
+
+def test_a_kernel_that_starts_early_waits_before_anything_else():
+    launch = launch_of(shifted, normal(5000))
+    assert launch.starts_early
+    assert re.search(r"\) \{\n  if \(!awaitEarlierKernels\(\d+\)\) return;", launch.source)
+
+
+def test_a_grid_that_skips_the_wait_does_not_start_early():
+    launch = launch_of(shifted, normal(5_000_000))
+    most_blocks = int(re.search(r"if \(!awaitEarlierKernels\((\d+)\)", launch.source)[1])
+    assert math.prod(launch.grid) > most_blocks and not launch.starts_early
 
 
 @pytest.mark.skipif(DEVICE != "cuda", reason="the emulator runs one kernel at a time")

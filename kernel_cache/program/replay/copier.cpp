@@ -79,6 +79,7 @@ void MemoryCopier::copy(c10::ArrayRef<MemoryCopy> copies) const {
     shape.block[0] = static_cast<uint32_t>(threads_);
     shape.grid[0] = static_cast<uint32_t>(std::min(longest / (threads_ * kMaxVectorBytes) + 1, max_blocks_));
     shape.grid[1] = static_cast<uint32_t>(count);
+    shape.startEarlyUnlessLarge();
     kernel_->launch(shape, {slots, accessible_bytes});
   }
 }

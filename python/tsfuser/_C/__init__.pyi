@@ -18,6 +18,7 @@ class LaunchRecord:
     block: list[int]
     cluster: list[int]
     shared_bytes: int
+    starts_early: bool
 
 class DiskCacheInfo:
     folder: str
