@@ -234,6 +234,49 @@ def test_regions_keep_their_grad_mode_and_autocast(device):
     assert not torch.is_autocast_enabled(device)
 
 
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_block_whose_mode_makes_no_difference_does_not_end_a_group(device, is_trained):
+    def rotate(x, frequencies):
+        x = x * 2
+        with torch.no_grad(), torch.autocast(device, enabled=False):
+            angles = torch.arange(len(x), device=device)[:, None] * frequencies
+        return x * angles.cos()
+
+    arguments = torch.randn(5, 8, device=device, requires_grad=is_trained), torch.randn(8, device=device)
+    fused = compiled(rotate)
+    assert assert_like_eager(rotate, *arguments, fused=fused) == 1 + is_trained
+    assert_like_eager(rotate, arguments[0], arguments[1].requires_grad_(), fused=fused)
+    assert torch.is_grad_enabled()
+
+
+def test_a_block_that_turns_autocast_off_shields_its_ops_from_the_callers(device):
+    def product(x):
+        with torch.autocast(device, enabled=False):
+            return (x @ x).sin()
+
+    fused, x = compiled(product), torch.randn(32, 32, device=device)
+    for is_on in False, True:
+        with torch.autocast(device, torch.bfloat16, enabled=is_on):
+            assert_like_eager(product, x, fused=fused)
+
+
+def test_no_grad_holds_across_a_graph_break_and_around_enable_grad(device):
+    def layer(x, fixed):
+        with torch.no_grad():
+            scale = fixed.exp() + 1
+            with torch.enable_grad():
+                recorded = (x * scale).sin()
+            shift = fixed.cos() * 2
+            torch._dynamo.graph_break()
+            unrecorded = x * shift + 1
+        return recorded, unrecorded
+
+    arguments = torch.randn(9, device=device, requires_grad=True), torch.randn(9, device=device)
+    fused = compiled(layer, fullgraph=False)
+    assert_like_eager(layer, *arguments, fused=fused)
+    assert [result.requires_grad for result in fused(*arguments)] == [True, False]
+
+
 def test_inference_mode_fuses(device):
     with torch.inference_mode():
         assert_like_eager(Block().to(device).eval(), torch.randn(2, 3, 8, device=device))

@@ -18,6 +18,7 @@ from tsfuser import _C
 from tsfuser.explanation import UnfusedOp
 from tsfuser.fx.compiled import stretch_function, telling_unfused_ops
 from tsfuser.fx.lowering import Lowered, lower
+from tsfuser.fx.modes import without_idle_modes
 from tsfuser.fx.obstacles import Untranslatable, unfused_op
 from tsfuser.fx.stretches import calls_of, divide, find_obstacles, leaves_of
 from tsfuser.fx.translation import Translator, type_of
@@ -71,7 +72,7 @@ class _Rewriter:
             self._interpreter.env[node] = fake_mode.from_tensor(value) if is_real else value
             self._copy(node)
         self._state = {id(self._interpreter.env[node]) for node in given if _is_module_state(node)}
-        self._add(calls_of(module.graph))
+        self._add(without_idle_modes(calls_of(module.graph), self._obstacles))
         self._copy(module.graph.output_node())
 
     def _copy(self, node: Node) -> None:

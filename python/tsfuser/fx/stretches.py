@@ -39,13 +39,13 @@ def _example_of(node: Node) -> Any:
     return node.meta.get("example_value")
 
 
-def _name(node: Node) -> str:
+def name_of(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
 
 
 def _changes_metadata(node: Node) -> bool:
     """Whether it gives an existing tensor other sizes, strides or memory, as `unsqueeze_` does."""
-    packet = getattr(torch.ops.aten, _name(node), None) if _name(node).endswith("_") else None
+    packet = getattr(torch.ops.aten, name_of(node), None) if name_of(node).endswith("_") else None
     return isinstance(packet, OpOverloadPacket) and any(
         torch.Tag.inplace_view in getattr(packet, overload).tags for overload in packet.overloads()
     )
@@ -69,7 +69,7 @@ def _obstacle(node: Node) -> str | None:
         return "it is an autograd.Function, with a backward of its own" if is_function else "it is a higher-order op"
     if isinstance(target, OpOverload | OpOverloadPacket) and not str(target).startswith("aten."):
         return "it is a custom op"
-    if _name(node) in _AUTOGRAD_METHODS or node.kwargs.get("requires_grad"):
+    if name_of(node) in _AUTOGRAD_METHODS or node.kwargs.get("requires_grad"):
         return "it changes what autograd records"
     if not _is_transparent(node) or (_example_of(node) is None and target is not operator.setitem):
         return "it may do more than call ATen ops"
@@ -95,7 +95,7 @@ def find_obstacles(graph: Graph) -> dict[Node, str]:
     return {node: reason for node in calls_of(graph) if (reason := _obstacle(node))}
 
 
-def _needs_gradients(node: Node) -> bool:
+def needs_gradients(node: Node) -> bool:
     return any(getattr(leaf, "requires_grad", False) for leaf in leaves_of(_example_of(node)))
 
 
@@ -108,12 +108,12 @@ def divide(nodes: list[Node], obstacles: dict[Node, str]) -> list[list[Node]]:
     parts: list[list[Node]] = [[]]
     exposed: set[Node] = set()
     for node in nodes:
-        if node in obstacles or (_needs_gradients(node) and not exposed.isdisjoint(node.all_input_nodes)):
+        if node in obstacles or (needs_gradients(node) and not exposed.isdisjoint(node.all_input_nodes)):
             parts.append([])
             exposed.clear()
         parts[-1].append(node)
         if node in obstacles:
             parts.append([])
-        elif _needs_gradients(node) and any(user.op == "output" or user in obstacles for user in node.users):
+        elif needs_gradients(node) and any(user.op == "output" or user in obstacles for user in node.users):
             exposed.add(node)
     return [part for part in parts if part]
