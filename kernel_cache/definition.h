@@ -105,6 +105,8 @@ class Definition {
   // The rest is for callers that bring a Fusion of their own: FusionExecutor and autograd.
 
   BuildRecord& record();
+  // Whether `size` follows from sizes that have been the same at every build. If so, it is guarded to stay as it is.
+  bool pinIfSteady(const Index& size);
   // The sizes and the layout that `tensor` gives argument `k`. Given `sizes`, the argument is required to have those.
   std::pair<Indices, Layout> describe(size_t k, const std::optional<Indices>& sizes = std::nullopt);
   // Makes tensor argument `k` an input, with what `describe` gave or a weaker layout.

@@ -209,9 +209,9 @@ class AttentionBuilder {
     constexpr int64_t kLargestGrid = 65535;
     const Indices& sizes = tensor.sizes();
     const bool has_batch = sizes.size() == 4;
-    leaveGradientToPyTorchUnless(
-        std::all_of(sizes.begin() + (has_batch ? 1 : 0), sizes.end(), std::mem_fn(&Index::isConstant)),
-        "its heads or lengths may change");
+    const auto pin = [&](const Index& size) { return call_.definition().pinIfSteady(size); };
+    leaveGradientToPyTorchUnless(std::all_of(sizes.begin() + (has_batch ? 1 : 0), sizes.end(), pin),
+                                 "its heads or lengths may change");
     if (has_batch) {
       holds(equal(sizes[0], call_.tensor(0).size(0)));
       holds(sizes[0] <= kLargestGrid);

@@ -110,8 +110,9 @@ void SizePolicy::observe(c10::ArrayRef<c10::IValue> arguments) {
   for (int number = 0; number < static_cast<int>(classes.size()); ++number) {
     const Members& members = classes[number];
     const bool counts_samples = members.is_outermost && (members.value > kShortExtent || !has_long);
+    const bool varies = all_symbolic_ || members.has_changed;
     for (const IntegerSource& source : members.sources) {
-      classes_[source] = {number, all_symbolic_ || members.has_changed || counts_samples};
+      classes_[source] = {number, varies || counts_samples, !varies && counts_samples};
     }
   }
   // The elements of a list often describe a layer, as the widths of its parts do.

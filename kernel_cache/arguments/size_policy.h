@@ -17,6 +17,7 @@ class SizePolicy {
   struct SizeClass {
     int number = 0;
     bool is_symbolic = false;
+    bool is_guess = false;  // whether it is symbolic only because it is expected to change
   };
 
   explicit SizePolicy(bool all_symbolic) : all_symbolic_(all_symbolic) {}

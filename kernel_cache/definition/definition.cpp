@@ -49,6 +49,14 @@ BuildRecord& Definition::record() {
   return state_->record;
 }
 
+bool Definition::pinIfSteady(const Index& size) {
+  bool is_steady = true;
+  forEachPart(size, [&](const Index& part) {
+    is_steady = is_steady && (part.node()->kind != IndexKind::Symbol || state_->guessed_symbols.count(part) != 0);
+  });
+  return is_steady && holds(equal(size, size.hint()));
+}
+
 c10::ArrayRef<c10::IValue> Definition::arguments() const {
   return state_->arguments;
 }

@@ -26,6 +26,9 @@ Index Definition::State::bind(const IntegerSource& source) {
     const auto [symbol, is_first] = class_symbols.try_emplace(size_class->number);
     if (is_first) {
       symbol->second = record.fusion.indices().symbol(value, 2);
+      if (size_class->is_guess) {
+        guessed_symbols.insert(symbol->second);
+      }
       // The symbol is declared to be 2 or more. For a size, the variant's signature sees to that. An int needs a guard.
       if (source.kind != IntegerSource::Kind::Size) {
         const Index any = record.fusion.indices().symbol(value);

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "fuser/einsum/einsum.h"
 #include "kernel_cache/arguments/size_policy.h"
@@ -41,6 +42,7 @@ struct Definition::State {
   std::vector<HostValue> host_arguments;
   std::map<IntegerSource, Index> bound;
   std::map<int, Index> class_symbols;
+  std::unordered_set<Index> guessed_symbols;  // see SizeClass::is_guess
   std::unordered_map<Index, HostValue> host_integers;
   std::map<std::pair<int, DataType>, TensorView*> scalars;
   ArgumentTables tables{given, record};

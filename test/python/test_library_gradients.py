@@ -239,6 +239,21 @@ def test_attention_is_left_to_autograd_once_its_sizes_change_or_its_mask_is_trai
         assert_same(gradients(got, trained), gradients(attend(*leaves, mask, False), trained), **CLOSE)
 
 
+def test_attention_over_a_few_rows_of_tokens_stays_in_its_node_until_their_length_changes():
+    def embed_and_attend(tokens: Tensor, table: Tensor) -> Tensor:
+        x = F.embedding(tokens, table).unflatten(2, (2, 16)).transpose(1, 2)
+        return F.scaled_dot_product_attention(x, x.sin(), x, is_causal=True).transpose(1, 2).flatten(2) * 2
+
+    fused, table = tsfuser.optimize(script(embed_and_attend)), normal(50, 32, requires_grad=True)
+    for batch, length, is_one_node in (2, 24, True), (4, 24, True), (2, 30, False), (3, 19, False):
+        tokens = torch.randint(50, (batch, length), device=DEVICE)  # shaped like a list of edges
+        with counting() as counts:
+            got, want = fused(tokens, table), embed_and_attend(tokens, table)
+        assert counts.launches > 0 and counts.fallbacks == 0
+        assert (node_names(got) == ONE_NODE) == is_one_node
+        assert_same((got, gradients(got, [table])), (want, gradients(want, [table])), **CLOSE)
+
+
 class Passing(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, arguments=(), options=None):
         return op(*arguments, **(options or {}))
