@@ -129,26 +129,43 @@ void buildLinear(Call& call) {
   give(call, multiplyRows(input, permute(weight, {1, 0}), bias));
 }
 
+// beta * addend + alpha * product, as generated code. What a scale of 0 multiplies is not read, so its NaNs do not
+// spread.
+void giveScaledSum(Call& call, TensorView* product) {
+  const auto scaled = [&](TensorView* value, const Operand& scale) {
+    const Term number = scale.as(call.tensor(0).dtype());
+    return where(eq(number, 0), 0, value) * number;
+  };
+  TensorView* addend = expand(widened(factor(call, 0)), product->sizes());
+  give(call, scaled(product, call.operand(4)) + scaled(addend, call.operand(3)));
+}
+
 void buildAddmm(Call& call) {
   const auto isOne = [](const c10::Scalar& scale) { return scale.equal(1); };
   TensorView* addend = factor(call, 0);
   TensorView* left = factorOfRank(call, 1, 2);
   TensorView* right = factorOfRank(call, 2, 2);
   const Indices sizes{left->sizes()[0], right->sizes()[1]};
-  const Operand beta = call.operand(3);
-  const Operand alpha = call.operand(4);
-  if (beta.meets(isOne) && alpha.meets(isOne) && addend->sizes() == Indices{sizes[1]}) {
+  if (call.operand(3).meets(isOne) && call.operand(4).meets(isOne) && addend->sizes() == Indices{sizes[1]}) {
     give(call, multiplyRows(left, right, addend));
   } else if (cost::isWorthInlining({1, sizes[0], left->sizes()[1], sizes[1]}, left->dtype())) {
-    // What a scale of 0 multiplies is not read, so its NaNs do not spread.
-    const auto scaled = [&](TensorView* value, const Operand& scale) {
-      const Term number = scale.as(call.tensor(0).dtype());
-      return where(eq(number, 0), 0, value) * number;
-    };
-    give(call, scaled(inlinedProduct(left, right), alpha) + scaled(expand(widened(addend), sizes), beta));
+    giveScaledSum(call, inlinedProduct(left, right));
   } else {
     giveAtenCall(call, [&](c10::IntArrayRef) { return Indices(sizes); });
   }
+}
+
+void buildBaddbmm(Call& call) {
+  TensorView* left = factorOfRank(call, 1, 3);
+  TensorView* right = factorOfRank(call, 2, 3);
+  const Indices sizes{left->sizes()[0], left->sizes()[1], right->sizes()[2]};
+  TSFUSER_CHECK(holds(equal(sizes[0], right->sizes()[0])), "the batches differ in size");
+  // Eager scales the product before it rounds it to 16 bits, in which it might overflow.
+  if (is16BitFloat(left->dtype()) &&
+      !cost::isWorthInlining({sizes[0], sizes[1], left->sizes()[2], sizes[2]}, left->dtype())) {
+    return giveAtenCall(call, [&](c10::IntArrayRef) { return Indices(sizes); });
+  }
+  giveScaledSum(call, widened(matmul(left, right)));
 }
 
 // By repeated squaring, with the products in eager's order.
@@ -187,6 +204,7 @@ void addProductRows(OpRows& rows) {
   rows.push_back({"aten::bmm", OpKind::Library, productOfRanks(3, 3)});
   rows.push_back({"aten::mv", OpKind::Library, productOfRanks(2, 1)});
   rows.push_back({"aten::addmm", OpKind::Library, buildAddmm});
+  rows.push_back({"aten::baddbmm", OpKind::Library, buildBaddbmm});
   NewRows(rows, first).with(&OpRow::autocast_type, AutocastType::Lower);
   addRow(rows, {"aten::dot", OpKind::Library, productOfRanks(1, 1)}).with(&OpRow::autocast_type, AutocastType::Widest);
   addRow(rows, {"aten::linalg_matrix_power", OpKind::Library, buildMatrixPower});

@@ -77,7 +77,9 @@ UNFUSED = [
         "a negative number beside uint8, which eager wraps for some ops and refuses for others",
     ),
     Exemption("clamp clamp_max clamp_min", "by wider bounds", "integers clamped in place by bounds of a wider type"),
-    Exemption("addmm bmm dot linalg_matrix_power linear matmul mm mv", "does not hold floats", "bools or integers"),
+    Exemption(
+        "addmm baddbmm bmm dot linalg_matrix_power linear matmul mm mv", "does not hold floats", "bools or integers"
+    ),
     Exemption("linalg_det linalg_inv linalg_matrix_power", "1 to 3 rows", "a determinant or an inverse beyond 3 x 3"),
     Exemption("trace", "bools", "bools, which eager takes only on CUDA"),
     Exemption("native_dropout_backward", "not defined for", "a gradient that is not floating-point"),

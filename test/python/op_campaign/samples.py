@@ -22,8 +22,8 @@ MOST_ELEMENTS = 20_000
 VALUE_KINDS = ["plain", "strided", "reference"]
 # The library ops that may become generated code. The others only call their own ATen functions.
 MAY_BE_GENERATED = re.compile(
-    r"aten::((addmm|bmm|dot|linalg_matrix_power|linear|matmul|mm|mv)$|conv\dd|.*_pool\dd|_?upsample_|grid_sampler"
-    r"|cumsum|cumprod|logcumsumexp)"
+    r"aten::((addmm|baddbmm|bmm|dot|linalg_matrix_power|linear|matmul|mm|mv)$|conv\dd|.*_pool\dd|_?upsample_"
+    r"|grid_sampler|cumsum|cumprod|logcumsumexp)"
 )
 KINDS = {
     name: kind
