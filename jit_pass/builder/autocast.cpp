@@ -14,12 +14,6 @@ TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);  // NOL
 namespace tsfuser {
 namespace {
 
-// "aten::pow.Tensor_Scalar" as a name and an overload.
-c10::OperatorName operatorName(const std::string& schema) {
-  const size_t dot = schema.find('.');
-  return {schema.substr(0, dot), dot == std::string::npos ? "" : schema.substr(dot + 1)};
-}
-
 bool isEligible(const SymbolicValue& argument) {
   if (!argument.isTensor() || !argument.usesDevice()) {
     return false;

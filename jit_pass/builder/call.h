@@ -17,6 +17,11 @@ class Call {
   // `device` is the kernels' device, once one is known.
   Call(Definition& definition, std::optional<c10::Device>& device, const OpInstance& op, SymbolicValues arguments);
 
+  // A call of another op, for a row that is built from other rows.
+  Call inner(const OpInstance& op, SymbolicValues arguments) const {
+    return {*definition_, *device_, op, std::move(arguments)};
+  }
+
   Definition& definition() const { return *definition_; }
   const OpInstance& op() const { return *op_; }
   // Whether the row's result is going to be written to argument 0.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ATen/core/operator_name.h>
+
 #include "jit_pass/builder/op_row.h"
 #include "kernel_cache/definition.h"
 
@@ -18,5 +20,11 @@ struct OpInstance {
   // Gives PyTorch's own implementation. It is called only for an op that runs on the host.
   std::function<HostFunction()> host_function;
 };
+
+// "aten::pow.Tensor_Scalar" as a name and an overload.
+inline c10::OperatorName operatorName(const std::string& schema) {
+  const size_t dot = schema.find('.');
+  return {schema.substr(0, dot), dot == std::string::npos ? "" : schema.substr(dot + 1)};
+}
 
 }  // namespace tsfuser

@@ -79,6 +79,8 @@ struct OpRow {
   bool may_copy = false;
   // Whether it turns a tensor's one element into a number, and so waits for the tensor's device.
   bool reads_number = false;
+  // Whether it asks about the thread's modes or about autograd, and so may answer differently for equal arguments.
+  bool reads_modes = false;
   // Whether it gives the same result when a wrapped number, as its second argument, is replaced by the number itself.
   bool takes_unwrapped_number = false;
   // Whether it writes its running statistics at every call, though its schema shows neither a write nor a mode.
@@ -90,6 +92,8 @@ struct OpRow {
   bool takes_tables = false;
   // For a convolution: the number of axes that it slides along, or 0 if only its arguments tell.
   std::optional<size_t> convolved_axes = std::nullopt;
+  // For an op that takes its parameters in a list named `params`: how many there can be, if the constants tell.
+  std::optional<size_t> (*most_parameters)(const ConstantArguments&) = nullptr;
 };
 
 // One schema that a row serves.

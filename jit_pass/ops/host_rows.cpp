@@ -4,8 +4,12 @@
 
 #include <algorithm>
 
+#include "jit_pass/builder/autocast.h"
 #include "jit_pass/builder/call.h"
+#include "jit_pass/builder/ends_group.h"
 #include "jit_pass/builder/host_item.h"
+#include "jit_pass/builder/storage.h"
+#include "jit_pass/needs_gradients.h"
 #include "jit_pass/ops/integer_rules.h"
 #include "jit_pass/ops/op_table.h"
 
@@ -97,8 +101,21 @@ bool isReallyNone(const SymbolicValue& value) {
   return value.hostItem() && value.hostItem()->peek().isNone();
 }
 
+// Nothing that a build is reused for tells whether two of its arguments are one tensor.
+bool isSameTensor(const Operand& a, const Operand& b) {
+  const bool may_share = a.storage() == b.storage() || (a.storage()->argument() && b.storage()->argument());
+  if (!a.isSameTensor(b) && may_share && a.dtype() == b.dtype() && sameSizes(a.sizes(), b.sizes())) {
+    throw EndsGroup("it asks whether two tensors are the same");
+  }
+  return a.isSameTensor(b);
+}
+
 // A build serves only calls at which the same arguments are None, so the answer is a literal.
 bool isSameObject(const Call& call) {
+  const auto is_on_device = [](const SymbolicValue& value) { return value.isTensor() && value.usesDevice(); };
+  if (std::all_of(call.arguments().begin(), call.arguments().end(), is_on_device)) {
+    return isSameTensor(call.tensor(0), call.tensor(1));
+  }
   TSFUSER_SUPPORT(isReallyNone(call.argument(0)) || isReallyNone(call.argument(1)), "`is` compares two objects");
   return isReallyNone(call.argument(0)) && isReallyNone(call.argument(1));
 }
@@ -106,6 +123,30 @@ bool isSameObject(const Call& call) {
 void unwrapOp(Call& call) {
   TSFUSER_CHECK(!isReallyNone(call.argument(0)), "None is unwrapped");
   call.give(call.argument(0));
+}
+
+bool requiresGrad(const Call& call) {
+  const c10::ArrayRef<c10::IValue> arguments = call.definition().arguments();
+  if (std::none_of(arguments.begin(), arguments.end(), needsGradients)) {
+    return false;
+  }
+  const Operand x = call.operand(0);
+  if (x.isHost() || !x.isBase() || !x.storage()->argument() || x.storage()->versionBumps() > 0) {
+    throw EndsGroup("it asks whether a result needs gradients");
+  }
+  return needsGradients(arguments[*x.storage()->argument()]);
+}
+
+// A build serves only calls in the same modes, at which the same arguments need gradients.
+void addModeRows(OpRows& rows) {
+  const auto add = [&](const char* name, bool (*ask)(const Call&)) {
+    addRow(rows, {name, OpKind::Host, [ask](Call& call) { call.giveLiteral(ask(call)); }})
+        .with(&OpRow::reads_modes, true);
+  };
+  add("aten::is_grad_enabled", [](const Call&) { return c10::GradMode::is_enabled(); });
+  add("aten::is_autocast_enabled", [](const Call&) { return isAutocastOn(c10::kCUDA); });
+  add("aten::is_autocast_cpu_enabled", [](const Call&) { return isAutocastOn(c10::kCPU); });
+  add("prim::requires_grad", requiresGrad);
 }
 
 void lengthOp(Call& call) {
@@ -151,7 +192,9 @@ void addHostRows(OpRows& rows) {
 
   addHostOps(rows, {"prim::type", "aten::device", "aten::eq.device", "aten::ne.device", "aten::eq.str", "aten::ne.str",
                     "aten::__contains__.str_list", "aten::__contains__.int_list", "aten::__contains__.float_list",
-                    "aten::format", "prim::min.self_int", "prim::max.self_int"});
+                    "aten::format", "aten::add.str", "aten::len.str", "aten::all.bool", "aten::any.bool",
+                    "aten::all.int", "aten::any.int", "prim::min.self_int", "prim::max.self_int"});
+  addModeRows(rows);
   addConversionRows(rows);
   addNumberRows(rows);
 }

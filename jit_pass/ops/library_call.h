@@ -60,8 +60,10 @@ using MakeDifferentiable = std::function<Differentiable(const Call&)>;
 void giveAtenCall(Call& call, const ResultSizes& sizes, const MakeDifferentiable& differentiable = nullptr,
                   OperandLayouts like_dense = OperandLayouts::Dense);
 
-// The matmul family, which addLibraryRows adds with the other library ops.
+// The matmul family and whole layers, which addLibraryRows adds with the other library ops.
 void addProductRows(OpRows& rows);
 void addEinsumRows(OpRows& rows);
+void addTransformerRows(OpRows& rows);
+void addRecurrentRows(OpRows& rows);
 
 }  // namespace tsfuser

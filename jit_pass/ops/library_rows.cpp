@@ -88,6 +88,8 @@ void addLibraryRows(OpRows& rows) {
       .with(&OpRow::accepts, hasNoDropout)
       .with(&OpRow::autocast_type, AutocastType::Lower);
   addConvolutionRows(rows);
+  addTransformerRows(rows);
+  addRecurrentRows(rows);
   // A row without a function joins no group. It tells the graph pass that the results share memory with nothing.
   add({"aten::mm.dtype", "aten::bmm.dtype", "aten::addmm.dtype"}, nullptr);
   NewRows(rows, first_product).with(&OpRow::saves_operands, true);

@@ -2,6 +2,8 @@
 
 #include <ATen/core/jit_type.h>
 
+#include <numeric>
+
 #include "jit_pass/builder/call.h"
 #include "jit_pass/ops/op_table.h"
 
@@ -13,6 +15,15 @@ constexpr int64_t kLongestList = 4096;
 void giveList(Call& call, SymbolicValues elements) {
   const c10::TypePtr element_type = call.op().result_types.at(0)->containedType(0);
   call.give(SymbolicValue::list(call.definition(), std::move(elements), element_type));
+}
+
+void copyOp(Call& call) {
+  giveList(call, call.argument(0).elements());
+}
+
+void sumOp(Call& call) {
+  const Indices terms = call.indices(0);
+  call.giveInteger(std::accumulate(terms.begin(), terms.end(), Index(0)));
 }
 
 void unpackOp(Call& call) {
@@ -105,7 +116,9 @@ void addListRows(OpRows& rows) {
   const OpRows own = {
       {"prim::ListConstruct", OpKind::Host, [](Call& call) { giveList(call, call.arguments()); }},
       {"prim::ListUnpack", OpKind::Host, unpackOp},
-      {"aten::list.t", OpKind::Host, [](Call& call) { giveList(call, call.argument(0).elements()); }},
+      {"aten::list.t", OpKind::Host, copyOp},
+      {"aten::copy.t", OpKind::Host, copyOp},
+      {"aten::sum.int", OpKind::Host, sumOp},
       {"aten::len.t", OpKind::Host,
        [](Call& call) { call.giveInteger(static_cast<int64_t>(call.argument(0).elements().size())); }},
       {"aten::__getitem__.t", OpKind::Host, itemOp},

@@ -63,10 +63,9 @@ bool needsOwnContainer(const jit::Node* node) {
   return !allTypesOf(node, isPlain) || (node->maybeSchema() != nullptr && node->schema().is_mutable());
 }
 
-bool isAccepted(const OpRow& row, const jit::Node& node) {
-  if (!row.accepts) {
-    return true;
-  }
+// What `rule` says to the constant arguments of `node`.
+template <typename Rule>
+auto askOfConstants(const Rule& rule, const jit::Node& node) {
   std::vector<std::optional<c10::IValue>> constants;
   constants.reserve(node.inputs().size());
   ConstantArguments arguments;
@@ -74,7 +73,11 @@ bool isAccepted(const OpRow& row, const jit::Node& node) {
     const std::optional<c10::IValue>& constant = constants.emplace_back(jit::toIValue(input));
     arguments.push_back(constant ? &*constant : nullptr);
   }
-  return row.accepts(arguments);
+  return rule(arguments);
+}
+
+bool isAccepted(const OpRow& row, const jit::Node& node) {
+  return !row.accepts || askOfConstants(row.accepts, node);
 }
 
 }  // namespace
@@ -91,6 +94,11 @@ const OpRow& propertiesOf(const jit::Node* node) {
   static const auto* const defaults = new OpRow();
   const OpEntry* entry = findOp(*node);
   return entry != nullptr ? *entry->row : *defaults;
+}
+
+std::optional<size_t> mostParametersOf(const jit::Node* node) {
+  const auto rule = propertiesOf(node).most_parameters;
+  return rule != nullptr ? askOfConstants(rule, *node) : std::nullopt;
 }
 
 bool hasBuildableTypes(const jit::Node* node) {

@@ -17,6 +17,9 @@ const OpEntry* findOp(const torch::jit::Node& node);
 // The row of the node's op. For an op that has none, it is a row whose properties all have their defaults.
 const OpRow& propertiesOf(const torch::jit::Node* node);
 
+// See OpRow::most_parameters.
+std::optional<size_t> mostParametersOf(const torch::jit::Node* node);
+
 // Whether each of its operands and results has a type that may be inside a group.
 bool hasBuildableTypes(const torch::jit::Node* node);
 
