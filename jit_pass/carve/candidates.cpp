@@ -2,6 +2,7 @@
 
 #include "jit_pass/builder/ends_group.h"
 #include "jit_pass/carve/containers.h"
+#include "jit_pass/carve/effects.h"
 #include "jit_pass/carve/gradient_targets.h"
 #include "jit_pass/pass_log.h"
 #include "jit_pass/script/graph_walk.h"
@@ -44,10 +45,10 @@ bool countsPartsOfTensor(const jit::Value* count) {
   return false;
 }
 
-// A group makes only such strings as the keys of dicts are made of.
-bool formatsMoreThanNumbers(const jit::Node* node) {
+// The host has no tensor's values, and the builder holds a tuple or a dict in a form that prints otherwise.
+bool formatsMoreThanHostValues(const jit::Node* node) {
   return node->kind() == aten::format && std::any_of(node->inputs().begin(), node->inputs().end(), [](auto* input) {
-           return !isNumber(*input->type()) && input->type()->kind() != TypeKind::StringType;
+           return !isPassable(*input->type()) || holdsTensor(input);
          });
 }
 
@@ -134,7 +135,7 @@ const char* Candidates::judge(jit::Node* node) {
   if (isSkipped(node->kind())) {
     return "its kind is on the skip list";
   }
-  if (!hasBuildableTypes(node) || formatsMoreThanNumbers(node) || node->kind() == prim::RaiseException) {
+  if (!hasBuildableTypes(node) || formatsMoreThanHostValues(node) || node->kind() == prim::RaiseException) {
     return kNoFusedForm;
   }
   for (const jit::Value* output : node->outputs()) {

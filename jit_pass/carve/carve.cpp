@@ -5,6 +5,7 @@
 #include <torch/csrc/jit/passes/lower_tuples.h>
 
 #include "jit_pass/carve/block_plan.h"
+#include "jit_pass/carve/branch_results.h"
 #include "jit_pass/carve/containers.h"
 #include "jit_pass/carve/cpu_tensors.h"
 #include "jit_pass/carve/lifetimes.h"
@@ -78,6 +79,9 @@ void applyPlan(const BlockPlan& plan, bool differentiable) {
 
 void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& options) {
   GRAPH_DUMP("Before carving: ", graph);
+  if (options.left_out.empty()) {
+    takeTuplesApartInBranches(*graph);
+  }
   jit::LowerSimpleTuples(graph);
   Placement placement(*graph);
   if (!placement.mayUseKernels()) {
@@ -96,10 +100,13 @@ void carveGroups(const std::shared_ptr<jit::Graph>& graph, const CarveOptions& o
     }
     hoistAttributes(*graph);
     forwardStoredValues(*graph, placement, /*forwards_tensors=*/!options.differentiable);
+    hoistTupleParts(*graph, placement);
     removeUnreadDicts(*graph, placement);
     replaceIntegerStores(*graph);
     takeListsApartInBranches(*graph, placement);
     replaceCpuTensors(*graph, placement);
+    rebuildConstantLists(*graph);
+    rebuildParameterLists(*graph, placement);
   }
   if (options.separates) {
     remakeMasksAtUses(*graph, options.left_out);

@@ -22,11 +22,6 @@ bool passesListsOn(const jit::Node* node) {
                         prim::ListConstruct, prim::Loop});
 }
 
-bool makesNewList(const jit::Node* node) {
-  return node->kind() == prim::ListConstruct ||
-         (fusibleKind(node) && !passesListsOn(node) && !isOneOf(node, {aten::__getitem__, prim::ListUnpack}));
-}
-
 bool changesList(const jit::Use& use) {
   return use.offset == 0 && isOneOf(use.user, {aten::append, aten::_set_item}) && !use.user->hasUses();
 }
@@ -178,37 +173,32 @@ void forwardIn(jit::Block* block, KnownValues known, Placement& placement, bool 
   }
 }
 
-bool isOnlyTakenApart(const jit::Value* list) {
-  const jit::Node* branch = list->node();
-  const auto takes_element = [&](const jit::Use& use) {
-    return use.user->kind() == aten::__getitem__ && use.user->input(1)->node()->kind() == prim::Constant &&
-           use.user->owningBlock() == branch->owningBlock();
-  };
-  const auto gives_new_list = [&](const jit::Block* arm) {
-    const jit::Value* given = arm->outputs()[list->offset()];
-    return given->node()->owningBlock() == arm && makesNewList(given->node()) && given->uses().size() == 1;
-  };
-  return *list->type() == *c10::ListType::ofTensors() &&
-         std::all_of(list->uses().begin(), list->uses().end(), takes_element) &&
-         std::all_of(branch->blocks().begin(), branch->blocks().end(), gives_new_list);
+// The position in a tuple that the node's first result comes from, if the node only takes parts out.
+std::optional<int64_t> firstPartTaken(const jit::Node* node) {
+  if (node->kind() == prim::TupleUnpack) {
+    return 0;
+  }
+  return node->kind() == prim::TupleIndex ? jit::constant_as<int64_t>(node->input(1)) : std::nullopt;
 }
 
-void giveElements(jit::Node* branch, size_t k, Placement& placement) {
-  jit::Graph& graph = *branch->owningGraph();
-  for (const jit::Use& use : jit::use_list(branch->output(k)->uses())) {
-    for (jit::Block* arm : branch->blocks()) {
-      const jit::WithInsertPoint end(arm);
-      jit::Value* position = graph.insertConstant(*jit::toIValue(use.user->input(1)));
-      arm->registerOutput(graph.insertNode(graph.create(aten::__getitem__, {arm->outputs()[k], position}))
-                              ->copyMetadata(use.user)
-                              ->output());
+void hoistPartsOf(jit::Value* tuple, Placement& placement) {
+  if (tuple->type()->kind() != TypeKind::TupleType) {
+    return;
+  }
+  jit::Node* parts = nullptr;
+  for (const jit::Use& use : jit::use_list(tuple->uses())) {
+    const std::optional<int64_t> first = firstPartTaken(use.user);
+    if (!first || *first < 0 || use.user->owningBlock() == tuple->node()->owningBlock()) {
+      continue;
     }
-    placement.replace(use.user->output(), branch->addOutput());
+    parts = parts != nullptr ? parts : tuple->owningGraph()->createTupleUnpack(tuple)->insertAfter(tuple->node());
+    for (jit::Value* part : use.user->outputs()) {
+      placement.replace(part, parts->output(*first + part->offset()));
+    }
     use.user->destroy();
   }
-  branch->eraseOutput(k);
-  for (jit::Block* arm : branch->blocks()) {
-    arm->eraseOutput(k);
+  for (size_t k = 0; parts != nullptr && k < parts->outputs().size(); ++k) {
+    hoistPartsOf(parts->output(k), placement);
   }
 }
 
@@ -232,6 +222,11 @@ jit::Value* listAfter(jit::Node* store, int64_t position) {
 }
 
 }  // namespace
+
+bool makesNewList(const jit::Node* node) {
+  return node->kind() == prim::ListConstruct ||
+         (fusibleKind(node) && !passesListsOn(node) && !isOneOf(node, {aten::__getitem__, prim::ListUnpack}));
+}
 
 bool isLocalList(const jit::Value* list) {
   return list->type()->kind() == TypeKind::ListType && makesNewList(list->node()) &&
@@ -272,6 +267,17 @@ void hoistAttributes(jit::Graph& graph) {
   AttributeHoister(graph).hoist(graph.block());
 }
 
+void hoistTupleParts(jit::Graph& graph, Placement& placement) {
+  std::vector<jit::Node*> sources{graph.param_node()};
+  std::copy_if(graph.nodes().begin(), graph.nodes().end(), std::back_inserter(sources),
+               [](const jit::Node* node) { return node->kind() == prim::GetAttr; });
+  for (jit::Node* source : sources) {
+    for (jit::Value* value : source->outputs()) {
+      hoistPartsOf(value, placement);
+    }
+  }
+}
+
 void forwardStoredValues(jit::Graph& graph, Placement& placement, bool forwards_tensors) {
   forwardIn(graph.block(), {}, placement, forwards_tensors);
 }
@@ -306,19 +312,6 @@ void replaceIntegerStores(jit::Graph& graph) {
     if (position && *position < std::numeric_limits<int64_t>::max() && std::none_of(uses.begin(), uses.end(), holds)) {
       node->input(0)->replaceAllUsesAfterNodeWith(node, listAfter(node, *position));
       node->destroy();
-    }
-  }
-}
-
-void takeListsApartInBranches(jit::Graph& graph, Placement& placement) {
-  std::vector<jit::Node*> branches = allNodes(graph);
-  branches.erase(std::remove_if(branches.begin(), branches.end(), [](auto* node) { return node->kind() != prim::If; }),
-                 branches.end());
-  for (jit::Node* branch : branches) {
-    for (size_t k = branch->outputs().size(); k-- > 0;) {
-      if (isOnlyTakenApart(branch->output(k))) {
-        giveElements(branch, k, placement);
-      }
     }
   }
 }

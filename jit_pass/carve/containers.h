@@ -9,6 +9,8 @@
 
 namespace tsfuser {
 
+// Whether a list that the node gives is sure to be a new one.
+bool makesNewList(const torch::jit::Node* node);
 // Whether the graph makes this list and gives it no second name, so that only the value's own uses read or change it.
 bool isLocalList(const torch::jit::Value* list);
 // Whether it is a constant, or a local list that nothing changes.
@@ -27,6 +29,9 @@ bool publishesTensor(const torch::jit::Node* node);
 // Reads the attributes of modules as early as their values allow, and so outside of branches and loops.
 void hoistAttributes(torch::jit::Graph& graph);
 
+// Takes the tuples among the arguments and those attributes apart outside of the branches and loops that use the parts.
+void hoistTupleParts(torch::jit::Graph& graph, Placement& placement);
+
 // Replaces each read of an attribute or of a dict's entry with the value that is known to be there. Unless it
 // `forwards_tensors`, a published tensor is not known until it has been read once.
 void forwardStoredValues(torch::jit::Graph& graph, Placement& placement, bool forwards_tensors);
@@ -36,8 +41,5 @@ void removeUnreadDicts(torch::jit::Graph& graph, Placement& placement);
 
 // Replaces a store such as `sizes[0] = n`, into a local list of ints, with ops that give a new list.
 void replaceIntegerStores(torch::jit::Graph& graph);
-
-// Where a branch gives a list of tensors that is only taken apart, makes it give the elements.
-void takeListsApartInBranches(torch::jit::Graph& graph, Placement& placement);
 
 }  // namespace tsfuser

@@ -108,7 +108,7 @@ class Body {
   }
 
   bool visit(const jit::Node* node) {
-    if (isBarrier(node)) {
+    if (isBarrier(node) || propertiesOf(node).reads_modes) {
       return false;
     }
     if (!isRecorded(node) && !takesApart(node)) {

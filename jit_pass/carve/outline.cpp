@@ -122,7 +122,8 @@ bool isPure(jit::Graph& graph) {
   return std::none_of(nodes.begin(), nodes.end(),
                       [](const jit::Node* node) {
                         return isOneOf(node, {prim::RaiseException, c10::aten::warn}) ||
-                               fusibleKind(node) == OpKind::Random || writesTensor(node);
+                               fusibleKind(node) == OpKind::Random || propertiesOf(node).reads_modes ||
+                               writesTensor(node);
                       }) &&
          std::all_of(graph.outputs().begin(), graph.outputs().end(),
                      [](const jit::Value* output) { return isTensor(output) && givesFreshTensors(output->node()); });

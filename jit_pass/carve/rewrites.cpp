@@ -1,6 +1,7 @@
 #include "jit_pass/carve/rewrites.h"
 
 #include "jit_pass/carve/candidates.h"
+#include "jit_pass/carve/effects.h"
 #include "jit_pass/script/graph_walk.h"
 #include "jit_pass/script/stored_inputs.h"
 #include "jit_pass/switches.h"
@@ -153,6 +154,45 @@ void peelConvolutionBias(jit::Graph& graph, const Placement& placement) {
         placement.objection(node) == nullptr && feedsFusibleWork(node->output())) {
       peelBias(node, *rank);
     }
+  }
+}
+
+void rebuildConstantLists(jit::Graph& graph) {
+  for (jit::Node* node : allNodes(graph)) {
+    const auto type = node->kind() == prim::Constant ? node->output()->type()->cast<c10::ListType>() : nullptr;
+    if (!type || !type->getElementType()->isSubtypeOf(*c10::OptionalType::ofTensor()) || !isOnlyRead(node->output())) {
+      continue;
+    }
+    const jit::WithInsertPoint before(node);
+    const c10::IValue list = jit::toIValue(node->output()).value();
+    std::vector<jit::Value*> elements;
+    for (const c10::IValue& element : list.toListRef()) {
+      elements.push_back(graph.insertConstant(element));
+    }
+    node->output()->replaceAllUsesWith(graph.insertNode(graph.createList(type->getElementType(), elements))->output());
+    node->destroy();
+  }
+}
+
+void rebuildParameterLists(jit::Graph& graph, const Placement& placement) {
+  for (jit::Node* node : allNodes(graph)) {
+    const std::optional<size_t> most = mostParametersOf(node);
+    jit::Value* list = most ? inputNamed(node, "params") : nullptr;
+    if (list == nullptr || list->node()->kind() != prim::GetAttr || placement.objection(node) != nullptr ||
+        EffectAnalysis(graph).isChanged(list)) {
+      continue;
+    }
+    // Only a call knows the length. So the last element fills the places that are left, and a slice drops them.
+    const jit::WithInsertPoint after(list->node()->next());
+    jit::Value* length = graph.insert(aten::len, {list});
+    jit::Value* last = graph.insert(aten::sub, {length, 1});
+    std::vector<jit::Value*> elements;
+    for (int64_t k = 0; k < static_cast<int64_t>(*most); ++k) {
+      elements.push_back(graph.insert(aten::__getitem__, {list, graph.insert(prim::min, {last, k})}));
+    }
+    graph.setInsertPoint(node);
+    jit::Value* padded = graph.insertNode(graph.createList(c10::TensorType::get(), elements))->output();
+    node->replaceInputWith(list, graph.insert(aten::slice, {padded, 0, length}));
   }
 }
 

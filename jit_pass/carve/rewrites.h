@@ -13,7 +13,12 @@ void unwrapTracedNumbers(torch::jit::Graph& graph);
 // cuDNN leaves the bias to a kernel of its own. Where fusible work follows a convolution, the bias becomes an add.
 void peelConvolutionBias(torch::jit::Graph& graph, const Placement& placement);
 
-// A list of tensors cannot enter or leave a group. So one that is only read is built just before each use, or taken
+// A list of tensors cannot enter a group. So these make a new list of the same tensors, which enter one by one: for a
+// list that freezing has made a constant, and for a module's list of parameters that an op takes.
+void rebuildConstantLists(torch::jit::Graph& graph);
+void rebuildParameterLists(torch::jit::Graph& graph, const Placement& placement);
+
+// Nor can such a list leave a group. So one that is only read is built just before each use, or taken
 // apart as soon as it is made. The nodes in `kept` stay as they are.
 void shortenListLifetimes(torch::jit::Graph& graph, const NodeSet& kept);
 

@@ -94,6 +94,56 @@ def test_a_split_that_leaves_a_branch_is_fused():
         assert_fused(layers, normal(5, width), normal(5, 3), optimize=True)
 
 
+@pytest.mark.parametrize("mode", [0, 1, 2])
+def test_a_tuple_that_leaves_a_branch_cuts_no_group(mode):
+    def parts(x: Tensor, mode: int) -> tuple[Tensor, tuple[Tensor | None, int]]:
+        h = x.sin()
+        if mode == 0:
+            return h * 2, (None, 0)
+        if mode > 2:
+            raise ValueError("no such mode")
+        inner: tuple[Tensor | None, int] = (h + 1, mode) if mode == 1 else (h.exp(), h.dim())
+        return h - 1, inner
+
+    assert_fused(parts, normal(4, 5), mode, kernels=1)
+    assert len(groups_of(parts)) == 1
+
+
+def test_tuples_from_outside_are_taken_apart_before_the_branches_that_use_them():
+    class Norm(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.axes, self.is_on = (0, (1, 2)), True
+
+        def forward(self, x: Tensor, state: tuple[Tensor, int]) -> Tensor:
+            h = x.sin()
+            if self.is_on:
+                first, (second, _) = self.axes
+                h = h.transpose(first, second) * state[0] + (state[1] if any([first, second]) else 0)
+            return h + 1
+
+    module = Norm()
+    scripted = torch.jit.script(module)
+    for axes in (0, (1, 2)), (2, (1, 0)), (0, (0, 0)):
+        module.axes = scripted.axes = axes
+        assert_fused(scripted, normal(4, 4, 4), (normal(4), 3), eager=module, kernels=1)
+
+
+def test_the_constant_indices_of_a_frozen_module_cut_no_group():
+    class Reorder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("order", torch.randperm(5, device=DEVICE))
+
+        def forward(self, x: Tensor) -> Tensor:
+            return x.sin()[:, self.order] * x[self.order[:4] % 4]
+
+    module = Reorder().eval()
+    frozen, x = torch.jit.freeze(torch.jit.script(module)), normal(4, 5)
+    assert_fused(frozen, x, eager=module, kernels=1)
+    assert not tsfuser.explain(frozen, x).unfused
+
+
 def test_a_reversed_list_is_fused():
     def backwards(x: Tensor) -> Tensor:
         return torch.stack(x.unbind(0)[::-1]) + 1

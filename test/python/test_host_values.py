@@ -1,9 +1,11 @@
 """Sizes, dtypes, numbers, lists and branches on them live inside a group."""
 
+import itertools
+
 import pytest
 import torch
 from snippets import Snippet, check_fused, normal
-from support import assert_same, counting, script
+from support import assert_fused, assert_same, counting, script
 from torch import Tensor
 
 import tsfuser
@@ -23,6 +25,8 @@ def kernels_made(counts):
         "h = x.sin(); a, b = h.shape; h.reshape(b, a) - (a - b) ** 2",
         "h = x.sin(); h * 2 if h.size(0) > n and not h.is_contiguous() else h + 1",
         "h = x.sin(); h.sum(n - 3) if s > 0 else h.sum(0)",
+        "h = x.sin(); torch._assert(h.dim() == 2, 'it has {}'.format(h.shape)); h * len('{}'.format([n, 20]))",
+        "h = x.sin(); sizes = list(h.shape).copy(); sizes[0] = n; h * sum(sizes) + sum(h.shape)",
         "torch.norm(x.sin(), p=2, dim=-1) + 1",
     ],
 )
@@ -88,6 +92,56 @@ def heads(x: Tensor) -> Tensor:
     batch, length, width = h.shape
     h = h.view(batch, length, 2, width // 2).transpose(1, 2)
     return torch.cat([-h[..., h.shape[-1] // 2 :], h[..., : h.shape[-1] // 2]], -1).reshape(batch * 2, -1) / length
+
+
+@pytest.fixture
+def no_autocast_pass():
+    """TorchScript's own pass for autocast crashes on a program that asks whether autocast is on."""
+    before = torch._C._jit_set_autocast_mode(False)
+    yield
+    torch._C._jit_set_autocast_mode(before)
+
+
+@pytest.mark.usefixtures("no_autocast_pass")
+@pytest.mark.parametrize("prepare", [script, lambda program: tsfuser.optimize(script(program))])
+def test_a_branch_on_the_modes_joins_a_group_and_follows_them(prepare):
+    def by_mode(x: Tensor, y: Tensor) -> Tensor:
+        h = x.sin()
+        why = "autocast" if torch.is_autocast_cpu_enabled() else ""
+        if torch.is_grad_enabled():
+            why += "leaf" if any([x.requires_grad, y.requires_grad]) else "on"
+            why += "!" if h.requires_grad else ""
+        return (h + y) * len(why)
+
+    fused, x, y = prepare(by_mode), normal(4, 6), normal(6)
+    for _ in range(2):
+        for is_enabled, is_autocast, trains_x, trains_y in itertools.product([False, True], repeat=4):
+            arguments = x.detach().requires_grad_(trains_x), y.detach().requires_grad_(trains_y)
+            with torch.set_grad_enabled(is_enabled), torch.autocast("cpu", enabled=is_autocast):
+                assert_same(fused(*arguments), by_mode(*arguments))
+    assert_fused(by_mode, x, y, kernels=1)
+
+
+def test_a_no_grad_block_that_asks_for_the_mode_hears_its_own():
+    def inside(x: Tensor) -> Tensor:
+        with torch.no_grad():
+            h = x.sin() * 2 if torch.is_grad_enabled() else x.cos() * 3
+        return h + x
+
+    assert_fused(inside, normal(4, 6), optimize=True)
+
+
+def test_a_branch_on_whether_two_tensors_are_one_follows_its_arguments():
+    def compare(x: Tensor, y: Tensor) -> Tensor:
+        h = x.sin()
+        return h * (2 if x is y else 3) + (5 if h is h.contiguous() else 7) + (1 if h is not y else 0)
+
+    fused, x = tsfuser.optimize(script(compare)), normal(4, 6)
+    for y in normal(6), x.clone(), x, x.view(4, 6):
+        with counting() as counts:
+            assert_same(fused(x, y), compare(x, y))
+        assert counts.launches > 0 and counts.fallbacks == 0
+    assert_fused(compare, x, normal(6), kernels=1)
 
 
 def test_the_size_arithmetic_of_a_traced_graph_stays_symbolic():
