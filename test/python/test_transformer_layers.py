@@ -118,5 +118,5 @@ def test_a_mask_of_the_wrong_shape_raises_eagers_error():
     x = sequences()
     for _ in range(3):
         layer(x, None, padding())
-    with pytest.raises(RuntimeError, match="(?i)mask"):
+    with pytest.raises(RuntimeError, match=r"(?i)mask"):
         layer(x, None, padding(length=LENGTH + 1))
