@@ -321,7 +321,14 @@ def call_until_paid_off(fused, arguments):
     assert_same(result, layers(*arguments), **CLOSE)
 
 
+def exceed_the_budget():
+    """The arena is then freed, with whatever it holds for programs that outlive their tests."""
+    with environment(TSFUSER_REPLAY_MAX_MB=1):
+        return check_calls(fuse(layers), layers, fresh(6, weight(), weight(), rows=1024))
+
+
 def test_memory_stays_within_the_budget_over_many_sizes():
+    exceed_the_budget()
     fused, weights = replaying()
     # On a GPU an arena starts with cuBLAS's workspaces, and grows by whole segments.
     budget, sizes = (
@@ -340,8 +347,7 @@ def test_memory_stays_within_the_budget_over_many_sizes():
 
 
 def test_a_graph_that_is_over_the_budget_alone_is_not_kept():
-    with environment(TSFUSER_REPLAY_MAX_MB=1):
-        counts = check_calls(fuse(layers), layers, fresh(6, weight(), weight(), rows=1024))
+    counts = exceed_the_budget()
     assert counts.replays == 0
     assert counts.replay_bytes <= 0
 
