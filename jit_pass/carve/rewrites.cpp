@@ -163,14 +163,22 @@ void rebuildConstantLists(jit::Graph& graph) {
     if (!type || !type->getElementType()->isSubtypeOf(*c10::OptionalType::ofTensor()) || !isOnlyRead(node->output())) {
       continue;
     }
-    const jit::WithInsertPoint before(node);
     const c10::IValue list = jit::toIValue(node->output()).value();
-    std::vector<jit::Value*> elements;
-    for (const c10::IValue& element : list.toListRef()) {
-      elements.push_back(graph.insertConstant(element));
+    const c10::ArrayRef<c10::IValue> tensors = list.toListRef();
+    const auto is_dense = [](const c10::IValue& x) { return !x.isTensor() || x.toTensor().has_storage(); };
+    for (const jit::Use& use : jit::use_list(node->output()->uses())) {
+      if (fusibleKind(use.user).value_or(OpKind::Host) == OpKind::Host ||
+          !std::all_of(tensors.begin(), tensors.end(), is_dense)) {
+        continue;
+      }
+      const jit::WithInsertPoint before(use.user);
+      std::vector<jit::Value*> elements;
+      for (const c10::IValue& element : tensors) {
+        elements.push_back(graph.insertConstant(element));
+      }
+      use.user->replaceInput(use.offset,
+                             graph.insertNode(graph.createList(type->getElementType(), elements))->output());
     }
-    node->output()->replaceAllUsesWith(graph.insertNode(graph.createList(type->getElementType(), elements))->output());
-    node->destroy();
   }
 }
 
