@@ -32,6 +32,12 @@ def policy(name: str, core: nn.RNNBase, steps: int, batch: int) -> Workload:
     return served(name, Policy(core), torch.float32, (steps, batch, core.input_size), *state)
 
 
+def vision_transformer() -> nn.Module:
+    model: nn.Module = torchvision.models.vit_b_16()
+    model.heads = nn.Linear(768, 1000)  # its own head starts as zeros, whose result would check nothing
+    return model
+
+
 def encoder() -> nn.Module:
     return nn.TransformerEncoder(nn.TransformerEncoderLayer(512, 8, activation="gelu", batch_first=True), 6)
 
@@ -41,7 +47,7 @@ GROUPS = {
     "layers": [
         served("encoder_b1", encoder(), torch.float16, (1, 64, 512)),
         served("encoder_b64", encoder(), torch.float16, (64, 256, 512)),
-        served("vit_b_16_b1", torchvision.models.vit_b_16(), torch.float16, (1, 3, 224, 224)),
+        served("vit_b_16_b1", vision_transformer(), torch.float16, (1, 3, 224, 224)),
         policy("lstm_step_b1", nn.LSTM(48, 256, 2), 1, 1),
         policy("lstm_8_steps_b16", nn.LSTM(48, 256, 2), 8, 16),
         policy("gru_step_b1024", nn.GRU(48, 256), 1, 1024),
