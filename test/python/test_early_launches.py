@@ -33,6 +33,14 @@ def test_a_grid_that_skips_the_wait_does_not_start_early():
     assert math.prod(launch.grid) > most_blocks and not launch.starts_early
 
 
+def test_a_reduction_whose_small_blocks_share_its_rows_does_not_start_early():
+    def column_sums(x: Tensor) -> Tensor:
+        return x.sum(0)
+
+    launch = launch_of(column_sums, normal(300_000, 17))
+    assert math.prod(launch.grid) > 1 and not launch.starts_early and "awaitEarlierKernels" not in launch.source
+
+
 @pytest.mark.skipif(DEVICE != "cuda", reason="the emulator runs one kernel at a time")
 @pytest.mark.parametrize("length", [5000, 500_000, 3_000_000])
 @pytest.mark.parametrize("is_captured", [False, True])
