@@ -58,18 +58,7 @@ void giveParts(jit::Node* branch, size_t k) {
     parts.push_back(branch->addOutput()->setType(part));
   }
   branch->output(k)->replaceAllUsesWith(graph.createTuple(parts)->insertAfter(branch)->output());
-  std::vector<jit::Node*> makers;
-  for (jit::Block* arm : branch->blocks()) {
-    if (jit::Node* maker = arm->outputs()[k]->node(); maker->owningBlock() == arm) {
-      makers.push_back(maker);
-    }
-  }
   eraseResult(branch, k);
-  for (jit::Node* maker : makers) {
-    if (!maker->hasUses()) {
-      maker->destroy();
-    }
-  }
 }
 
 bool isOnlyTakenApart(const jit::Value* list) {

@@ -6,7 +6,7 @@
 
 namespace tsfuser {
 
-// For a tuple that each arm makes. It is made again after the branch.
+// For a tuple that each arm makes. It is made again after the branch, and the arms' own are left as dead code.
 void takeTuplesApartInBranches(torch::jit::Graph& graph);
 
 // For a list that is only taken apart.

@@ -166,9 +166,11 @@ void rebuildConstantLists(jit::Graph& graph) {
     const c10::IValue list = jit::toIValue(node->output()).value();
     const c10::ArrayRef<c10::IValue> tensors = list.toListRef();
     const auto is_dense = [](const c10::IValue& x) { return !x.isTensor() || x.toTensor().has_storage(); };
+    if (!std::all_of(tensors.begin(), tensors.end(), is_dense)) {
+      continue;
+    }
     for (const jit::Use& use : jit::use_list(node->output()->uses())) {
-      if (fusibleKind(use.user).value_or(OpKind::Host) == OpKind::Host ||
-          !std::all_of(tensors.begin(), tensors.end(), is_dense)) {
+      if (fusibleKind(use.user).value_or(OpKind::Host) == OpKind::Host) {
         continue;
       }
       const jit::WithInsertPoint before(use.user);
@@ -183,11 +185,16 @@ void rebuildConstantLists(jit::Graph& graph) {
 }
 
 void rebuildParameterLists(jit::Graph& graph, const Placement& placement) {
-  for (jit::Node* node : allNodes(graph)) {
+  const std::vector<jit::Node*> nodes = allNodes(graph);
+  if (std::none_of(nodes.begin(), nodes.end(), [](auto* node) { return mostParametersOf(node).has_value(); })) {
+    return;
+  }
+  const EffectAnalysis effects(graph);
+  for (jit::Node* node : nodes) {
     const std::optional<size_t> most = mostParametersOf(node);
     jit::Value* list = most ? inputNamed(node, "params") : nullptr;
     if (list == nullptr || list->node()->kind() != prim::GetAttr || placement.objection(node) != nullptr ||
-        EffectAnalysis(graph).isChanged(list)) {
+        effects.isChanged(list)) {
       continue;
     }
     // Only a call knows the length. So the last element fills the places that are left, and a slice drops them.

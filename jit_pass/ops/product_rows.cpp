@@ -131,13 +131,12 @@ void buildLinear(Call& call) {
 
 // beta * addend + alpha * product, as generated code. What a scale of 0 multiplies is not read, so its NaNs do not
 // spread.
-void giveScaledSum(Call& call, TensorView* product) {
+void giveScaledSum(Call& call, TensorView* addend, TensorView* product) {
   const auto scaled = [&](TensorView* value, const Operand& scale) {
     const Term number = scale.as(call.tensor(0).dtype());
     return where(eq(number, 0), 0, value) * number;
   };
-  TensorView* addend = expand(widened(factor(call, 0)), product->sizes());
-  give(call, scaled(product, call.operand(4)) + scaled(addend, call.operand(3)));
+  give(call, scaled(product, call.operand(4)) + scaled(expand(widened(addend), product->sizes()), call.operand(3)));
 }
 
 void buildAddmm(Call& call) {
@@ -149,7 +148,7 @@ void buildAddmm(Call& call) {
   if (call.operand(3).meets(isOne) && call.operand(4).meets(isOne) && addend->sizes() == Indices{sizes[1]}) {
     give(call, multiplyRows(left, right, addend));
   } else if (cost::isWorthInlining({1, sizes[0], left->sizes()[1], sizes[1]}, left->dtype())) {
-    giveScaledSum(call, inlinedProduct(left, right));
+    giveScaledSum(call, addend, inlinedProduct(left, right));
   } else {
     giveAtenCall(call, [&](c10::IntArrayRef) { return Indices(sizes); });
   }
@@ -165,7 +164,7 @@ void buildBaddbmm(Call& call) {
       !cost::isWorthInlining({sizes[0], sizes[1], left->sizes()[2], sizes[2]}, left->dtype())) {
     return giveAtenCall(call, [&](c10::IntArrayRef) { return Indices(sizes); });
   }
-  giveScaledSum(call, widened(matmul(left, right)));
+  giveScaledSum(call, factor(call, 0), widened(matmul(left, right)));
 }
 
 // By repeated squaring, with the products in eager's order.

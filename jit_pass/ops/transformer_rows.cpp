@@ -85,7 +85,8 @@ class Attention {
 
   // Most callers drop these. They are computed apart from the result, and then cost nothing.
   Operand weights(const Operands& projected) const {
-    const Operand queries = op_("aten::mul.Scalar", projected[0], std::pow(specialize(projected[0].size(3)), -0.5));
+    const int64_t head_width = width_ / heads_;
+    const Operand queries = op_("aten::mul.Scalar", projected[0], std::pow(head_width, -0.5));
     Operand scores = op_("aten::matmul", queries, op_("aten::transpose.int", projected[1], 2, 3));
     if (hidden_) {
       scores = op_("aten::masked_fill.Scalar", scores, *hidden_, -std::numeric_limits<double>::infinity());
