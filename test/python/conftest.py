@@ -39,6 +39,18 @@ def full_precision():
         yield
 
 
+# A test's random inputs must not depend on which tests its worker ran before. Files draw inputs when they are imported,
+# and shared fixtures when they are set up. Both happen ahead of the test's own fixtures, so each needs its own seed.
+def pytest_collectstart(collector):
+    if isinstance(collector, pytest.Module):
+        torch.manual_seed(0)
+
+
+def pytest_fixture_setup(fixturedef):
+    if fixturedef.scope != "function":
+        torch.manual_seed(0)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

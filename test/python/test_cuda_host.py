@@ -16,6 +16,7 @@ def centre(x):
     return h - h.mean()
 '''
 fused = tsfuser.optimize(torch.jit.CompilationUnit(SOURCE).centre)
+torch.manual_seed(0)
 x = torch.randn(1 << 22, device="cuda")
 
 def check(result):

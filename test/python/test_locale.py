@@ -23,6 +23,7 @@ from graphs import programs_of
 
 SOURCE = "(torch.tanh(x * 0.5) + 1.75 + x * 2.5e-3 + x / 1234567.5).view([-1, 1500]).sum(1)"
 scripted = torch.jit.CompilationUnit("def curve(x):\\n    return " + SOURCE + "\\n").curve
+torch.manual_seed(0)
 x = torch.rand(2, 3000, device={device!r})
 released = torch.jit.load({fixture!r}, map_location={device!r})
 

@@ -66,7 +66,6 @@ def star(neighbours):
 
 @pytest.fixture(scope="module")
 def potentials():
-    torch.manual_seed(0)
     eager = Potential().to(DEVICE).requires_grad_(False)
     return eager, tsfuser.optimize(torch.jit.script(eager))
 

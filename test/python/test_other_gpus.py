@@ -40,6 +40,7 @@ def count_and_normalise(x, calls):
     calls.add_(1)
     return (x * 2 + calls.sum(0).amax()).softmax(1)
 '''
+torch.manual_seed(0)
 unit, x, calls = torch.jit.CompilationUnit(SOURCE), torch.randn(2, 100_000), torch.zeros(30, 300)
 
 def largest_cluster(fused, *arguments):

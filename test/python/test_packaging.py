@@ -212,6 +212,7 @@ import torch, tsfuser
 def blend(x: torch.Tensor):
     return x.sin() * x + 1
 
+torch.manual_seed(0)
 x, scripted = torch.randn(1000, device={DEVICE!r}), torch.jit.script(blend)
 for _ in range(3):
     torch.testing.assert_close(scripted(x), blend(x))
@@ -227,6 +228,7 @@ def test_the_wheel_names_the_back_end_to_torch_compile_with_no_import(site):
     code = f"""
 import torch
 
+torch.manual_seed(0)
 x = torch.randn(1000, device={DEVICE!r})
 torch.testing.assert_close(torch.compile(lambda x: x.sin() * x + 1, backend="tsfuser")(x), x.sin() * x + 1)
 assert sys.modules["tsfuser"].stats().launches == 1

@@ -185,6 +185,7 @@ def layer(x):
     return torch.softmax(x * 0.5 + 1, -1)
 
 def work(start):
+    torch.manual_seed(0)
     x = torch.randn(9, 40, device=sys.argv[1])
     fused = tsfuser.optimize(torch.jit.script(layer))
     start.wait()

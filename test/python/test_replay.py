@@ -453,6 +453,7 @@ import sys, torch, tsfuser
 
 source = "def f(x, w):\\n    return ((((x @ w).tanh() @ w).tanh() @ w).tanh() @ w).tanh()\\n"
 fused = tsfuser.optimize(torch.jit.CompilationUnit(source).f)
+torch.manual_seed(0)
 x, w = torch.randn(8, 64, device=sys.argv[1]), torch.randn(64, 64, device=sys.argv[1]) / 8
 results = [fused(x, w) for _ in range(7)]
 torch.testing.assert_close(results[-1], results[0])

@@ -40,6 +40,7 @@ def with_local_class():
 
 if __name__ == "__main__":
     path, device, option = sys.argv[1:]
+    torch.manual_seed(0)
     x = torch.randn(4, device=device, requires_grad=True)
     torch.jit._script.script(Wave()).save(path)
     for made in (torch.jit.script(Wave()), torch.jit.trace(Wave(), x), library.load(path), with_local_class()):
