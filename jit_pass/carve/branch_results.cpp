@@ -30,8 +30,8 @@ bool isMadeInEachArm(const jit::Value* result) {
   const auto type = result->type()->cast<c10::TupleType>();
   const auto arms = result->node()->blocks();
   return type && !type->name() && std::all_of(arms.begin(), arms.end(), [&](const jit::Block* arm) {
-           return isOneOf(arm->outputs()[result->offset()]->node(),
-                          {prim::TupleConstruct, prim::Constant, prim::Uninitialized});
+           const jit::Node* maker = arm->outputs()[result->offset()]->node();
+           return maker->kind() == prim::TupleConstruct || isLiteral(maker);
          });
 }
 

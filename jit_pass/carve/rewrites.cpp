@@ -96,8 +96,7 @@ bool takesApart(const jit::Node* node) {
 
 bool isOnlyRead(const jit::Value* list) {
   return std::all_of(list->uses().begin(), list->uses().end(), [](const jit::Use& use) {
-    return isOneOf(use.user, {prim::ListUnpack, aten::__getitem__, aten::len}) ||
-           fusibleKind(use.user).value_or(OpKind::Host) != OpKind::Host;
+    return isOneOf(use.user, {prim::ListUnpack, aten::__getitem__, aten::len}) || isFusibleTensorOp(use.user);
   });
 }
 
@@ -170,7 +169,7 @@ void rebuildConstantLists(jit::Graph& graph) {
       continue;
     }
     for (const jit::Use& use : jit::use_list(node->output()->uses())) {
-      if (fusibleKind(use.user).value_or(OpKind::Host) == OpKind::Host) {
+      if (!isFusibleTensorOp(use.user)) {
         continue;
       }
       const jit::WithInsertPoint before(use.user);
@@ -220,7 +219,7 @@ void shortenListLifetimes(jit::Graph& graph, const NodeSet& kept) {
     }
     if (node->kind() == prim::ListConstruct) {
       buildAtEachUse(node);
-    } else if (fusibleKind(node).value_or(OpKind::Host) != OpKind::Host) {
+    } else if (isFusibleTensorOp(node)) {
       takeApartAtOnce(node->output());
     }
   }

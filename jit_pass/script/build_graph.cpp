@@ -26,9 +26,8 @@ constexpr int64_t kOpsForLibraryOp = 64;
 
 bool worksOnTensors(const jit::Block& block) {
   return std::any_of(block.nodes().begin(), block.nodes().end(), [](const jit::Node* node) {
-    return fusibleKind(node).value_or(OpKind::Host) != OpKind::Host ||
-           std::any_of(node->blocks().begin(), node->blocks().end(),
-                       [](auto* inner) { return worksOnTensors(*inner); });
+    return isFusibleTensorOp(node) || std::any_of(node->blocks().begin(), node->blocks().end(),
+                                                  [](auto* inner) { return worksOnTensors(*inner); });
   });
 }
 

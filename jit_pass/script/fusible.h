@@ -31,4 +31,9 @@ bool isContainerOp(const torch::jit::Node* node);
 // only, never by profiled types. A prim::If is judged by the graph pass, not here, and so is the body of a prim::Loop.
 std::optional<OpKind> fusibleKind(const torch::jit::Node* node);
 
+// Whether the builder can take this node as more than work on the host.
+inline bool isFusibleTensorOp(const torch::jit::Node* node) {
+  return fusibleKind(node).value_or(OpKind::Host) != OpKind::Host;
+}
+
 }  // namespace tsfuser

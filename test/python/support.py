@@ -60,6 +60,11 @@ def optimized(program):
         return tsfuser.optimize(script(program))
 
 
+def unfused_reasons(program, *arguments):
+    """Why each op that tsfuser leaves to PyTorch is left, by the op's name."""
+    return {op.op: op.reason for op in tsfuser.explain(program, *arguments).unfused}
+
+
 @contextmanager
 def environment(**variables):
     """Sets, or with None removes, variables for tsfuser. They count for programs that first run in the block."""

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import DEVICE, assert_fused, assert_same, counting, normal
+from support import DEVICE, assert_fused, assert_same, counting, leaf, normal, unfused_reasons
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
@@ -42,7 +42,7 @@ def test_a_cell_is_one_kernel_after_its_products(kind, has_biases, dtype):
 @pytest.mark.parametrize("kind", CELLS)
 def test_a_cell_has_eagers_gradients(kind):
     cell = CELLS[kind](20, 24).to(DEVICE, torch.float64)
-    arguments = normal(5, 20, dtype=torch.float64).requires_grad_(), state_for(cell, 5, 24, dtype=torch.float64)
+    arguments = leaf(5, 20), state_for(cell, 5, 24, dtype=torch.float64)
     with counting() as counts:
         got = gradients(tsfuser.optimize(torch.jit.script(cell)), *arguments)
     assert counts.launches > 0 and counts.fallbacks == 0
@@ -56,10 +56,6 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor):
         return self.core(x.tanh())
-
-
-def unfused(program, *arguments):
-    return {op.op: op.reason for op in tsfuser.explain(program, *arguments).unfused}
 
 
 ROUTES = {
@@ -84,12 +80,12 @@ def test_a_short_sequence_is_unrolled(kind, options, route):
     module, x = Network(kind(20, 24, **options)).to(DEVICE).eval().requires_grad_(False), normal(3, 2, 20)
     fused = ROUTES[route](module, x)
     assert_fused(fused, x, eager=module)
-    assert not unfused(fused, x)
+    assert not unfused_reasons(fused, x)
 
 
 def test_an_unrolled_network_has_eagers_gradients():
     module = Network(nn.LSTM(20, 24, 2)).to(DEVICE, torch.float64)
-    x = normal(2, 5, 20, dtype=torch.float64).requires_grad_()
+    x = leaf(2, 5, 20)
     with counting() as counts:
         got = gradients(tsfuser.optimize(torch.jit.script(module)), x)
     assert counts.launches > 0 and counts.fallbacks == 0
@@ -122,7 +118,7 @@ def test_a_policy_that_keeps_its_state_is_one_group_and_follows_its_weights():
                 fused.load_state_dict(policy.state_dict())
             observation = normal(1, 20)
             assert_same((fused(observation), fused.memory), (policy(observation), policy.memory))
-        assert not unfused(fused, observation)
+        assert not unfused_reasons(fused, observation)
     assert counts.launches > 0 and counts.fallbacks == 0
 
 
@@ -142,7 +138,7 @@ def test_other_networks_are_left_to_pytorch(options, shapes, reason):
         for shape in shapes:
             x = normal(*shape, 20)
             assert_same(fused(x), module(x))
-    assert counts.fallbacks == 0 and reason in unfused(fused, x)["aten::lstm"]
+    assert counts.fallbacks == 0 and reason in unfused_reasons(fused, x)["aten::lstm"]
 
 
 def test_dropout_between_layers_is_drawn_in_training():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same, copy_of, counting, environment, run_python
+from support import assert_same, copy_of, counting, environment, run_python, unfused_reasons
 from torch import nn
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._pytree import tree_leaves
@@ -42,10 +42,6 @@ def assert_like_eager(program, *arguments, fused=None, **tolerances):
     assert_same(got, with_gradients(program, arguments), **tolerances)
     assert counts.launches > 0
     return counts.launches
-
-
-def reasons(program, *arguments):
-    return {op.op: op.reason for op in tsfuser.explain(program, *arguments).unfused}
 
 
 class Block(nn.Module):
@@ -343,7 +339,7 @@ def with_checkpoint(x):
 def test_what_cannot_be_taken_runs_in_pytorch_between_kernels(program, reason, device):
     x, fused = torch.randn(3, 4, device=device, requires_grad=True), compiled(program)
     assert_like_eager(program, x, fused=fused, rtol=1e-4, atol=1e-4)
-    assert any(reason in text for text in reasons(fused, x).values())
+    assert any(reason in text for text in unfused_reasons(fused, x).values())
 
 
 def test_a_tensor_subclass_runs_in_pytorch(device):
@@ -357,7 +353,7 @@ def test_a_tensor_subclass_runs_in_pytorch(device):
         pair, plain = fused(TwoTensor(x, x + 1), x)
     assert_same((pair.a, pair.b, plain), (x.sin() * 2, (x + 1).sin() * 2, x.sin() * 2))
     assert counts.launches == 1
-    assert "subclass" in reasons(fused, TwoTensor(x, x + 1), x)["sin"]
+    assert "subclass" in unfused_reasons(fused, TwoTensor(x, x + 1), x)["sin"]
 
 
 def test_the_gradient_of_an_intermediate_is_whole_across_a_graph_break(device):
